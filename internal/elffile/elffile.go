@@ -1,0 +1,192 @@
+// Package elffile reads the few facts that we need from a shared library.
+//
+// The files come from container images and we read them as root. debug/elf is
+// not hardened against such input, so every read here has a fixed bound.
+package elffile
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+)
+
+const (
+	maxHeaders     = 1024
+	maxDynamicSize = 64 << 10
+	maxNeeded      = 256
+	maxNameLength  = 255
+
+	headerSize        = 64
+	programHeaderSize = 56
+	sectionHeaderSize = 64
+
+	typeShared     = 3
+	segmentLoad    = 1
+	segmentDynamic = 2
+	tagNeeded      = 1
+	tagStrings     = 5
+	tagSONAME      = 14
+)
+
+var (
+	// ErrNotELF marks a file of another format, such as a linker script.
+	ErrNotELF = errors.New("not an ELF file")
+	// ErrForeign marks a 32-bit file or one for another machine.
+	ErrForeign = errors.New("built for another machine or word size")
+
+	errTruncated = errors.New("ELF file is cut short or damaged")
+
+	le = binary.LittleEndian
+)
+
+// File is an open 64-bit ELF file.
+type File struct {
+	// Shared is set for a library or a position-independent program.
+	Shared bool
+	// SONAME is empty, or usable as a file name.
+	SONAME string
+
+	reader  io.ReaderAt
+	size    uint64
+	header  []byte
+	strings uint64
+	needed  []uint64
+}
+
+// Read parses the headers of a file that must be for the given machine.
+func Read(reader io.ReaderAt, size int64, machine Machine) (*File, error) {
+	f := &File{reader: reader, size: uint64(size)}
+	var err error
+	if f.header, err = f.bytes(0, min(f.size, headerSize)); err != nil || !bytes.HasPrefix(f.header, []byte("\x7fELF")) {
+		return nil, ErrNotELF
+	}
+	if len(f.header) < 20 {
+		return nil, errTruncated
+	}
+	if f.header[4] != 2 || f.header[5] != 1 || Machine(le.Uint16(f.header[18:])) != machine {
+		return nil, ErrForeign
+	}
+	// Section headers come last, so they show a file that is still being copied.
+	if len(f.header) < headerSize || !f.holds(le.Uint64(f.header[40:]), uint64(le.Uint16(f.header[60:]))*sectionHeaderSize) {
+		return nil, errTruncated
+	}
+	f.Shared = le.Uint16(f.header[16:]) == typeShared
+	if err := f.readDynamic(); err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
+// Needed lists the libraries that the file depends on.
+func (f *File) Needed() ([]string, error) {
+	names := make([]string, len(f.needed))
+	for i, offset := range f.needed {
+		var err error
+		if names[i], err = f.fileName(f.strings + offset); err != nil {
+			return nil, err
+		}
+	}
+	return names, nil
+}
+
+func (f *File) readDynamic() error {
+	segments, err := f.table(le.Uint64(f.header[32:]), le.Uint16(f.header[56:]), programHeaderSize)
+	if err != nil {
+		return err
+	}
+	var dynamic []byte
+	for _, segment := range segments {
+		offset, size := le.Uint64(segment[8:]), le.Uint64(segment[32:])
+		switch kind := le.Uint32(segment); {
+		case kind == segmentLoad && !f.holds(offset, size):
+			return errTruncated
+		case kind == segmentDynamic && size > maxDynamicSize:
+			return fmt.Errorf("ELF dynamic section is over the limit of %d bytes", maxDynamicSize)
+		case kind == segmentDynamic && dynamic == nil:
+			if dynamic, err = f.bytes(offset, size); err != nil {
+				return err
+			}
+		}
+	}
+	var soname uint64
+	for ; len(dynamic) >= 16 && le.Uint64(dynamic) != 0; dynamic = dynamic[16:] {
+		switch value := le.Uint64(dynamic[8:]); le.Uint64(dynamic) {
+		case tagStrings:
+			f.strings = fileOffset(segments, value)
+		case tagSONAME:
+			soname = value
+		case tagNeeded:
+			f.needed = append(f.needed, value)
+		}
+	}
+	if len(f.needed) > maxNeeded {
+		return fmt.Errorf("ELF file is over the limit of %d dependencies", maxNeeded)
+	}
+	if f.strings == 0 && (soname != 0 || f.needed != nil) {
+		return errTruncated
+	}
+	if soname != 0 {
+		f.SONAME, err = f.fileName(f.strings + soname)
+	}
+	return err
+}
+
+// fileOffset maps an address to its place in the file, or to 0.
+func fileOffset(segments [][]byte, address uint64) uint64 {
+	for _, segment := range segments {
+		start := le.Uint64(segment[16:])
+		if le.Uint32(segment) == segmentLoad && address >= start && address-start < le.Uint64(segment[32:]) {
+			return le.Uint64(segment[8:]) + address - start
+		}
+	}
+	return 0
+}
+
+// fileName reads a string that callers will use as one part of a path.
+func (f *File) fileName(offset uint64) (string, error) {
+	name, err := f.text(offset)
+	if err == nil && (name == "." || name == ".." || strings.Contains(name, "/")) {
+		return "", fmt.Errorf("ELF library name %q is a path", name)
+	}
+	return name, err
+}
+
+func (f *File) text(offset uint64) (string, error) {
+	data, err := f.bytes(offset, min(maxNameLength+1, f.size-offset))
+	text, _, terminated := bytes.Cut(data, []byte{0})
+	if err != nil || !terminated {
+		return "", errTruncated
+	}
+	return string(text), nil
+}
+
+func (f *File) table(offset uint64, count uint16, entrySize int) ([][]byte, error) {
+	if count > maxHeaders {
+		return nil, fmt.Errorf("ELF file is over the limit of %d headers", maxHeaders)
+	}
+	data, err := f.bytes(offset, uint64(count)*uint64(entrySize))
+	if err != nil {
+		return nil, err
+	}
+	entries := make([][]byte, count)
+	for i := range entries {
+		entries[i] = data[i*entrySize:][:entrySize]
+	}
+	return entries, nil
+}
+
+func (f *File) holds(offset, size uint64) bool { return offset <= f.size && size <= f.size-offset }
+
+func (f *File) bytes(offset, size uint64) ([]byte, error) {
+	if !f.holds(offset, size) {
+		return nil, errTruncated
+	}
+	data := make([]byte, size)
+	if n, _ := f.reader.ReadAt(data, int64(offset)); n < len(data) {
+		return nil, errTruncated
+	}
+	return data, nil
+}

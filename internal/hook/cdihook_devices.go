@@ -1,0 +1,113 @@
+package hook
+
+// The subcommands of nvidia-cdi-hook that concern device nodes.
+
+import (
+	"bytes"
+	"errors"
+	"flag"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"nri-nvidia-driver/internal/rootfs"
+)
+
+func chmod(flags *flag.FlagSet) func(*container) error {
+	paths := repeated(flags, "path")
+	octal := flags.String("mode", "", "")
+	return func(c *container) error {
+		mode, err := strconv.ParseUint(*octal, 8, 9)
+		if err != nil {
+			return fmt.Errorf("--mode %q is not an octal mode such as 755", *octal)
+		}
+		for _, unsafePath := range *paths {
+			root, name, done := c.writable(unsafePath)
+			err := root.WithHandle(name, func(fd int) error { return unix.Chmod(rootfs.ProcPath(fd), uint32(mode)) })
+			done()
+			if err := extra(unsafePath, err); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+// writable returns the root through which a path may be changed, and the path
+// within it. That is the image, or the /dev that the runtime made for it.
+func (c *container) writable(unsafePath string) (root *rootfs.Root, name string, done func()) {
+	if name, inDev := strings.CutPrefix(path.Clean("/"+unsafePath), "/dev/"); inDev && c.ownsDev() {
+		if dev, err := c.withVolumes.Sub("/dev"); err == nil {
+			return dev.OwnMount(), name, dev.Close
+		}
+	}
+	return c.root, unsafePath, func() {}
+}
+
+// ownsDev tells the runtime's fresh tmpfs from a volume. The host's mounts are
+// still in view, so a volume's file system is mounted at least twice.
+func (c *container) ownsDev() bool {
+	info, err := c.withVolumes.Lstat("/dev")
+	if err != nil || !info.IsMountRoot() {
+		return false
+	}
+	mounts, _ := os.ReadFile("/proc/self/mountinfo")
+	return bytes.Count(mounts, fmt.Appendf(nil, " %d:%d /", info.Dev_major, info.Dev_minor)) == 1
+}
+
+// disableDeviceNodeModification keeps NVML from creating nodes in the container.
+func disableDeviceNodeModification(*flag.FlagSet) func(*container) error {
+	const params, scratch = "/proc/driver/nvidia/params", "/.nvidia-params"
+	return func(c *container) error {
+		original, _ := c.withVolumes.ReadFile(params, maxConfSize)
+		changed := bytes.Replace(original, []byte("ModifyDeviceFiles: 1"), []byte("ModifyDeviceFiles: 0"), 1)
+		if bytes.Equal(original, changed) {
+			return nil
+		}
+		if err := required(scratch, c.root.WriteFile(scratch, changed, 0o444)); err != nil {
+			return err
+		}
+		err := c.root.WithHandle(scratch, func(source int) error {
+			return c.withVolumes.WithHandle(params, func(target int) error {
+				return unix.Mount(rootfs.ProcPath(source), rootfs.ProcPath(target), "", unix.MS_BIND, "")
+			})
+		})
+		if err != nil {
+			return fmt.Errorf("cannot cover %s: %w", params, err)
+		}
+		// The mount keeps the content.
+		return c.root.Remove(scratch)
+	}
+}
+
+// updateApplicationProfile limits EGL and Vulkan to the container's own GPUs.
+func updateApplicationProfile(*flag.FlagSet) func(*container) error {
+	const profile = "/etc/nvidia/nvidia-application-profiles-rc.d/10-container.conf"
+	return func(c *container) error {
+		entries, _ := c.withVolumes.ReadDir("/dev", maxEntries)
+		var mask uint64
+		for _, entry := range entries {
+			number, isNVIDIA := strings.CutPrefix(entry.Name(), "nvidia")
+			if _, err := strconv.ParseUint(number, 10, 8); !isNVIDIA || err != nil {
+				continue
+			}
+			if info, err := c.withVolumes.Lstat("/dev/" + entry.Name()); err == nil && info.Is(unix.S_IFCHR) {
+				mask |= 1 << info.Rdev_minor
+			}
+		}
+		if mask == 0 {
+			return nil
+		}
+		content := fmt.Appendf(nil, `{
+  "profiles": [{"name": "_container_", "settings": ["EGLVisibleDGPUDevices", %#x]}],
+  "rules": [{"pattern": [], "profile": "_container_"}]
+}
+`, mask)
+		return extra(profile, c.root.WriteFile(profile, content, 0o444))
+	}
+}

@@ -1,0 +1,90 @@
+// Package hook prepares a new container's root for the driver: the loader
+// cache, links and manifests.
+//
+// It runs as root before the container does, and treats the image as hostile.
+// Every path resolves inside the container's root and stays off its volumes,
+// nothing from the image is executed, only regular files of bounded size are
+// read, and the environment is never consulted.
+package hook
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"path"
+	"slices"
+
+	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/tree"
+)
+
+// A command declares its flags and returns what to do once they are parsed.
+type command func(flags *flag.FlagSet) func(c *container) error
+
+func lookup(name string) command {
+	switch name {
+	case "install":
+		return installCommand
+	case "create-symlinks":
+		return createSymlinks
+	case "update-ldcache":
+		return updateLDCache
+	case "enable-cuda-compat":
+		return enableCUDACompat
+	case "chmod":
+		return chmod
+	case "disable-device-node-modification":
+		return disableDeviceNodeModification
+	case "update-application-profile":
+		return updateApplicationProfile
+	}
+	return nil
+}
+
+// Run carries out a command line for the container whose OCI state is on stdin.
+func Run(argv []string, stdin io.Reader, stderr io.Writer) error {
+	args := argv[1:]
+	// "hook" is how specs call us under the name nvidia-ctk.
+	for len(args) > 0 && slices.Contains([]string{"hook", "--debug", "--quiet", "-d"}, args[0]) {
+		args = args[1:]
+	}
+	if len(args) == 0 {
+		return errors.New("no subcommand; a container runtime runs this program from a CDI spec or an NRI adjustment")
+	}
+	declare := lookup(args[0])
+	if declare == nil {
+		if path.Base(argv[0]) == tree.HookName {
+			return fmt.Errorf("unknown subcommand %q; a container runtime runs this program, see nri-nvidia-driver --help", args[0])
+		}
+		// Specs written for a newer nvidia-cdi-hook rely on this being no error.
+		_, _ = fmt.Fprintf(stderr, "%s: skipping unknown subcommand %q\n", tree.HookName, args[0])
+		return nil
+	}
+	flags := flag.NewFlagSet(args[0], flag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	stateFile := flags.String("container-spec", "", "")
+	action := declare(flags)
+	if err := flags.Parse(args[1:]); err != nil {
+		return fmt.Errorf("%s: %w", args[0], err)
+	}
+	c, err := openContainer(*stateFile, stdin)
+	if err != nil {
+		return err
+	}
+	defer c.withVolumes.Close()
+	if err = action(c); errors.Is(err, rootfs.ErrLimit) {
+		return fmt.Errorf("in the image, %w; shrink or remove it", err)
+	}
+	return err
+}
+
+// repeated declares a flag that may be given many times.
+func repeated(flags *flag.FlagSet, name string) *[]string {
+	var values []string
+	flags.Func(name, "", func(value string) error {
+		values = append(values, value)
+		return nil
+	})
+	return &values
+}

@@ -1,0 +1,182 @@
+package hook
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+
+	"golang.org/x/sys/unix"
+
+	"nri-nvidia-driver/internal/elffile"
+	"nri-nvidia-driver/internal/rootfs"
+)
+
+const (
+	maxRuntimeJSON = 32 << 20
+	// maxEntries bounds the directory entries that one run lists, all together.
+	maxEntries = 200_000
+)
+
+// container is the root of a container that has not started yet.
+type container struct {
+	// root reaches the image's own files and nothing that is mounted on them.
+	root *rootfs.Root
+	// withVolumes also reaches mounts. Nothing is written through it.
+	withVolumes *rootfs.Root
+	machine     elffile.Machine
+
+	listings map[rootfs.FileID][]fs.DirEntry
+	// work counts the entries handed out by list, and overLimit is set once
+	// anything was too large, since callers otherwise pass over what they cannot read.
+	work      int
+	overLimit error
+}
+
+func newContainer(root *rootfs.Root, machine elffile.Machine) *container {
+	return &container{root: root.OwnMount(), withVolumes: root, machine: machine, listings: map[rootfs.FileID][]fs.DirEntry{}}
+}
+
+func openContainer(stateFile string, stdin io.Reader) (*container, error) {
+	dir, err := findRoot(stateFile, stdin)
+	if err != nil {
+		return nil, fmt.Errorf("cannot find the container's root: %w", err)
+	}
+	root, err := rootfs.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	var host unix.Stat_t
+	if info, err := root.Stat("/"); err != nil || unix.Stat("/", &host) != nil || info.ID() == (rootfs.FileID{Device: host.Dev, Inode: host.Ino}) {
+		root.Close()
+		return nil, fmt.Errorf("%q is the host's root and not a container's; run this as a createContainer hook", dir)
+	}
+	return newContainer(root, elffile.Native()), nil
+}
+
+func findRoot(stateFile string, stdin io.Reader) (string, error) {
+	var state struct {
+		Bundle string `json:"bundle"`
+	}
+	var config struct {
+		Root struct {
+			Path string `json:"path"`
+		} `json:"root"`
+	}
+	var err error
+	if stateFile == "" || stateFile == "-" {
+		err = decode(stdin, &state)
+	} else {
+		err = decodeFile(stateFile, &state)
+	}
+	if err != nil || state.Bundle == "" {
+		return "", errors.Join(errors.New("no OCI state with a bundle on standard input"), err)
+	}
+	switch err := decodeFile(path.Join(state.Bundle, "config.json"), &config); {
+	case errors.Is(err, fs.ErrPermission):
+		// A user namespace may be shut out of the bundle. The runtime then starts us in the root.
+		return ".", nil
+	case err != nil:
+		return "", err
+	case config.Root.Path == "":
+		return "", errors.New("the bundle's config.json names no root")
+	case path.IsAbs(config.Root.Path):
+		return config.Root.Path, nil
+	}
+	return path.Join(state.Bundle, config.Root.Path), nil
+}
+
+func decode[T any](reader io.Reader, into *T) error {
+	return json.NewDecoder(io.LimitReader(reader, maxRuntimeJSON)).Decode(into)
+}
+
+func decodeFile[T any](name string, into *T) error {
+	file, err := os.Open(name)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return decode(file, into)
+}
+
+// list returns the entries of an image directory, or none if it is no such thing.
+func (c *container) list(unsafeDir string) []fs.DirEntry {
+	if c.overLimit != nil {
+		return nil
+	}
+	info, err := c.root.Stat(unsafeDir)
+	if err != nil {
+		return nil
+	}
+	entries, known := c.listings[info.ID()]
+	if !known {
+		entries, err = c.root.ReadDir(unsafeDir, maxEntries)
+		c.noteLimit(err)
+		c.listings[info.ID()] = entries
+	}
+	if c.work += len(entries); c.work > maxEntries {
+		c.noteLimit(fmt.Errorf("directory %q brings the library search %w of %d entries", unsafeDir, rootfs.ErrLimit, maxEntries))
+		return nil
+	}
+	return entries
+}
+
+// read returns an image file, or nothing if it is no regular file.
+func (c *container) read(unsafePath string, limit int64) []byte {
+	content, err := c.root.ReadFile(unsafePath, limit)
+	c.noteLimit(err)
+	return content
+}
+
+func (c *container) noteLimit(err error) {
+	if c.overLimit == nil && errors.Is(err, rootfs.ErrLimit) {
+		c.overLimit = err
+	}
+}
+
+// required explains why a write that the driver depends on failed.
+func required(unsafePath string, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case onVolume(err):
+		return fmt.Errorf("cannot write %q: it lies on a volume, and only the container's own root is changed; mount that volume elsewhere", unsafePath)
+	case oddImage(err):
+		return fmt.Errorf("cannot write %q: %w; in the image, make it a plain file in a plain directory, or remove it", unsafePath, cause(err))
+	}
+	return fmt.Errorf("cannot write %q: %w; the container's root must be writable and have room while it is created", unsafePath, cause(err))
+}
+
+// optional is required, except that a place the pod has mounted is its own affair.
+func optional(unsafePath string, err error) error {
+	if onVolume(err) {
+		return nil
+	}
+	return required(unsafePath, err)
+}
+
+// extra is optional, and also yields to an image that has something else there.
+func extra(unsafePath string, err error) error {
+	if oddImage(err) {
+		return nil
+	}
+	return optional(unsafePath, err)
+}
+
+func onVolume(err error) bool { return errors.Is(err, unix.EXDEV) || errors.Is(err, unix.EBUSY) }
+
+func oddImage(err error) bool {
+	return errors.Is(err, unix.EISDIR) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) ||
+		errors.Is(err, unix.EEXIST) || errors.Is(err, unix.ENAMETOOLONG)
+}
+
+// cause drops the unquoted path from an error.
+func cause(err error) error {
+	if pathError, ok := errors.AsType[*fs.PathError](err); ok {
+		return pathError.Err
+	}
+	return err
+}

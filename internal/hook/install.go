@@ -1,0 +1,139 @@
+package hook
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"nri-nvidia-driver/internal/tree"
+)
+
+// gkeLibDir is where GKE mounts the driver, and so where many programs look.
+const gkeLibDir = "/usr/local/nvidia/lib64"
+
+func installCommand(flags *flag.FlagSet) func(*container) error {
+	hostTree := flags.String("tree", "", "")
+	// Without it, the image's forward-compatibility libraries are not considered.
+	compatFor := flags.String("cuda-compat-for", "", "")
+	return func(c *container) error {
+		if *hostTree == "" {
+			return errors.New("install needs --tree")
+		}
+		// The tree is listed on the host: in the container a volume could cover part of it.
+		return c.install(os.DirFS(*hostTree), *compatFor)
+	}
+}
+
+// install makes the tree that is mounted at tree.ContainerDir usable.
+func (c *container) install(published fs.FS, compatFor string) error {
+	names, err := fs.ReadDir(published, tree.Lib)
+	if err != nil {
+		return fmt.Errorf("the published driver is gone: %w; create the container again", err)
+	}
+	var dirs []string
+	var libraries []library
+	if c.compatHelps(defaultCompatDir, compatFor, "") {
+		dirs, libraries = []string{defaultCompatDir}, c.scan(defaultCompatDir, nil)
+	}
+	libDir := path.Join(tree.ContainerDir, tree.Lib)
+	for _, entry := range names {
+		if loadedByName(entry, names) {
+			libraries = append(libraries, library{entry.Name(), path.Join(libDir, entry.Name())})
+		}
+	}
+	inImage, err := c.teachLoader(driverConf, append(dirs, libDir), libraries)
+	if err != nil {
+		return err
+	}
+	if err := c.linkLibraries(libraries, inImage); err != nil {
+		return err
+	}
+	return c.linkFiles(published)
+}
+
+// loadedByName tells SONAMEs and development links, which a cache lists, from
+// the versioned files behind them.
+func loadedByName(entry fs.DirEntry, siblings []fs.DirEntry) bool {
+	if entry.IsDir() {
+		return false
+	}
+	stem, _, _ := strings.Cut(entry.Name(), ".so.")
+	return entry.Type() == fs.ModeSymlink || !slices.ContainsFunc(siblings, func(link fs.DirEntry) bool {
+		return link.Type() == fs.ModeSymlink && strings.HasPrefix(link.Name(), stem+".so.")
+	})
+}
+
+// linkLibraries serves programs that bypass the cache. It links the names that
+// they search for, and overrides those of a driver that is baked into the image.
+func (c *container) linkLibraries(libraries []library, inImage map[string]bool) error {
+	winners := map[string]string{}
+	for _, lib := range slices.Backward(libraries) {
+		winners[lib.name] = lib.path
+	}
+	if cuda, ok := winners["libcuda.so.1"]; ok {
+		// Forward-compatibility libraries need not have a development link.
+		winners["libcuda.so"] = cuda
+	}
+	defaultDir := c.defaultLibDir()
+	for _, dir := range []string{defaultDir, gkeLibDir} {
+		names := []string{"libcuda.so", "libcuda.so.1", "libnvidia-ml.so.1"}
+		for _, entry := range c.list(dir) {
+			if winners[entry.Name()] != "" && !slices.Contains(names, entry.Name()) {
+				names = append(names, entry.Name())
+			}
+		}
+		for _, name := range names {
+			if target, link := winners[name], path.Join(dir, name); target != "" {
+				if err := extra(link, c.root.Symlink(target, link)); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	// Mesa loads its back ends from a fixed directory.
+	if allocator := winners["libnvidia-allocator.so.1"]; allocator != "" && inImage["libgbm.so.1"] {
+		link := path.Join(defaultDir, "gbm/nvidia-drm_gbm.so")
+		if err := extra(link, c.root.Symlink(allocator, link)); err != nil {
+			return err
+		}
+	}
+	return c.overLimit
+}
+
+func (c *container) defaultLibDir() string {
+	for _, dir := range c.systemLibDirs() {
+		if c.root.Has(dir, unix.S_IFDIR) {
+			return dir
+		}
+	}
+	return "/usr/lib"
+}
+
+// linkFiles links programs and manifests one by one, so that those of the
+// image and of other vendors stay visible.
+func (c *container) linkFiles(published fs.FS) error {
+	return fs.WalkDir(published, ".", func(name string, entry fs.DirEntry, err error) error {
+		if name == tree.Lib {
+			return fs.SkipDir
+		}
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		link := path.Join("/usr", name)
+		if data, ok := strings.CutPrefix(name, tree.Share+"/"); ok && (strings.HasPrefix(data, "vulkan/") || strings.HasPrefix(data, "OpenCL/")) {
+			link = path.Join("/etc", data)
+		}
+		err = c.root.Symlink(path.Join(tree.ContainerDir, name), link)
+		if link == "/usr/bin/nvidia-smi" && !errors.Is(err, unix.EBUSY) {
+			return required(link, err)
+		}
+		return extra(link, err)
+	})
+}

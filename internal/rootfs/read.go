@@ -1,0 +1,149 @@
+package rootfs
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Info describes a file.
+type Info struct{ unix.Statx_t }
+
+// Is reports whether the file has the given type, such as unix.S_IFREG.
+func (i *Info) Is(fileType uint16) bool { return i.Mode&unix.S_IFMT == fileType }
+
+// IsMountRoot reports whether the file is the top of a mount.
+func (i *Info) IsMountRoot() bool { return i.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0 }
+
+// ID tells the file from every other one that exists.
+func (i *Info) ID() FileID { return FileID{unix.Mkdev(i.Dev_major, i.Dev_minor), i.Ino} }
+
+// FileID is a device and an inode number.
+type FileID struct{ Device, Inode uint64 }
+
+// Stat describes the file that a path leads to.
+func (r *Root) Stat(unsafePath string) (*Info, error) { return r.stat(unsafePath, 0) }
+
+// Lstat is Stat, but describes a final link itself.
+func (r *Root) Lstat(unsafePath string) (*Info, error) { return r.stat(unsafePath, unix.O_NOFOLLOW) }
+
+// Has reports whether a path leads to a file of the given type.
+func (r *Root) Has(unsafePath string, fileType uint16) bool {
+	info, err := r.Stat(unsafePath)
+	return err == nil && info.Is(fileType)
+}
+
+func (r *Root) stat(unsafePath string, flags int) (*Info, error) {
+	var info Info
+	err := r.with(unsafePath, unix.O_PATH|flags, func(fd int) error {
+		return unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_BASIC_STATS|unix.STATX_MNT_ID, &info.Statx_t)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &info, nil
+}
+
+// Readlink returns the target of a link.
+func (r *Root) Readlink(unsafePath string) (target string, err error) {
+	err = r.with(unsafePath, unix.O_PATH|unix.O_NOFOLLOW, func(fd int) error {
+		var buffer [unix.PathMax]byte
+		n, err := unix.Readlinkat(fd, "", buffer[:])
+		target = string(buffer[:max(n, 0)])
+		return err
+	})
+	return target, err
+}
+
+// OpenRegular opens a regular file for reading and returns its size.
+func (r *Root) OpenRegular(unsafePath string) (*os.File, int64, error) {
+	// Look first: opening a pipe blocks, and opening a device has effects.
+	info, err := r.Stat(unsafePath)
+	if err != nil {
+		return nil, 0, err
+	}
+	if !info.Is(unix.S_IFREG) {
+		return nil, 0, &fs.PathError{Op: "open", Path: unsafePath, Err: ErrNotRegular}
+	}
+	fd, err := r.open(unsafePath, unix.O_RDONLY|unix.O_NOCTTY)
+	if err != nil {
+		return nil, 0, err
+	}
+	return os.NewFile(uintptr(fd), unsafePath), int64(info.Size), nil
+}
+
+// ReadFile reads a regular file of at most limit bytes.
+func (r *Root) ReadFile(unsafePath string, limit int64) ([]byte, error) {
+	file, size, err := r.OpenRegular(unsafePath)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	var content bytes.Buffer
+	if size <= limit {
+		// Files in procfs claim a size of zero, so the read is bounded too.
+		content.Grow(int(size) + bytes.MinRead)
+		if size, err = content.ReadFrom(io.LimitReader(file, limit+1)); err != nil {
+			return nil, err
+		}
+	}
+	if size > limit {
+		return nil, fmt.Errorf("%q is %w of %d bytes", unsafePath, ErrLimit, limit)
+	}
+	return content.Bytes(), nil
+}
+
+// ReadDir lists a directory of at most limit entries, sorted by name.
+func (r *Root) ReadDir(unsafePath string, limit int) ([]fs.DirEntry, error) {
+	fd, err := r.open(unsafePath, unix.O_RDONLY|unix.O_DIRECTORY)
+	if err != nil {
+		return nil, err
+	}
+	dir := os.NewFile(uintptr(fd), ProcPath(fd))
+	defer dir.Close()
+	entries, err := dir.ReadDir(limit + 1)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, fmt.Errorf("list %q: %w", unsafePath, err)
+	}
+	if len(entries) > limit {
+		return nil, fmt.Errorf("directory %q is %w of %d entries", unsafePath, ErrLimit, limit)
+	}
+	slices.SortFunc(entries, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })
+	return entries, nil
+}
+
+// Glob expands the wildcards of an absolute pattern as a shell does, listing
+// directories through list. Parts with no wildcard are not checked to exist.
+func Glob(pattern string, list func(dir string) []fs.DirEntry) []string {
+	wildcard := strings.IndexAny(pattern, "*?[")
+	if wildcard < 0 {
+		return []string{pattern}
+	}
+	dir := pattern[:strings.LastIndexByte(pattern[:wildcard], '/')+1]
+	matches := []string{dir}
+	for part := range strings.SplitSeq(pattern[len(dir):], "/") {
+		var next []string
+		for _, parent := range matches {
+			if !strings.ContainsAny(part, "*?[") {
+				next = append(next, path.Join(parent, part))
+				continue
+			}
+			for _, entry := range list(parent) {
+				hidden := strings.HasPrefix(entry.Name(), ".") && !strings.HasPrefix(part, ".")
+				if ok, _ := path.Match(part, entry.Name()); ok && !hidden {
+					next = append(next, path.Join(parent, entry.Name()))
+				}
+			}
+		}
+		matches = next
+	}
+	return matches
+}

@@ -1,0 +1,112 @@
+package rootfs
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+
+	"golang.org/x/sys/unix"
+)
+
+// InParent calls use with the directory that holds a path and the path's last
+// name, so that a link at that name is changed and never followed.
+func (r *Root) InParent(op, unsafePath string, use func(dir int, name string) error) error {
+	parent, name := path.Split(path.Clean("/" + unsafePath))
+	return r.with(parent, unix.O_PATH|unix.O_DIRECTORY, func(dir int) error {
+		if err := use(dir, name); err != nil {
+			return &fs.PathError{Op: op, Path: unsafePath, Err: err}
+		}
+		return nil
+	})
+}
+
+// MkdirAll makes a directory and its missing parents.
+func (r *Root) MkdirAll(unsafePath string) error {
+	err := r.with(unsafePath, unix.O_PATH|unix.O_DIRECTORY, func(int) error { return nil })
+	if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	err = r.create("mkdir", unsafePath, func(dir int, name string) error { return unix.Mkdirat(dir, name, 0o755) })
+	if errors.Is(err, fs.ErrExist) && r.Has(unsafePath, unix.S_IFDIR) {
+		return nil
+	}
+	return err
+}
+
+// WriteFile puts a new file at a path, in place of any file or link there.
+func (r *Root) WriteFile(unsafePath string, content []byte, mode uint32) error {
+	return r.Replace("write", unsafePath, func(dir int, name string) error {
+		fd, err := unix.Openat(dir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode)
+		if err != nil {
+			return err
+		}
+		file := os.NewFile(uintptr(fd), name)
+		_, err = file.Write(content)
+		return errors.Join(errors.Unwrap(err), file.Close())
+	})
+}
+
+// WriteFileAtomic is WriteFile for files that others read meanwhile. Writers
+// of one path must exclude each other, as they share a temporary name.
+func (r *Root) WriteFileAtomic(unsafePath string, content []byte, mode uint32) error {
+	temporary := unsafePath + TemporarySuffix
+	err := r.WriteFile(temporary, content, mode)
+	if err == nil {
+		err = r.InParent("rename", unsafePath, func(dir int, name string) error {
+			return unix.Renameat(dir, name+TemporarySuffix, dir, name)
+		})
+	}
+	if err != nil {
+		_ = r.Remove(temporary)
+	}
+	return err
+}
+
+// TemporarySuffix ends the name of a file that WriteFileAtomic is writing.
+const TemporarySuffix = ".tmp"
+
+// Symlink puts a link at a path, in place of any file or link there.
+func (r *Root) Symlink(target, unsafePath string) error {
+	return r.Replace("link", unsafePath, func(dir int, name string) error { return unix.Symlinkat(target, dir, name) })
+}
+
+// Replace runs a call that creates a name, making missing parents and
+// unlinking what is in the way. It fails with EBUSY on a mount point.
+func (r *Root) Replace(op, unsafePath string, create func(dir int, name string) error) error {
+	return r.create(op, unsafePath, func(dir int, name string) error {
+		if err := create(dir, name); !errors.Is(err, fs.ErrExist) {
+			return err
+		}
+		if err := unix.Unlinkat(dir, name, 0); err != nil {
+			return err
+		}
+		return create(dir, name)
+	})
+}
+
+func (r *Root) create(op, unsafePath string, create func(dir int, name string) error) error {
+	err := r.InParent(op, unsafePath, create)
+	parent := path.Dir(path.Clean("/" + unsafePath))
+	if !errors.Is(err, fs.ErrNotExist) || parent == "/" {
+		return err
+	}
+	if err := r.MkdirAll(parent); err != nil {
+		return err
+	}
+	return r.InParent(op, unsafePath, create)
+}
+
+// Remove deletes a file, a link or an empty directory. A missing one is no error.
+func (r *Root) Remove(unsafePath string) error {
+	err := r.InParent("remove", unsafePath, func(dir int, name string) error {
+		if err := unix.Unlinkat(dir, name, 0); !errors.Is(err, unix.EISDIR) {
+			return err
+		}
+		return unix.Unlinkat(dir, name, unix.AT_REMOVEDIR)
+	})
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
