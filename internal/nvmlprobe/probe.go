@@ -1,0 +1,115 @@
+// Package nvmlprobe asks NVML about GPUs in a short-lived child process.
+//
+// NVML can hang or crash, and its open handles block a module unload, so it is
+// never loaded into the caller. The child is the calling program itself, which
+// this package's init turns aside before main.
+package nvmlprobe
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"runtime"
+	"syscall"
+)
+
+const (
+	childName     = "nri-nvidia-driver-nvml"
+	maxReportSize = 4 << 20
+)
+
+// Request says what to ask. Its paths are as the caller sees them.
+type Request struct {
+	Library string
+	// Dev is the host's /dev. A pod's own is a copy from when it started.
+	Dev string
+	// ReadOnly keeps NVML from creating device nodes.
+	ReadOnly bool
+	BusIDs   []string
+}
+
+// Report is NVML's answer, unchecked.
+type Report struct {
+	Error       string
+	CUDAVersion string
+	// GPUs is keyed by bus ID, and lacks those that NVML was not let to see.
+	GPUs map[string]GPU
+}
+
+// GPU is what NVML says of one GPU. With a Fault, nothing else is set.
+type GPU struct {
+	Fault        string
+	Index, Minor int
+	UUID         string
+	Brand, Arch  string
+	MIGMode      bool
+	MIG          []MIG
+}
+
+// MIG is one MIG device.
+type MIG struct {
+	Index, GPUInstance, ComputeInstance int
+	UUID                                string
+}
+
+// Ask runs the child until it answers or ctx ends.
+func Ask(ctx context.Context, request Request) (*Report, error) {
+	type result struct {
+		report *Report
+		err    error
+	}
+	// A child that is stuck in the kernel cannot even be killed, so nothing waits for it.
+	done := make(chan result, 1)
+	go func() {
+		report, err := runChild(ctx, request)
+		done <- result{report, err}
+	}()
+	select {
+	case r := <-done:
+		if ctx.Err() == nil {
+			return r.report, r.err
+		}
+	case <-ctx.Done():
+	}
+	return nil, fmt.Errorf("NVML did not answer in time: %w", ctx.Err())
+}
+
+func runChild(ctx context.Context, request Request) (*Report, error) {
+	// Pdeathsig fires when the starting thread ends, so hold on to it.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	argument, err := json.Marshal(request)
+	if err != nil {
+		return nil, err
+	}
+	// A pipe of its own, since a library may print anything.
+	reader, writer, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	child := exec.CommandContext(ctx, "/proc/self/exe", string(argument))
+	child.Args[0] = childName
+	child.Env = []string{}
+	child.ExtraFiles = []*os.File{writer}
+	child.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	err = child.Start()
+	writer.Close()
+	if err != nil {
+		reader.Close()
+		return nil, fmt.Errorf("cannot start the NVML process: %w", err)
+	}
+	var report Report
+	decodeErr := json.NewDecoder(io.LimitReader(reader, maxReportSize)).Decode(&report)
+	reader.Close()
+	if waitErr := child.Wait(); decodeErr != nil {
+		return nil, fmt.Errorf("the NVML process ended without an answer (%v)", waitErr) //nolint:errorlint // may be nil
+	}
+	if report.Error != "" {
+		return nil, errors.New(report.Error)
+	}
+	return &report, nil
+}

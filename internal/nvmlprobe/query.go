@@ -1,0 +1,102 @@
+//go:build cgo
+
+package nvmlprobe
+
+import (
+	"fmt"
+
+	"github.com/NVIDIA/go-nvml/pkg/nvml"
+)
+
+// A GPU has 15 GPU instances of 8 compute instances at most.
+const maxMIGDevices = 15 * 8
+
+// brands uses the names that NVIDIA_REQUIRE_* conditions do.
+var brands = map[nvml.BrandType]string{
+	nvml.BRAND_QUADRO: "quadro", nvml.BRAND_TESLA: "tesla", nvml.BRAND_NVS: "nvs", nvml.BRAND_GRID: "grid",
+	nvml.BRAND_GEFORCE: "geforce", nvml.BRAND_TITAN: "titan", nvml.BRAND_NVIDIA_VAPPS: "vapps",
+	nvml.BRAND_NVIDIA_VPC: "vpc", nvml.BRAND_NVIDIA_VCS: "vcs", nvml.BRAND_NVIDIA_VWS: "vws",
+	nvml.BRAND_NVIDIA_CLOUD_GAMING: "cloudgaming", nvml.BRAND_QUADRO_RTX: "quadrortx",
+	nvml.BRAND_NVIDIA_RTX: "nvidiartx", nvml.BRAND_NVIDIA: "nvidia",
+	nvml.BRAND_GEFORCE_RTX: "geforcertx", nvml.BRAND_TITAN_RTX: "titanrtx",
+}
+
+func query(request Request) (Report, error) {
+	library := nvml.New(nvml.WithLibraryPath(request.Library))
+	if result := library.Init(); result != nvml.SUCCESS {
+		return Report{}, fmt.Errorf("NVML did not initialise: %w", result)
+	}
+	report := Report{GPUs: map[string]GPU{}}
+	if version, result := library.SystemGetCudaDriverVersion(); result == nvml.SUCCESS && version > 0 {
+		report.CUDAVersion = fmt.Sprintf("%d.%d", version/1000, version%1000/10)
+	}
+	var unexplained []string
+	for _, busID := range request.BusIDs {
+		switch gpu, result := describe(library, busID); result {
+		case nvml.SUCCESS:
+			report.GPUs[busID] = gpu
+		case nvml.ERROR_GPU_IS_LOST, nvml.ERROR_RESET_REQUIRED, nvml.ERROR_INSUFFICIENT_POWER, nvml.ERROR_IRQ_ISSUE:
+			report.GPUs[busID] = GPU{Fault: result.Error()}
+		case nvml.ERROR_UNKNOWN:
+			unexplained = append(unexplained, busID)
+		default:
+		}
+	}
+	if len(report.GPUs) == 0 && len(request.BusIDs) > 0 {
+		return Report{}, fmt.Errorf("NVML sees none of the %d GPUs", len(request.BusIDs))
+	}
+	// A GPU that fell off the bus gives this error. It is the GPU's, as NVML works for others.
+	for _, busID := range unexplained {
+		report.GPUs[busID] = GPU{Fault: nvml.ERROR_UNKNOWN.Error()}
+	}
+	return report, nil
+}
+
+func describe(library nvml.Interface, busID string) (GPU, nvml.Return) {
+	var gpu GPU
+	device, result := library.DeviceGetHandleByPciBusId(busID)
+	if result == nvml.SUCCESS {
+		gpu.Index, result = device.GetIndex()
+	}
+	if result == nvml.SUCCESS {
+		gpu.Minor, result = device.GetMinorNumber()
+	}
+	if result == nvml.SUCCESS {
+		gpu.UUID, result = device.GetUUID()
+	}
+	if result != nvml.SUCCESS {
+		return GPU{}, result
+	}
+	if brand, result := device.GetBrand(); result == nvml.SUCCESS {
+		gpu.Brand = brands[brand]
+	}
+	if major, minor, result := device.GetCudaComputeCapability(); result == nvml.SUCCESS {
+		gpu.Arch = fmt.Sprintf("%d.%d", major, minor)
+	}
+	if mode, _, result := device.GetMigMode(); result == nvml.SUCCESS && mode == nvml.DEVICE_MIG_ENABLE {
+		gpu.MIGMode, gpu.MIG = true, migDevices(device)
+	}
+	return gpu, nvml.SUCCESS
+}
+
+func migDevices(parent nvml.Device) []MIG {
+	var found []MIG
+	slots, _ := parent.GetMaxMigDeviceCount()
+	for index := range min(slots, maxMIGDevices) {
+		mig := MIG{Index: index}
+		device, result := parent.GetMigDeviceHandleByIndex(index)
+		if result == nvml.SUCCESS {
+			mig.UUID, result = device.GetUUID()
+		}
+		if result == nvml.SUCCESS {
+			mig.GPUInstance, result = device.GetGpuInstanceId()
+		}
+		if result == nvml.SUCCESS {
+			mig.ComputeInstance, result = device.GetComputeInstanceId()
+		}
+		if result == nvml.SUCCESS {
+			found = append(found, mig)
+		}
+	}
+	return found
+}

@@ -1,0 +1,100 @@
+package discover
+
+import (
+	"fmt"
+	"path"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+const maxInformationSize = 64 << 10
+
+var uuidForm = regexp.MustCompile(`^(GPU|MIG)-[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}$`)
+
+// GPU is one physical GPU.
+type GPU struct {
+	// Index is NVML's, or else the place in PCI order. It is not the minor number.
+	Index int `json:"index"`
+	// UUID is empty while neither procfs nor NVML knows it.
+	UUID  string `json:"uuid,omitempty"`
+	Model string `json:"model"`
+	BusID string `json:"busID"`
+	// Brand and Arch, the compute capability, come from NVML.
+	Brand string `json:"brand,omitempty"`
+	Arch  string `json:"arch,omitempty"`
+	// Fault says why NVML finds the GPU unusable.
+	Fault   string      `json:"fault,omitempty"`
+	Node    Node        `json:"node"`
+	DRM     []Node      `json:"drm,omitempty"`
+	MIGMode bool        `json:"migMode"`
+	MIG     []MIGDevice `json:"mig,omitempty"`
+}
+
+// MIGDevice is one compute instance of a GPU in MIG mode.
+type MIGDevice struct {
+	// UUID and Index come from NVML. Index means nothing while UUID is empty.
+	UUID            string `json:"uuid,omitempty"`
+	Index           int    `json:"index"`
+	GPUInstance     int    `json:"gpuInstance"`
+	ComputeInstance int    `json:"computeInstance"`
+	// Capabilities are the nodes of the GPU instance and of the compute instance.
+	Capabilities [2]Node `json:"capabilities"`
+}
+
+func (h *Host) gpus(majors majors) []GPU {
+	gpus := []GPU{}
+	for _, busID := range h.seen.KernelDir(procDir + "/gpus") {
+		// Not watched: reading this file takes the driver's locks.
+		text, _ := h.root.ReadFile(path.Join(procDir, "gpus", busID, "information"), maxInformationSize)
+		fields := parseFields(string(text))
+		minor, err := strconv.ParseUint(fields["Device Minor"], 10, 32)
+		if err != nil || !IsGPU(nvidiaMajor, int64(minor)) || fields["GPU Excluded"] == "Yes" {
+			continue
+		}
+		gpu := GPU{
+			Index: len(gpus),
+			Model: fields["Model"],
+			BusID: busID,
+			Node:  h.moduleNode(fmt.Sprint("/dev/nvidia", minor), nvidiaMajor, uint32(minor)),
+			MIG:   h.migDevices(uint32(minor), majors),
+		}
+		if uuidForm.MatchString(fields["GPU UUID"]) {
+			gpu.UUID = fields["GPU UUID"]
+		}
+		gpu.MIGMode = len(gpu.MIG) > 0
+		for _, name := range h.seen.KernelDir(path.Join("/sys/bus/pci/devices", busID, "drm")) {
+			gpu.DRM = append(gpu.DRM, h.existingNodes(path.Join("/dev/dri", name))...)
+		}
+		gpus = append(gpus, gpu)
+	}
+	return gpus
+}
+
+// migDevices lists the instances that have both of their capabilities.
+func (h *Host) migDevices(gpuMinor uint32, majors majors) []MIGDevice {
+	var devices []MIGDevice
+	migDir := fmt.Sprintf("%s/capabilities/gpu%d/mig", procDir, gpuMinor)
+	for _, gi := range h.numbered(migDir, "gi") {
+		giDir := fmt.Sprintf("%s/gi%d", migDir, gi)
+		for _, ci := range h.numbered(giDir, "ci") {
+			nodes := append(h.capability(giDir+"/access", majors), h.capability(fmt.Sprintf("%s/ci%d/access", giDir, ci), majors)...)
+			if len(nodes) == 2 {
+				devices = append(devices, MIGDevice{GPUInstance: gi, ComputeInstance: ci, Capabilities: [2]Node(nodes)})
+			}
+		}
+	}
+	return devices
+}
+
+// numbered returns the N of each entry of dir that is named prefixN.
+func (h *Host) numbered(dir, prefix string) []int {
+	var numbers []int
+	for _, name := range h.seen.KernelDir(dir) {
+		digits, ok := strings.CutPrefix(name, prefix)
+		if number, err := strconv.Atoi(digits); ok && err == nil {
+			numbers = append(numbers, number)
+		}
+	}
+	return numbers
+}

@@ -1,0 +1,177 @@
+package discover
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/tree"
+)
+
+// Install is the user-space part of one driver version.
+type Install struct {
+	// Root is the driver root under which NVML was found.
+	Root      string `json:"root"`
+	Programs  []File `json:"programs"`
+	Libraries []File `json:"libraries"`
+	// Data holds manifests and data files. Their names are paths under share.
+	Data []File `json:"data,omitempty"`
+	// Warnings name what was passed over or is missing, though not essential.
+	Warnings []string `json:"warnings,omitempty"`
+}
+
+// File is one file of an install.
+type File struct {
+	Name string `json:"name"`
+	// Source is the file's host path, with no link in it. It is empty for a
+	// manifest that the host lacks.
+	Source string `json:"source,omitempty"`
+	// Links are the other names of a library, its SONAME first.
+	Links []string `json:"links,omitempty"`
+	// Content stands in for Source in a manifest, whose paths must hold in a container.
+	Content []byte `json:"-"`
+}
+
+// Library returns the library that is loaded by the given name.
+func (i *Install) Library(name string) (File, bool) {
+	for _, library := range i.Libraries {
+		if library.Name == name || slices.Contains(library.Links, name) {
+			return library, true
+		}
+	}
+	return File{}, false
+}
+
+// NVML returns libnvidia-ml, which every install has.
+func (i *Install) NVML() File {
+	library, _ := i.Library(nvmlName)
+	return library
+}
+
+// Install finds the files of a driver version. Its error is an [*Error].
+func (h *Host) Install(version string) (*Install, error) {
+	layouts := knownLayouts
+	if len(h.options.DriverRoots) > 0 {
+		layouts = nil
+		for _, root := range h.options.DriverRoots {
+			layouts = append(layouts, conventional(root))
+		}
+	}
+	s := h.search(version, layouts)
+	if len(s.missing()) > 0 {
+		return nil, s.diagnose()
+	}
+	s.findData()
+	s.Warnings = append(s.Warnings, s.missingDependencies()...)
+	for _, rejection := range s.rejected {
+		s.Warnings = append(s.Warnings, "passed over a file because "+rejection.Error())
+	}
+	return &s.Install, nil
+}
+
+// search is one attempt to find a version in some layouts.
+type search struct {
+	*Host
+	Install
+	version string
+	layouts []layout
+
+	// libraryDirs are the directories that held libraries of this version.
+	libraryDirs []place
+	// loadable holds every name of the libraries taken, and needed what they depend on.
+	loadable map[string]bool
+	needed   map[string][]string
+
+	// What explains a failure.
+	searched      []string
+	otherVersions []string
+	rejected      []error
+}
+
+// place is a directory of a layout.
+type place struct {
+	layout *layout
+	// base is where absolute links start.
+	base, dir string
+}
+
+func (h *Host) search(version string, layouts []layout) *search {
+	s := &search{Host: h, version: version, layouts: layouts, loadable: map[string]bool{}, needed: map[string][]string{}}
+	s.findLibraries()
+	s.findPrograms()
+	return s
+}
+
+func (s *search) missing() []string {
+	var missing []string
+	if len(s.Programs) == 0 {
+		missing = append(missing, smiName)
+	}
+	for _, name := range []string{nvmlName, cudaName} {
+		if !s.loadable[name] {
+			missing = append(missing, strings.TrimSuffix(name, "1")+s.version)
+		}
+	}
+	return missing
+}
+
+// places expands some of a layout's directories.
+func (s *search) places(l *layout, patterns []string) []place {
+	s.seen.Path(l.root)
+	if !s.root.Has(l.root, unix.S_IFDIR) || s.root.Has(path.Join(l.root, tree.Record), unix.S_IFREG) {
+		return nil
+	}
+	fill := strings.NewReplacer("{version}", s.version, "{triplet}", s.machine.Triplet())
+	// The root is the user's text, so it is kept out of the pattern.
+	list := func(dir string) []fs.DirEntry { return s.list(path.Join(l.root, dir)) }
+	base := s.linkBase(l.root)
+	var places []place
+	for _, pattern := range patterns {
+		for _, dir := range rootfs.Glob("/"+fill.Replace(pattern), list) {
+			places = append(places, place{l, base, path.Join(l.root, dir)})
+		}
+	}
+	return places
+}
+
+// file resolves a name in a place to a regular file that can be trusted.
+func (s *search) file(p place, name string) (string, bool) {
+	source, err := s.resolve(p.base, path.Join(p.dir, name), false)
+	if !s.root.Has(source, unix.S_IFREG) {
+		return "", false
+	}
+	s.reject(err)
+	return source, err == nil
+}
+
+func (s *search) reject(err error) {
+	if err != nil && !slices.ContainsFunc(s.rejected, func(known error) bool { return known.Error() == err.Error() }) {
+		s.rejected = append(s.rejected, err)
+	}
+}
+
+// entries lists a place once, under its resolved name.
+func (s *search) entries(p place, visited map[string]bool) []fs.DirEntry {
+	dir, err := s.resolve(p.base, p.dir, false)
+	// An untrusted directory is reported only if a file of the driver is in it.
+	if _, untrusted := errors.AsType[*untrustedError](err); (err != nil && !untrusted) || visited[dir] {
+		return nil
+	}
+	// Another route to it may be sound.
+	visited[dir] = err == nil
+	s.seen.Path(dir)
+	entries, err := s.root.ReadDir(dir, maxDirEntries)
+	if errors.Is(err, rootfs.ErrLimit) || errors.Is(err, fs.ErrPermission) {
+		s.reject(fmt.Errorf("its directory cannot be listed: %w", err))
+	}
+	if err == nil {
+		s.searched = append(s.searched, p.dir)
+	}
+	return entries
+}

@@ -1,0 +1,47 @@
+package discover
+
+import "nri-nvidia-driver/internal/tree"
+
+// layout says where one kind of host keeps its driver. Its directories are
+// under root, and may hold wildcards, {version} and {triplet}.
+type layout struct {
+	root           string
+	bin, lib, data []string
+}
+
+// conventional is the layout under any root that we know nothing else about.
+func conventional(root string) layout {
+	return layout{
+		root: root,
+		bin: []string{
+			"origBin", "usr/bin", "bin", "usr/sbin", "sbin", "usr/local/bin", "opt/bin", ".",
+			"usr/lib/nvidia/current",       // Debian
+			"usr/libexec/nvidia/tesla/bin", // Bottlerocket
+		},
+		lib: []string{
+			"usr/lib64", "lib64", "usr/lib/{triplet}", "lib/{triplet}", "usr/lib", "lib", "usr/local/lib", "usr/local/lib64", ".",
+			"usr/lib/{triplet}/nvidia/current", // Debian
+			"usr/lib/nvidia/tesla",             // Bottlerocket
+			"usr/local/glibc/usr/lib",          // Talos 1.12
+			"opt/nvidia/current/usr/lib64",     // Flatcar's dynamic install
+			"opt/nvidia/{version}/*/usr/lib64", // the same, once "current" has moved on
+		},
+		data: []string{"etc", "usr/share", "usr/local/share", "share", "."},
+	}
+}
+
+// knownLayouts are searched in this order when no driver root is given.
+var knownLayouts = []layout{
+	{
+		// NixOS. The programs in bin/ need the store's own loader; those in origBin/ do not.
+		root: "/nix/store",
+		bin:  []string{"*-nvidia-x11-{version}*/origBin"},
+		lib:  []string{"*-nvidia-x11-{version}*/lib"},
+		data: []string{"*-nvidia-x11-{version}*/share", "*-nvidia-x11-{version}*/etc"},
+	},
+	conventional("/"),                           // Talos, Flatcar, Gentoo, Debian, Bottlerocket, Fedora CoreOS
+	conventional("/home/kubernetes/bin/nvidia"), // COS on GKE
+	conventional("/var/lib/nvidia"),             // plain COS
+	conventional(tree.OperatorRoot),             // a driver container
+	conventional("/run/opengl-driver"),          // NixOS's link farm, which may hold another version
+}

@@ -1,0 +1,180 @@
+package discover
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"nri-nvidia-driver/internal/dotted"
+	"nri-nvidia-driver/internal/elffile"
+	"nri-nvidia-driver/internal/ldcache"
+)
+
+const (
+	nvmlName = "libnvidia-ml.so.1"
+	cudaName = "libcuda.so.1"
+)
+
+var (
+	// neverChosen matches the vendor-neutral loaders, which belong to the image
+	// though one carries the driver's suffix, and what only an X server loads.
+	neverChosen = regexp.MustCompile(`^lib(GL|EGL|GLX|OpenGL|GLdispatch|GLESv1_CM|GLESv2|OpenCL|glxserver_nvidia|nvidia-gtk\d|nvidia-wayland-client)\.so`)
+	// ownVersion matches driver libraries that are numbered by themselves and only dlopened.
+	ownVersion = regexp.MustCompile(`^libnvidia-(api|nvvm\d+|egl-[a-z0-9]+)\.so\.`)
+	// vendorName tells NVIDIA's libraries from the system's among dependencies.
+	vendorName = regexp.MustCompile(`^lib(nvidia-|nvcuvid|nvoptix|cuda)|_nvidia\.so`)
+)
+
+// extraLinks are the names, beyond SONAMEs, that programs link against or load.
+var extraLinks = map[string]string{
+	cudaName:                     "libcuda.so",
+	nvmlName:                     "libnvidia-ml.so",
+	"libnvcuvid.so.1":            "libnvcuvid.so",
+	"libnvidia-encode.so.1":      "libnvidia-encode.so",
+	"libnvidia-opticalflow.so.1": "libnvidia-opticalflow.so",
+	"libnvidia-nvvm.so.4":        "libnvidia-nvvm.so",
+	"libvdpau_nvidia.so.1":       "libvdpau_nvidia.so",
+	"libGLX_nvidia.so.0":         "libGLX_indirect.so.0",
+}
+
+func (s *search) findLibraries() {
+	var queue []place
+	for i := range s.layouts {
+		l := &s.layouts[i]
+		places := s.places(l, l.lib)
+		if len(places) > 0 {
+			queue = append(append(queue, places...), s.cacheHints(places[0])...)
+		}
+	}
+	visited := map[string]bool{}
+	for ; len(queue) > 0; queue = queue[1:] {
+		queue = append(queue, s.takeVersioned(queue[0], visited)...)
+	}
+	clear(visited)
+	for _, p := range s.libraryDirs {
+		// Backwards, so that the newest of several versions is taken.
+		for _, entry := range slices.Backward(s.entries(p, visited)) {
+			if ownVersion.MatchString(entry.Name()) {
+				s.takeLibrary(p, entry.Name())
+			}
+		}
+	}
+	// The list grows as it is walked, which takes dependencies of dependencies.
+	for i := 0; i < len(s.Libraries); i++ {
+		for _, name := range s.needed[s.Libraries[i].Name] {
+			for _, p := range s.libraryDirs {
+				if !s.loadable[name] {
+					s.takeLibrary(p, name)
+				}
+			}
+		}
+	}
+	slices.SortFunc(s.Libraries, func(a, b File) int { return strings.Compare(a.Name, b.Name) })
+}
+
+// cacheHints returns the directories in which a root's loader cache has NVML.
+func (s *search) cacheHints(p place) []place {
+	file := path.Join(p.layout.root, ldcache.Path)
+	s.seen.Path(file)
+	content, _ := s.root.ReadFile(file, ldcache.MaxSize)
+	entries, _ := ldcache.Parse(content)
+	var hints []place
+	for _, entry := range entries {
+		if entry.Name == nvmlName {
+			hints = append(hints, place{p.layout, p.base, path.Join(p.layout.root, path.Dir(entry.Path))})
+		}
+	}
+	return hints
+}
+
+// takeVersioned takes a directory's libraries that carry the driver's version,
+// and returns further directories that they lead to.
+func (s *search) takeVersioned(p place, visited map[string]bool) (more []place) {
+	found := false
+	for _, entry := range s.entries(p, visited) {
+		name := entry.Name()
+		if version, ok := strings.CutPrefix(name, "libnvidia-ml.so."); ok && version != s.version && strings.Contains(version, ".") && dotted.Valid(version) {
+			s.otherVersions = append(s.otherVersions, fmt.Sprintf("%s in %s", version, p.dir))
+		}
+		versioned := strings.HasPrefix(name, "lib") && strings.HasSuffix(name, ".so."+s.version)
+		if !versioned && name != nvmlName {
+			continue
+		}
+		if source, ok := s.file(p, name); ok && !visited[path.Dir(source)] {
+			more = append(more, place{p.layout, p.base, path.Dir(source)})
+		}
+		if versioned && s.takeLibrary(p, name) {
+			found = true
+		}
+	}
+	if found {
+		s.libraryDirs = append(s.libraryDirs, p)
+		more = append(more, place{p.layout, p.base, path.Join(p.dir, "vdpau")})
+	}
+	return more
+}
+
+// takeLibrary adds a file to the install, unless it is unfit or there already.
+func (s *search) takeLibrary(p place, name string) bool {
+	if s.loadable[name] || neverChosen.MatchString(name) {
+		return false
+	}
+	source, ok := s.file(p, name)
+	if !ok {
+		return false
+	}
+	soname, needed, err := s.readLibrary(source)
+	if err != nil {
+		// 32-bit twins are expected.
+		if !errors.Is(err, elffile.ErrForeign) {
+			s.reject(fmt.Errorf("%q is no usable library: %w", source, err))
+		}
+		return false
+	}
+	if s.loadable[soname] || neverChosen.MatchString(soname) {
+		return false
+	}
+	library := File{Name: name, Source: source}
+	for _, link := range []string{soname, extraLinks[soname]} {
+		if link != "" && link != name && !s.loadable[link] {
+			library.Links = append(library.Links, link)
+			s.loadable[link] = true
+		}
+	}
+	s.loadable[name] = true
+	s.needed[name] = slices.DeleteFunc(needed, func(name string) bool { return !vendorName.MatchString(name) })
+	s.Libraries = append(s.Libraries, library)
+	if soname == nvmlName {
+		s.Root = p.layout.root
+	}
+	return true
+}
+
+func (s *search) readLibrary(source string) (soname string, needed []string, err error) {
+	file, size, err := s.root.OpenRegular(source)
+	if err != nil {
+		return "", nil, err
+	}
+	defer file.Close()
+	elf, err := elffile.Read(file, size, s.machine)
+	if err != nil {
+		return "", nil, err
+	}
+	needed, err = elf.Needed()
+	return elf.SONAME, needed, err
+}
+
+func (s *search) missingDependencies() []string {
+	var warnings []string
+	for _, library := range s.Libraries {
+		for _, name := range s.needed[library.Name] {
+			if !s.loadable[name] {
+				warnings = append(warnings, fmt.Sprintf("%s needs %s, which the host lacks", library.Name, name))
+			}
+		}
+	}
+	return warnings
+}

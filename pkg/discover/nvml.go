@@ -1,0 +1,92 @@
+package discover
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"nri-nvidia-driver/internal/dotted"
+	"nri-nvidia-driver/internal/nvmlprobe"
+)
+
+// NVMLOptions say how to run NVML.
+type NVMLOptions struct {
+	// Library is the host path of libnvidia-ml.
+	Library string
+	// ReadOnly keeps NVML from creating device nodes on the host.
+	ReadOnly bool
+}
+
+// AskNVML returns a copy of module with UUIDs, indices, faults and MIG devices
+// from NVML, which runs in a child process until ctx ends. After an error,
+// module itself still describes every whole GPU.
+func (h *Host) AskNVML(ctx context.Context, module *Module, options NVMLOptions) (*Module, error) {
+	request := nvmlprobe.Request{ReadOnly: options.ReadOnly}
+	var err error
+	if request.Library, err = h.root.RealPath(options.Library); err != nil {
+		return nil, err
+	}
+	if request.Dev, err = h.root.RealPath("/dev"); err != nil {
+		return nil, err
+	}
+	for _, gpu := range module.GPUs {
+		request.BusIDs = append(request.BusIDs, gpu.BusID)
+	}
+	report, err := nvmlprobe.Ask(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	return merge(module, report)
+}
+
+// merge trusts a report only if it agrees with the kernel throughout, since a
+// wrong name would hand a container somebody else's GPU.
+func merge(module *Module, report *nvmlprobe.Report) (*Module, error) {
+	merged := *module
+	merged.GPUs = slices.Clone(module.GPUs)
+	if dotted.Valid(report.CUDAVersion) {
+		merged.CUDAVersion = report.CUDAVersion
+	}
+	indexTaken, uuidTaken := map[int]bool{}, map[string]bool{}
+	freshUUID := func(uuid, prefix string) bool {
+		fresh := strings.HasPrefix(uuid, prefix) && uuidForm.MatchString(uuid) && !uuidTaken[uuid]
+		uuidTaken[uuid] = true
+		return fresh
+	}
+	var unindexed []*GPU
+	for i := range merged.GPUs {
+		gpu := &merged.GPUs[i]
+		said, seen := report.GPUs[gpu.BusID]
+		if gpu.Fault = said.Fault; !seen || said.Fault != "" {
+			unindexed = append(unindexed, gpu)
+			continue
+		}
+		if said.Minor != int(gpu.Node.Minor) || !freshUUID(said.UUID, "GPU-") || (gpu.UUID != "" && !strings.EqualFold(gpu.UUID, said.UUID)) ||
+			said.Index < 0 || said.Index >= len(merged.GPUs) || indexTaken[said.Index] {
+			return nil, fmt.Errorf("NVML contradicts the kernel on GPU %s (index %d, minor %d, UUID %.48q)", gpu.BusID, said.Index, said.Minor, said.UUID)
+		}
+		indexTaken[said.Index] = true
+		gpu.Index, gpu.UUID, gpu.Brand, gpu.Arch = said.Index, said.UUID, said.Brand, said.Arch
+		gpu.MIGMode = gpu.MIGMode || said.MIGMode
+		gpu.MIG = slices.Clone(gpu.MIG)
+		for _, mig := range said.MIG {
+			known := slices.IndexFunc(gpu.MIG, func(m MIGDevice) bool {
+				return m.GPUInstance == mig.GPUInstance && m.ComputeInstance == mig.ComputeInstance
+			})
+			if known >= 0 && freshUUID(mig.UUID, "MIG-") {
+				gpu.MIG[known].UUID, gpu.MIG[known].Index = mig.UUID, mig.Index
+			}
+		}
+	}
+	free := 0
+	for _, gpu := range unindexed {
+		for indexTaken[free] {
+			free++
+		}
+		gpu.Index = free
+		free++
+	}
+	slices.SortFunc(merged.GPUs, func(a, b GPU) int { return a.Index - b.Index })
+	return &merged, nil
+}
