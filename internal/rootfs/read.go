@@ -10,6 +10,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -25,6 +26,9 @@ func (i *Info) IsMountRoot() bool { return i.Attributes&unix.STATX_ATTR_MOUNT_RO
 
 // ID tells the file from every other one that exists.
 func (i *Info) ID() FileID { return FileID{unix.Mkdev(i.Dev_major, i.Dev_minor), i.Ino} }
+
+// Changed returns when the file or its metadata last changed.
+func (i *Info) Changed() time.Time { return time.Unix(i.Ctime.Sec, int64(i.Ctime.Nsec)) }
 
 // FileID is a device and an inode number.
 type FileID struct{ Device, Inode uint64 }

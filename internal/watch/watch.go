@@ -8,8 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"nri-nvidia-driver/internal/rootfs"
 )
 
@@ -37,7 +35,7 @@ type state struct {
 	id      rootfs.FileID
 	mount   uint64
 	size    uint64
-	changed unix.StatxTimestamp
+	changed time.Time
 	text    string
 }
 
@@ -58,7 +56,9 @@ func (s *Set) Path(path string) { s.add(subject{path, metadata}) }
 func (s *Set) KernelFile(path string) string { return s.add(subject{path, content}).text }
 
 // KernelDir lists and watches a directory whose times mean nothing.
-func (s *Set) KernelDir(path string) []string { return strings.Fields(s.add(subject{path, names}).text) }
+func (s *Set) KernelDir(path string) []string {
+	return strings.Fields(s.add(subject{path, names}).text)
+}
 
 // Reset empties the set.
 func (s *Set) Reset() {
@@ -81,7 +81,7 @@ func (s *Set) add(subject subject) state {
 	if !known {
 		now = s.observe(subject)
 		s.seen[subject] = now
-		s.racy = s.racy || time.Since(time.Unix(now.changed.Sec, int64(now.changed.Nsec))).Abs() < clockTick
+		s.racy = s.racy || time.Since(now.changed).Abs() < clockTick
 	}
 	return now
 }
@@ -99,7 +99,7 @@ func (s *Set) observe(subject subject) state {
 	if err != nil {
 		return state{}
 	}
-	return state{id: info.ID(), mount: info.Mnt_id, size: info.Size, changed: info.Ctime}
+	return state{id: info.ID(), mount: info.Mnt_id, size: info.Size, changed: info.Changed()}
 }
 
 func joinNames(entries []fs.DirEntry) string {

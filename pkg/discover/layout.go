@@ -39,7 +39,7 @@ var knownLayouts = []layout{
 		lib:  []string{"*-nvidia-x11-{version}*/lib"},
 		data: []string{"*-nvidia-x11-{version}*/share", "*-nvidia-x11-{version}*/etc"},
 	},
-	conventional("/"),                           // Talos, Flatcar, Gentoo, Debian, Bottlerocket, Fedora CoreOS
+	conventional("/"), // Talos, Flatcar, Gentoo, Debian, Bottlerocket, Fedora CoreOS
 	conventional("/home/kubernetes/bin/nvidia"), // COS on GKE
 	conventional("/var/lib/nvidia"),             // plain COS
 	conventional(tree.OperatorRoot),             // a driver container

@@ -32,7 +32,9 @@ type Node struct {
 }
 
 // IsGPU reports whether a character device is a GPU, with or without a driver.
-func IsGPU(major, minor int64) bool { return major == nvidiaMajor && 0 <= minor && minor <= maxGPUMinor }
+func IsGPU(major, minor int64) bool {
+	return major == nvidiaMajor && 0 <= minor && minor <= maxGPUMinor
+}
 
 // Class names a kind of device that reaches past one GPU.
 type Class string

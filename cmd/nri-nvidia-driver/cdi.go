@@ -1,0 +1,60 @@
+package main
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/sirupsen/logrus"
+	"github.com/spf13/cobra"
+	"go.yaml.in/yaml/v3"
+
+	"nri-nvidia-driver/internal/config"
+	"nri-nvidia-driver/internal/daemon"
+	"nri-nvidia-driver/pkg/cdi"
+)
+
+func cdiCommand(cfg *config.Config) *cobra.Command {
+	generate := &cobra.Command{
+		Use:   "generate",
+		Short: "Publish the driver and write CDI specs that work with no daemon",
+		Long: `Publish the driver and write CDI specs that work with no daemon, until the next
+reboot or module reload. With --output json or yaml, one spec is printed instead
+of written. Either way it needs root, as the specs name what it mounts.`,
+		Args: cobra.NoArgs,
+	}
+	output := addOutputFlag(generate, "table", "json", "yaml")
+	management := generate.Flags().Bool("management", false, "print the spec of "+cdi.KindManagement+" instead of "+cdi.KindGPU)
+	generate.RunE = func(*cobra.Command, []string) error {
+		write := output.format == "table"
+		catalog, files, err := daemon.Publish(generate.Context(), cfg, write, logrus.StandardLogger())
+		if err != nil {
+			return err
+		}
+		kind := cdi.KindGPU
+		if *management {
+			kind = cdi.KindManagement
+		}
+		spec, err := catalog.Spec(kind)
+		if err != nil {
+			return err
+		}
+		if output.format == "yaml" {
+			return yaml.NewEncoder(generate.OutOrStdout()).Encode(spec)
+		}
+		return show(generate, output, spec, func(w io.Writer) { printSpecFiles(w, files) })
+	}
+	command := &cobra.Command{Use: "cdi", Short: "Work with CDI specs", Args: cobra.NoArgs}
+	command.RunE = func(*cobra.Command, []string) error { return command.Help() }
+	command.AddCommand(generate)
+	return command
+}
+
+func printSpecFiles(w io.Writer, files []cdi.SpecFile) {
+	for _, file := range files {
+		state := "written"
+		if file.Rival {
+			state = "another program's; remove it to have ours written"
+		}
+		fmt.Fprintf(w, "%s\t%s\t%s\n", file.Kind, file.Path, state)
+	}
+}

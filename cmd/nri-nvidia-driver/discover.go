@@ -1,0 +1,99 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"nri-nvidia-driver/internal/config"
+	"nri-nvidia-driver/pkg/discover"
+)
+
+func discoverCommand(cfg *config.Config) *cobra.Command {
+	command := &cobra.Command{Use: "discover", Short: "Print the driver, where each part was found, and the GPUs", Args: cobra.NoArgs}
+	output := addOutputFlag(command, "table", "json")
+	command.RunE = func(*cobra.Command, []string) error {
+		driver, err := findDriver(command.Context(), cfg)
+		if err != nil {
+			return err
+		}
+		return show(command, output, driver, func(w io.Writer) { printDriver(w, driver) })
+	}
+	return command
+}
+
+func findDriver(ctx context.Context, cfg *config.Config) (*discover.Driver, error) {
+	host, err := discover.Open(cfg.Discover)
+	if err != nil {
+		return nil, err
+	}
+	defer host.Close()
+	module, err := host.Module()
+	if err != nil {
+		return nil, err
+	}
+	install, err := host.Install(module.Version)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, cfg.NVMLTimeout)
+	defer cancel()
+	if answered, err := host.AskNVML(ctx, module, discover.NVMLOptions{Library: install.NVML().Source, ReadOnly: true}); err == nil {
+		module = answered
+	} else {
+		install.Warnings = append(install.Warnings, err.Error()+"; the GPUs are from procfs alone")
+	}
+	return &discover.Driver{Module: *module, Install: *install, Shares: host.Shares(install.Root)}, nil
+}
+
+func printDriver(w io.Writer, driver *discover.Driver) {
+	fmt.Fprintf(w, "Driver %s (CUDA %s) under %s\n\nGPU\tUUID\tMODEL\tPCI\tNODES\n", driver.Version, cmp.Or(driver.CUDAVersion, "unknown"), driver.Root)
+	for _, gpu := range driver.GPUs {
+		model := gpu.Model
+		if gpu.Fault != "" {
+			model += " (" + gpu.Fault + ")"
+		}
+		fmt.Fprintf(w, "%d\t%s\t%s\t%s\t%s\n", gpu.Index, cmp.Or(gpu.UUID, "unknown"), model, gpu.BusID, paths(append([]discover.Node{gpu.Node}, gpu.DRM...)))
+		for _, mig := range gpu.MIG {
+			name := "-"
+			if mig.UUID != "" {
+				name = fmt.Sprintf("%d:%d", gpu.Index, mig.Index)
+			}
+			fmt.Fprintf(w, "%s\t%s\tMIG instance %d/%d\t\t%s\n", name, cmp.Or(mig.UUID, "unknown"), mig.GPUInstance, mig.ComputeInstance, paths(mig.Capabilities[:]))
+		}
+	}
+	fmt.Fprintf(w, "\nCLASS\tNODES\ncontrol\t%s\n", paths(driver.Control))
+	for _, class := range discover.Classes() {
+		if nodes := driver.Classes[class]; len(nodes) > 0 {
+			fmt.Fprintf(w, "%s\t%s\n", class, paths(nodes))
+		}
+	}
+	fmt.Fprint(w, "\nPART\tNAME\tFOUND AT\n")
+	printFiles(w, "program", driver.Programs)
+	printFiles(w, "library", driver.Libraries)
+	printFiles(w, "data", driver.Data)
+	for _, share := range driver.Shares {
+		fmt.Fprintf(w, "shared\t%s\t%s\n", share.Destination, share.Source)
+	}
+	for _, warning := range driver.Warnings {
+		fmt.Fprintf(w, "\nWarning: %s\n", warning)
+	}
+}
+
+func printFiles(w io.Writer, part string, files []discover.File) {
+	for _, file := range files {
+		fmt.Fprintf(w, "%s\t%s\t%s\n", part, file.Name, cmp.Or(file.Source, "(generated)"))
+	}
+}
+
+func paths(nodes []discover.Node) string {
+	names := make([]string, len(nodes))
+	for i, node := range nodes {
+		names[i] = node.Path
+	}
+	return strings.Join(names, " ")
+}

@@ -1,0 +1,142 @@
+// Package config reads settings from flags, the environment and a YAML file,
+// in that order of precedence.
+//
+// Each setting is declared once, as a flag. Its variable and its key take their
+// names from the flag and go through the same parser, so the three agree.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/containerd/nri/pkg/api"
+	"github.com/spf13/pflag"
+
+	"nri-nvidia-driver/pkg/cdi"
+	"nri-nvidia-driver/pkg/discover"
+	"nri-nvidia-driver/pkg/inject"
+)
+
+const (
+	envPrefix  = "NRI_NVIDIA_DRIVER_"
+	configFlag = "config"
+	// nriConfigDir is where containerd keeps the configs of plugins that it starts.
+	nriConfigDir = "/etc/nri/conf.d"
+)
+
+// Config holds every setting.
+type Config struct {
+	Discover  discover.Options
+	Policy    inject.Policy
+	NRISocket string
+	StateDir  string
+	CDIDir    string
+
+	NVMLTimeout  time.Duration
+	ReleaseAfter time.Duration
+	Listen       string
+
+	LogLevel, LogFormat, LogFile string
+
+	file  string
+	flags *pflag.FlagSet
+}
+
+// New returns the defaults.
+func New() *Config {
+	c := &Config{flags: pflag.NewFlagSet("", pflag.ContinueOnError)}
+	f := c.flags
+	f.SortFlags = false
+	f.Var(one(&c.file, "", "file", localPath), configFlag, "YAML file whose keys are the names of these flags")
+	f.Var(one(&c.Discover.HostRoot, "/", "dir", localPath), "host-root", "where the host's / is visible; other paths are host paths under it")
+	f.Var(many(&c.Discover.DriverRoots, "dir", hostPath), "driver-root", "search here instead of the known layouts (repeatable)")
+	f.Var(one(&c.Discover.AllowUntrustedDriver, false, "bool", boolean), "allow-untrusted-driver", "accept driver files that another user could alter")
+	f.Lookup("allow-untrusted-driver").NoOptDefVal = "true"
+	f.Var(one(&c.NRISocket, api.DefaultSocketPath, "file", hostPath), "nri-socket", "the runtime's NRI socket")
+	f.Var(one(&c.StateDir, "/run/nri-nvidia-driver", "dir", hostPath), "state-dir", "where the driver and the hook are published")
+	f.Var(one(&c.CDIDir, "/var/run/cdi", "dir", hostPath), "cdi-dir", "where CDI specs are written")
+	f.Var(many(&c.Policy.TrustedNamespaces, "name", namespace), "trusted-namespace", "namespace whose containers may ask for any device (repeatable)")
+	f.Var(many(&c.Policy.AllowedClasses, "class", oneOf(discover.Classes()...)), "allow-device-class",
+		fmt.Sprintf("device class that GPU holders may ask for, of %v (repeatable)", discover.Classes()))
+	f.Var(one(&c.NVMLTimeout, 30*time.Second, "duration", duration), "nvml-timeout", "how long NVML may take to answer")
+	f.Var(one(&c.ReleaseAfter, time.Minute, "duration", duration), "release-after", "how long a published driver outlives its module")
+	f.Var(one(&c.Listen, "", "address", address), "listen", "serve /healthz, /readyz and /metrics here, such as :9402")
+	f.Var(one(&c.LogLevel, "info", "level", oneOf("debug", "info", "warn", "warning", "error")), "log-level", "debug, info, warn or error")
+	f.Var(one(&c.LogFormat, "text", "format", oneOf("text", "json")), "log-format", "text or json")
+	f.Var(one(&c.LogFile, "", "file", localPath), "log-file", "append the log here instead of standard error")
+	return c
+}
+
+// Flags returns the flags, which are to be parsed before Load.
+func (c *Config) Flags() *pflag.FlagSet { return c.flags }
+
+// SpecDir returns the directory of CDI specs.
+func (c *Config) SpecDir() cdi.Dir { return cdi.Dir{HostRoot: c.Discover.HostRoot, Path: c.CDIDir} }
+
+// Load fills what no flag has set from the environment, and then from the file.
+func (c *Config) Load(environ []string) error {
+	for _, variable := range environ {
+		name, value, _ := strings.Cut(variable, "=")
+		key, ours := strings.CutPrefix(name, envPrefix)
+		// The kubelet adds such variables for any Service that is named after us.
+		if !ours || strings.Contains(name, "_SERVICE_") || strings.Contains(name, "_PORT") {
+			continue
+		}
+		if err := c.set(strings.ToLower(strings.ReplaceAll(key, "_", "-")), value); err != nil {
+			return fmt.Errorf("environment variable %s: %w", name, err)
+		}
+	}
+	if c.file == "" {
+		c.file = preInstalledFile()
+	}
+	if c.file == "" {
+		return nil
+	}
+	if err := c.loadFile(); err != nil {
+		return fmt.Errorf("config file %q: %w", c.file, err)
+	}
+	return nil
+}
+
+// set checks the values of one setting, and applies them unless a source of
+// higher precedence has. Blank values count as not given.
+func (c *Config) set(key string, values ...string) error {
+	flag := c.flags.Lookup(key)
+	if flag == nil {
+		return errors.New("no such setting; the settings are the global flags in nri-nvidia-driver --help")
+	}
+	if flag.Changed {
+		flag = New().flags.Lookup(key)
+	}
+	if _, isList := flag.Value.(interface{ isList() }); !isList && len(values) > 1 {
+		return errors.New("takes one value, not a list")
+	}
+	for _, value := range values {
+		if strings.TrimSpace(value) == "" {
+			continue
+		}
+		if err := flag.Value.Set(value); err != nil {
+			return fmt.Errorf("bad value %.100q: %w", value, err)
+		}
+		flag.Changed = true
+	}
+	return nil
+}
+
+// preInstalledFile finds our config by NRI's convention, as containerd passes
+// no flags or variables to a plugin that it starts itself.
+func preInstalledFile() string {
+	if name := os.Getenv(api.PluginNameEnvVar); name != "" {
+		for _, base := range []string{os.Getenv(api.PluginIdxEnvVar) + "-" + name, name} {
+			file := path.Join(nriConfigDir, base+".conf")
+			if _, err := os.Stat(file); err == nil {
+				return file
+			}
+		}
+	}
+	return ""
+}

@@ -1,0 +1,112 @@
+package daemon
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"slices"
+	"time"
+
+	"nri-nvidia-driver/internal/monitor"
+	"nri-nvidia-driver/internal/publish"
+	"nri-nvidia-driver/pkg/discover"
+)
+
+const (
+	// How long a snapshot waits for NVML before going out with procfs alone:
+	// briefly while containers have no driver, longer while the last one serves.
+	patienceUnserved = 250 * time.Millisecond
+	patienceServing  = 5 * time.Second
+
+	firstNVMLRetry = 5 * time.Second
+	lastNVMLRetry  = 10 * time.Minute
+)
+
+// nvmlState is NVML's latest answer. NVML wakes every GPU, so it is asked again
+// only when the kernel's view changes, or to see whether a failure has passed.
+type nvmlState struct {
+	asked   *discover.Module
+	answer  *discover.Module
+	failed  bool
+	pending chan nvmlResult
+	cancel  context.CancelFunc
+
+	retryAt time.Time
+	backoff time.Duration
+}
+
+type nvmlResult struct {
+	module *discover.Module
+	err    error
+}
+
+func (n *nvmlState) reset() {
+	if n.cancel != nil {
+		n.cancel()
+	}
+	*n = nvmlState{}
+}
+
+func (n *nvmlState) due() bool {
+	return len(n.pending) > 0 || (n.pending == nil && !n.retryAt.IsZero() && time.Now().After(n.retryAt))
+}
+
+// awaited reports whether a first answer is still expected.
+func (n *nvmlState) awaited() bool { return n.pending != nil && n.answer == nil && !n.failed }
+
+// askNVML returns the module with all that NVML has said of it so far.
+func (w *watcher) askNVML(ctx context.Context, module *discover.Module, generation *publish.Generation) *discover.Module {
+	n := &w.nvml
+	var patience time.Duration
+	if !reflect.DeepEqual(n.asked, module) {
+		if patience = patienceUnserved; n.answer != nil && n.asked.Load == module.Load && n.asked.Version == module.Version {
+			patience = patienceServing
+		}
+		n.reset()
+		w.startNVML(ctx, module, generation)
+	} else if n.pending == nil && n.due() {
+		w.startNVML(ctx, module, generation)
+	}
+	if !w.daemon {
+		patience = 2 * w.cfg.NVMLTimeout
+	}
+	if len(n.pending) > 0 {
+		w.takeAnswer(<-n.pending)
+	} else if n.pending != nil {
+		select {
+		case result := <-n.pending:
+			w.takeAnswer(result)
+		case <-time.After(patience):
+		}
+	}
+	if n.answer != nil {
+		return n.answer
+	}
+	return module
+}
+
+func (w *watcher) startNVML(ctx context.Context, module *discover.Module, generation *publish.Generation) {
+	ctx, cancel := context.WithTimeout(ctx, w.cfg.NVMLTimeout)
+	pending := make(chan nvmlResult, 1)
+	w.nvml.asked, w.nvml.pending, w.nvml.cancel = module, pending, cancel
+	go func() {
+		defer cancel()
+		answer, err := w.host.AskNVML(ctx, module, discover.NVMLOptions{Library: generation.NVML()})
+		pending <- nvmlResult{answer, err}
+	}()
+}
+
+func (w *watcher) takeAnswer(result nvmlResult) {
+	n := &w.nvml
+	n.pending, n.retryAt, n.failed = nil, time.Time{}, result.err != nil
+	if n.failed {
+		result.err = fmt.Errorf("%w; whole GPUs are served from procfs, and MIG names are unknown until NVML answers", result.err)
+	} else {
+		n.answer = result.module
+	}
+	w.reporter.Report(monitor.PartNVML, result.err)
+	if n.failed || slices.ContainsFunc(n.answer.GPUs, func(gpu discover.GPU) bool { return gpu.Fault != "" }) {
+		n.backoff = min(max(2*n.backoff, firstNVMLRetry), lastNVMLRetry)
+		n.retryAt = time.Now().Add(n.backoff)
+	}
+}

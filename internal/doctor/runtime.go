@@ -1,0 +1,108 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+	"time"
+
+	"nri-nvidia-driver/internal/plugin"
+	"nri-nvidia-driver/internal/publish"
+	"nri-nvidia-driver/internal/tree"
+	"nri-nvidia-driver/pkg/cdi"
+	"nri-nvidia-driver/pkg/inject"
+)
+
+const surveyTimeout = 15 * time.Second
+
+func (e *exam) checkPublished() {
+	if err := publish.CheckPropagation(e.root, e.cfg.StateDir); err == nil {
+		e.pass("propagation", "mounts made from here reach the host")
+	} else if cause, fix := explain(err); e.generation != nil {
+		e.warn("propagation", cause+", which matters only if the plugin is to run from here", fix)
+	} else {
+		e.fail("propagation", cause, fix)
+	}
+	switch {
+	case e.stateErr != nil && !errors.Is(e.stateErr, fs.ErrNotExist):
+		cause, fix := explain(e.stateErr)
+		e.fail("plugin", cause, fix)
+	case e.state == nil || !e.state.DaemonRunning():
+		e.warn("plugin", "nri-nvidia-driver is not running with state directory "+e.cfg.StateDir, "install the chart, or start nri-nvidia-driver run")
+	case e.driver != nil && e.generation == nil:
+		e.fail("plugin", "it is running but has published no driver", "read its log, which names the cause")
+	default:
+		e.pass("plugin", "it is running")
+	}
+	switch {
+	case e.generation == nil:
+	case publish.Exposed(e.root, e.generation):
+		e.pass("operator-root", tree.OperatorRoot+" shows the published driver")
+	case e.driver.Root == tree.OperatorRoot:
+		e.pass("operator-root", tree.OperatorRoot+" is the driver's own root")
+	default:
+		e.warn("operator-root", tree.OperatorRoot+" holds something else, and the GPU Operator looks there", "unmount or empty it; the driver appears there by itself")
+	}
+}
+
+// checkRuntime asks the runtime itself, so it also works while the plugin is down.
+func (e *exam) checkRuntime(ctx context.Context) {
+	conn, err := plugin.Dial(e.root, e.cfg.NRISocket)
+	if errors.Is(err, fs.ErrPermission) {
+		e.fail("nri", err.Error(), "run doctor as root")
+		return
+	} else if err != nil {
+		e.fail("nri", err.Error(), e.system.enableNRI)
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
+	defer cancel()
+	pods, containers, err := plugin.Survey(ctx, conn)
+	if err != nil {
+		e.fail("nri", strings.ReplaceAll(err.Error(), "\n", ": "), "check that --nri-socket names the NRI socket and not containerd's own, and read containerd's log")
+		return
+	}
+	e.pass("nri", "the runtime accepts plugins at "+e.cfg.NRISocket)
+
+	snapshot := inject.Snapshot{Err: errors.New("no driver")}
+	if e.driver != nil {
+		snapshot = inject.Snapshot{Catalog: cdi.Describe(e.driver, "", "")}
+	}
+	missed := plugin.FindMissed(e.cfg.Policy, snapshot, pods, containers)
+	for _, m := range missed {
+		e.fail("containers", fmt.Sprintf("container %q of pod %q in namespace %q was created without the driver", m.Container, m.Pod, m.Namespace), m.Remedy())
+	}
+	if len(missed) == 0 {
+		e.pass("containers", fmt.Sprintf("none of the %d running was missed", len(containers)))
+	}
+}
+
+func (e *exam) checkSpecs() {
+	files, _ := e.cfg.SpecDir().List()
+	before := len(e.checks)
+	for _, file := range files {
+		if file.Rival {
+			e.warn("cdi", fmt.Sprintf("%q defines %s, so CDI requests get that spec and not ours; NRI injection is unaffected", file.Path, file.Kind),
+				"if it is stale or unwanted, remove it and stop what writes it")
+		}
+	}
+	for _, kind := range []string{cdi.KindGPU, cdi.KindManagement} {
+		if e.generation != nil && !slices.ContainsFunc(files, func(file cdi.SpecFile) bool { return file.Kind == kind }) {
+			e.warn("cdi", "there is no spec of kind "+kind+"; NRI injection is unaffected", fmt.Sprintf("make %q writable and give it room, or change --cdi-dir", e.cfg.CDIDir))
+		}
+	}
+	if len(e.checks) == before {
+		e.pass("cdi", "no other spec defines our kinds")
+	}
+}
+
+func (e *exam) checkSELinux() {
+	if mode, _ := e.root.ReadFile("/sys/fs/selinux/enforce", 16); strings.TrimSpace(string(mode)) == "1" {
+		e.warn("selinux", "SELinux is enforcing, which is unsupported: it is expected to deny containers the driver's mount", e.system.relaxSELinux)
+	} else {
+		e.pass("selinux", "not enforcing")
+	}
+}

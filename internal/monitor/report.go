@@ -1,0 +1,42 @@
+package monitor
+
+import (
+	"sync"
+
+	"github.com/sirupsen/logrus"
+)
+
+// Reporter logs and counts a failure once, however often it recurs.
+type Reporter struct {
+	monitor *Monitor
+	log     logrus.FieldLogger
+
+	mutex sync.Mutex
+	last  map[Part]string
+}
+
+// NewReporter returns a reporter that is safe for concurrent use.
+func NewReporter(monitor *Monitor, log logrus.FieldLogger) *Reporter {
+	return &Reporter{monitor: monitor, log: log, last: map[Part]string{}}
+}
+
+// Report takes the latest result of a part. A nil error is success.
+func (r *Reporter) Report(part Part, err error) {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	message := ""
+	if err != nil {
+		message = err.Error()
+	}
+	last, known := r.last[part]
+	if known && last == message {
+		return
+	}
+	r.last[part] = message
+	r.monitor.SetFailing(part, err != nil)
+	if err != nil {
+		r.log.WithField("part", part).Warn(message)
+	} else if known {
+		r.log.WithField("part", part).Info("no longer failing")
+	}
+}

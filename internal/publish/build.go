@@ -1,0 +1,108 @@
+package publish
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/tree"
+	"nri-nvidia-driver/pkg/discover"
+)
+
+// Build publishes an install as a new generation. The tree is finished out of
+// sight and attached in one step, so nobody sees half of it.
+func (s *State) Build(module *discover.Module, install *discover.Install) (*Generation, error) {
+	name := module.Version + "-" + strings.ToLower(rand.Text()[:8])
+	g := &Generation{
+		Dir:     path.Join(s.dir, tree.Generations, name),
+		Version: module.Version, Load: module.Load, Install: *install, Binds: map[string]identity{},
+	}
+	if err := s.build(g); err != nil {
+		return nil, fmt.Errorf("cannot publish driver %s: %w", g.Version, explainDenied(err))
+	}
+	return g, nil
+}
+
+func (s *State) build(g *Generation) error {
+	files, err := newTmpfs()
+	if err != nil {
+		return err
+	}
+	defer files.Close()
+	binds := map[string]*os.File{}
+	defer func() {
+		for _, bind := range binds {
+			bind.Close()
+		}
+	}()
+	for name, file := range contents(&g.Install) {
+		if err := writeEntry(files, name, file); err != nil {
+			return err
+		}
+		if file.Content != nil {
+			continue
+		}
+		if binds[name], err = sealedCopy(s.host, file.Source); err != nil {
+			return err
+		}
+		var info rootfs.Info
+		if err := unix.Statx(int(binds[name].Fd()), "", unix.AT_EMPTY_PATH, unix.STATX_BASIC_STATS, &info.Statx_t); err != nil {
+			return err
+		}
+		g.Binds[name] = identify(&info)
+	}
+	record, err := json.Marshal(g)
+	if err != nil {
+		return err
+	}
+	if err := files.WriteFile(tree.Record, record, 0o444); err != nil {
+		return err
+	}
+	finished, err := s.assemble(files, binds)
+	if err != nil {
+		return err
+	}
+	defer finished.Close()
+	if err := s.host.MkdirAll(g.Dir); err != nil {
+		return err
+	}
+	return attach(int(finished.Fd()), s.host, g.Dir)
+}
+
+// writeEntry writes a manifest or the place for a bind, and a library's links.
+func writeEntry(files *rootfs.Root, name string, file discover.File) error {
+	for _, link := range file.Links {
+		if err := files.Symlink(file.Name, path.Join(path.Dir(name), link)); err != nil {
+			return err
+		}
+	}
+	return files.WriteFile(name, file.Content, 0o444)
+}
+
+// assemble returns an unattached tree of files with the binds on it. Before
+// Linux 6.15 nothing can be mounted on an unattached tree, hence the namespace.
+func (s *State) assemble(files *rootfs.Root, binds map[string]*os.File) (finished *os.File, err error) {
+	scratch, err := s.root.RealPath("/")
+	if err != nil {
+		return nil, err
+	}
+	err = inPrivateNamespace(func() error {
+		if err := unix.MoveMount(files.FD(), "", unix.AT_FDCWD, scratch, unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
+			return os.NewSyscallError("move_mount", err)
+		}
+		for name, bind := range binds {
+			if err := attach(int(bind.Fd()), files, name); err != nil {
+				return err
+			}
+		}
+		finished, err = sealedCopy(files, "/")
+		return err
+	})
+	return finished, err
+}

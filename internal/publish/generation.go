@@ -1,0 +1,150 @@
+package publish
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path"
+
+	"golang.org/x/sys/unix"
+
+	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/tree"
+	"nri-nvidia-driver/pkg/discover"
+)
+
+const maxRecordSize = 4 << 20
+
+// Generation is one published driver.
+type Generation struct {
+	// Dir is its host path.
+	Dir string `json:"-"`
+
+	Version string           `json:"version"`
+	Load    uint64           `json:"load"`
+	Install discover.Install `json:"install"`
+	// Binds tells, by path in the generation, which file is mounted there.
+	Binds map[string]identity `json:"binds"`
+}
+
+type identity struct {
+	Inode    uint64 `json:"inode"`
+	Size     uint64 `json:"size"`
+	Modified int64  `json:"modified"`
+}
+
+func identify(info *rootfs.Info) identity {
+	return identity{info.Ino, info.Size, info.Mtime.Sec*1e9 + int64(info.Mtime.Nsec)}
+}
+
+// Tree returns the host path of what containers mount.
+func (g *Generation) Tree() string { return path.Join(g.Dir, "usr") }
+
+// NVML returns the host path of the published libnvidia-ml.
+func (g *Generation) NVML() string { return path.Join(g.Tree(), tree.Lib, g.Install.NVML().Name) }
+
+// Outgrown reports whether install has all that g has and more. Nothing less
+// replaces a generation: a package upgrade takes files away one at a time.
+func (g *Generation) Outgrown(install *discover.Install) bool {
+	published, found := contents(&g.Install), contents(install)
+	for name := range published {
+		if _, ok := found[name]; !ok {
+			return false
+		}
+	}
+	return len(found) > len(published)
+}
+
+// contents maps paths in a generation to the files that belong there.
+func contents(install *discover.Install) map[string]discover.File {
+	files := map[string]discover.File{}
+	for dir, list := range map[string][]discover.File{tree.Bin: install.Programs, tree.Lib: install.Libraries, tree.Share: install.Data} {
+		for _, file := range list {
+			files[path.Join("usr", dir, file.Name)] = file
+		}
+	}
+	return files
+}
+
+// Generations lists the host paths of all generations, sound or not.
+func (s *State) Generations() []string {
+	entries, _ := s.root.ReadDir(tree.Generations, maxStateEntries)
+	dirs := make([]string, len(entries))
+	for i, entry := range entries {
+		dirs[i] = path.Join(s.dir, tree.Generations, entry.Name())
+	}
+	return dirs
+}
+
+// Adopt returns the fullest sound generation of a loaded module, or nil. Its
+// mounts keep the files alive even if the host has deleted them since.
+func (s *State) Adopt(module *discover.Module) *Generation {
+	var best *Generation
+	for _, dir := range s.Generations() {
+		g, err := readGeneration(s.host, dir)
+		if err == nil && g.Version == module.Version && g.Load == module.Load && (best == nil || best.Outgrown(&g.Install)) {
+			best = g
+		}
+	}
+	return best
+}
+
+// Release unmounts and removes a generation.
+func (s *State) Release(dir string) error {
+	for {
+		info, err := s.host.Lstat(dir)
+		if err != nil || !info.IsMountRoot() {
+			return s.host.Remove(dir)
+		}
+		if err := detach(s.host, dir); err != nil {
+			return err
+		}
+	}
+}
+
+// readGeneration reads the generation at a host path and checks it bind by bind.
+func readGeneration(host *rootfs.Root, dir string) (*Generation, error) {
+	g := &Generation{Dir: dir}
+	record, err := host.ReadFile(path.Join(dir, tree.Record), maxRecordSize)
+	if err == nil {
+		err = json.Unmarshal(record, g)
+	}
+	if err == nil && g.Install.NVML().Name == "" {
+		err = errors.New("its record names no NVML")
+	}
+	if err == nil {
+		err = checkSealed(host, dir)
+	}
+	if err != nil {
+		return nil, err
+	}
+	for name, file := range contents(&g.Install) {
+		published := path.Join(dir, name)
+		info, err := host.Lstat(published)
+		if want, bound := g.Binds[name]; err == nil && bound {
+			if err = checkSealed(host, published); identify(info) != want {
+				err = fmt.Errorf("%q is not the file that was published", published)
+			}
+		}
+		for _, link := range file.Links {
+			if target, _ := host.Readlink(path.Join(path.Dir(published), link)); target != file.Name {
+				err = fmt.Errorf("link %q is damaged", link)
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return g, nil
+}
+
+func checkSealed(host *rootfs.Root, mount string) error {
+	const want = unix.ST_RDONLY | unix.ST_NOSUID | unix.ST_NODEV
+	return host.WithHandle(mount, func(fd int) error {
+		var stat unix.Statfs_t
+		if err := unix.Fstatfs(fd, &stat); err != nil || stat.Flags&(want|unix.ST_NOEXEC) == want {
+			return err
+		}
+		return fmt.Errorf("%q has lost its mount flags", mount)
+	})
+}

@@ -1,0 +1,128 @@
+// Package inject decides what a container gets and turns that into an NRI
+// adjustment. It does no I/O: containerd calls plugins under one lock, so any
+// wait here would delay every container on the node.
+package inject
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/containerd/nri/pkg/api"
+
+	"nri-nvidia-driver/pkg/cdi"
+	"nri-nvidia-driver/pkg/discover"
+)
+
+// Policy is the administrator's part of a decision.
+type Policy struct {
+	// TrustedNamespaces may ask for any device by variable or annotation.
+	TrustedNamespaces []string
+	// AllowedClasses may be asked for by any container that holds a GPU.
+	AllowedClasses []discover.Class
+}
+
+// Snapshot is the node's driver at one moment.
+type Snapshot struct {
+	// Catalog is nil while there is no usable driver, and Err then says why.
+	Catalog *cdi.Catalog
+	Err     error
+}
+
+// Reason names the rule that decided.
+type Reason string
+
+// The rules, in the order in which they are tried.
+const (
+	ReasonHasDriver        Reason = "has-driver"
+	ReasonRuntimeHandler   Reason = "runtime-handler"
+	ReasonDriverRootMount  Reason = "driver-root-mount"
+	ReasonAnnotation       Reason = "annotation"
+	ReasonVoid             Reason = "void"
+	ReasonPrivileged       Reason = "privileged"
+	ReasonDeviceNode       Reason = "device-node"
+	ReasonDeviceMount      Reason = "device-mount"
+	ReasonTrustedNamespace Reason = "trusted-namespace"
+	ReasonNotEntitled      Reason = "not-entitled"
+	ReasonNoRequest        Reason = "no-request"
+)
+
+// Decision is what becomes of one container.
+type Decision struct {
+	Reason Reason
+	// Adjustment is nil if the container gets nothing.
+	Adjustment *api.ContainerAdjustment
+	// Err is set if the container must not be created. It names the cause and the fix.
+	Err error
+	// Notes tell what was asked for and not given.
+	Notes []string
+}
+
+// grant is what a rule entitles a container to.
+type grant struct {
+	reason Reason
+	driver bool
+	// names are devices by name; held adds the GPUs whose nodes it has.
+	names []string
+	held  bool
+	// firm is set if somebody assigned this container a GPU. Otherwise it may
+	// have inherited the variable, as driver installers do, and must start anyway.
+	firm bool
+}
+
+// Decide applies the rules to one container.
+func Decide(policy Policy, snapshot Snapshot, pod *api.PodSandbox, container *api.Container) Decision {
+	r := readRequest(pod, container)
+	r.trusted = slices.Contains(policy.TrustedNamespaces, pod.GetNamespace())
+	g := entitle(r, snapshot.Catalog)
+	decision := Decision{Reason: g.reason}
+	if !g.driver {
+		return decision
+	}
+	var err error
+	if snapshot.Catalog == nil {
+		err = unavailableError{snapshot.Err}
+	} else {
+		decision.Adjustment, decision.Notes, err = serve(policy, snapshot.Catalog, r, g)
+	}
+	if _, unavailable := errors.AsType[unavailableError](err); unavailable && !g.firm {
+		decision.Notes = append(decision.Notes, "starting without a driver: "+err.Error())
+	} else if err != nil {
+		decision.Err = fmt.Errorf("nri-nvidia-driver cannot serve this GPU container: %w", err)
+	}
+	return decision
+}
+
+// unavailableError means that the driver cannot be given at all, as opposed to
+// a device that was asked for wrongly.
+type unavailableError struct{ error }
+
+func (e unavailableError) Unwrap() error { return e.error }
+
+// entitle is the table of who gets what. The first row that fits decides.
+func entitle(r *request, catalog *cdi.Catalog) grant {
+	switch {
+	case r.hasDriver:
+		return grant{reason: ReasonHasDriver}
+	case r.foreignRuntime:
+		return grant{reason: ReasonRuntimeHandler}
+	case len(r.heldGPUs) > 0 && r.mountsDriverRoot(catalog):
+		// A privileged container holds every node, and was assigned none.
+		return grant{reason: ReasonDriverRootMount, driver: true, held: !r.privileged, firm: !r.privileged}
+	case len(r.annotated) > 0 && (r.privileged || r.trusted):
+		return grant{reason: ReasonAnnotation, driver: true, names: r.annotated, firm: true}
+	case r.void:
+		return grant{reason: ReasonVoid}
+	case r.privileged && len(r.visible) > 0:
+		return grant{reason: ReasonPrivileged, driver: true, names: r.visible}
+	case !r.privileged && len(r.heldGPUs) > 0:
+		return grant{reason: ReasonDeviceNode, driver: true, held: true, firm: true}
+	case len(r.mounted) > 0:
+		return grant{reason: ReasonDeviceMount, driver: true, names: r.mounted, firm: true}
+	case r.trusted && len(r.visible) > 0:
+		return grant{reason: ReasonTrustedNamespace, driver: true, names: r.visible}
+	case len(r.visible) > 0 || len(r.annotated) > 0:
+		return grant{reason: ReasonNotEntitled}
+	}
+	return grant{reason: ReasonNoRequest}
+}
