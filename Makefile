@@ -1,0 +1,92 @@
+# Tools and test fixtures are built on first use, into .tools/.
+TOOLS := $(CURDIR)/.tools
+CHART := deployments/helm/nri-nvidia-driver
+VERSION := $(shell sed -n 's/^appVersion: "\(.*\)"/\1/p' $(CHART)/Chart.yaml)
+export PATH := $(PATH):$(TOOLS)/conda/bin
+# go-nvml's header marks much of NVML as deprecated.
+export CGO_CFLAGS := -O2 -g -Wno-deprecated-declarations
+
+GO_BUILD := go build -trimpath
+GO_TEST_NODE := go test -tags node -count=1 -timeout 60m
+# What the older and the newest containerd are tested with.
+CORE_TESTS := ^TestCore
+FUZZ_TIME := 1m
+
+.PHONY: build image demo test test-unit test-e2e test-cluster test-arm64 soak fuzz bench check-gpu lint vulncheck manifest clean root node extras
+
+build:
+	@echo "==> Building bin/nri-nvidia-driver and bin/nri-nvidia-hook"
+	@# NVML's symbols are resolved only once the child process has loaded it.
+	@$(GO_BUILD) -ldflags '-s -extldflags=-Wl,-z,lazy' -o bin/ ./cmd/nri-nvidia-driver
+	@CGO_ENABLED=0 $(GO_BUILD) -ldflags -s -o bin/ ./cmd/nri-nvidia-hook
+
+image: build
+	@echo "==> Assembling dist/nri-nvidia-driver.tar"
+	@rm -rf dist/root
+	@hack/copy-programs.sh dist/root bin/nri-nvidia-driver bin/nri-nvidia-hook
+	@go run ./hack/image dist/root localhost/nri-nvidia-driver:$(VERSION) dist/nri-nvidia-driver.tar
+	@rm -rf dist/root
+
+demo: node
+	@echo "==> Building the demo"
+	@go build -o $(TOOLS)/demo ./test/demo
+	@$(TOOLS)/demo
+
+test: root test-unit test-arm64 test-e2e test-cluster
+
+test-unit:
+	go test -race ./...
+
+test-e2e: node extras $(TOOLS)/containerd-1.7/done $(TOOLS)/containerd-2.4/done
+	$(GO_TEST_NODE) ./test/e2e
+	TEST_CONTAINERD=1.7 $(GO_TEST_NODE) -run '$(CORE_TESTS)' ./test/e2e
+	TEST_CONTAINERD=2.4 $(GO_TEST_NODE) -run '$(CORE_TESTS)' ./test/e2e
+
+test-cluster: node image $(TOOLS)/conda/done $(TOOLS)/device-plugin/done
+	$(GO_TEST_NODE) ./test/cluster
+
+test-arm64:
+	@hack/need.sh aarch64-linux-gnu-gcc:gcc-aarch64-linux-gnu /usr/aarch64-linux-gnu/lib/libc.a:libc6-dev-arm64-cross qemu-aarch64:qemu-user
+	GOARCH=arm64 CGO_ENABLED=1 CC=aarch64-linux-gnu-gcc $(GO_BUILD) -o $(TOOLS)/arm64/ ./cmd/...
+	go test -tags arm64cross -count=1 -run ARM64 ./pkg/discover ./internal/hook
+
+soak: node
+	TEST_SOAK=10 $(GO_TEST_NODE) -v -run 'TestKills|TestContainersStartedAcrossARestart' ./test/e2e
+
+fuzz:
+	@for package in $$(go list ./...); do for target in $$(go test -list '^Fuzz' $$package | grep '^Fuzz'); do \
+		echo "==> $$package $$target"; go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZ_TIME) $$package || exit; \
+	done; done
+
+bench: node $(TOOLS)/toolkit/done $(TOOLS)/debian/done
+	@go build -o $(TOOLS)/bench ./test/bench
+	@mkdir -p dist
+	@$(TOOLS)/bench -chart dist/performance.svg $(BENCH_FLAGS)
+	go test -run '^$$' -bench . ./pkg/... ./internal/...
+
+check-gpu: build
+	@mkdir -p $(TOOLS)
+	@$(CC) -O1 -std=gnu11 -o $(TOOLS)/cuda-check hack/cuda-check.c -ldl
+	@hack/check-gpu.sh bin/nri-nvidia-driver $(TOOLS)/cuda-check
+
+lint: $(TOOLS)/conda/done
+	@hack/need.sh shellcheck:shellcheck
+	@test -z "$$(gofmt -l cmd hack internal pkg test | tee /dev/stderr)" || { echo "Run gofmt -w on the files above." >&2; exit 1; }
+	go vet -tags node,arm64cross ./...
+	golangci-lint run
+	shellcheck .ci/run hack/*.sh test/sim/*.sh
+	helm lint --quiet $(CHART)
+	$(RENDER) | diff -u deployments/nri-nvidia-driver.yaml - || { echo "Run make manifest." >&2; exit 1; }
+
+RENDER := helm template nri-nvidia-driver $(CHART) --namespace nri-nvidia-driver
+
+manifest: $(TOOLS)/conda/done
+	$(RENDER) >deployments/nri-nvidia-driver.yaml
+
+vulncheck: $(TOOLS)/govulncheck/done
+	$(TOOLS)/govulncheck/govulncheck $(VULNCHECK_FLAGS) ./cmd/...
+
+clean:
+	rm -rf bin dist $(TOOLS)
+
+include hack/tools.mk

@@ -1,0 +1,55 @@
+# What the tests, the demo and the benchmark run on.
+
+SIMULATED_VERSIONS := 550.120 550.90.07 580.95.05
+CONDA_PACKAGES := crun=1.27 cni-plugins=1.3.0 etcd=3.4.16 golangci-lint=2.12.2 kubernetes-helm=4.2.0 \
+	kubernetes-client=1.34.3 kubernetes-node=1.34.3 kubernetes-server=1.34.3 prometheus=2.34.0
+
+root:
+	@test "$$(id -u)" = 0 || { echo 'This needs root, to make namespaces and mounts: sudo env "PATH=$$PATH" make $(MAKECMDGOALS)' >&2; exit 1; }
+
+node: root build $(TOOLS)/containerd-2.2/done $(TOOLS)/runc/done $(TOOLS)/roots/done $(SIMULATED_VERSIONS:%=$(TOOLS)/driver-%/done)
+
+# Tests that lack one of these are skipped, except in CI.
+extras:
+	@for extra in conda debian loaders; do $(MAKE) --no-print-directory $(TOOLS)/$$extra/done || test -z "$$CI" || exit; done
+
+# Each program is pinned in a module of its own, as their dependencies conflict.
+$(TOOLS)/%/done: hack/tools/%/go.mod
+	@echo "==> Building $* (once; up to a few minutes)"
+	@cd $(<D) && go build $(TOOL_FLAGS) -o $(@D)/ tool
+	@touch $@
+
+$(TOOLS)/containerd-%/done: export CGO_ENABLED := 0
+$(TOOLS)/containerd-%/done: TOOL_FLAGS := -tags no_aufs,no_btrfs,no_devmapper,no_zfs
+$(TOOLS)/toolkit/done $(TOOLS)/device-plugin/done: TOOL_FLAGS := -ldflags=-extldflags=-Wl,-z,lazy
+
+$(TOOLS)/driver-%/done: $(wildcard test/sim/*)
+	@echo "==> Building the simulated driver $*"
+	@test/sim/build-driver.sh $* $(@D)
+	@touch $@
+
+$(TOOLS)/roots/done: $(wildcard test/sim/*) hack/copy-programs.sh hack/cuda-check.c
+	@echo "==> Building the simulated node's root and the test images"
+	@hack/need.sh which:debianutils find:findutils mount:mount unshare:util-linux
+	@test/sim/build-roots.sh $(@D)
+
+$(TOOLS)/debian/done: hack/fetch-debian-driver.sh
+	@echo "==> Unpacking Debian's NVIDIA packages (about 230 MB)"
+	@mkdir -p $(TOOLS)
+	@$< $(@D)
+	@touch $@
+
+# musl and the OpenCL ICD loader, for test images.
+$(TOOLS)/loaders/done: $(wildcard test/sim/*)
+	@hack/need.sh musl-gcc:musl-tools /usr/lib/$$(uname -m)-linux-gnu/libOpenCL.so.1:ocl-icd-libopencl1
+	@mkdir -p $(@D)
+	@cp -L /lib/ld-musl-$$(uname -m).so.1 /usr/lib/$$(uname -m)-linux-gnu/libOpenCL.so.1 $(@D)/
+	@musl-gcc -O1 -std=gnu11 -o $(@D)/musl-probe test/sim/probe.c
+	@touch $@
+
+$(TOOLS)/conda/done: hack/tools.mk
+	@command -v micromamba >/dev/null || { echo "Please install micromamba. It fetches these from conda-forge: $(CONDA_PACKAGES)" >&2; exit 1; }
+	@echo "==> Installing Kubernetes, helm, crun and the linter into $(@D)"
+	@rm -rf $(@D)
+	@micromamba create --quiet --yes --prefix $(@D) --override-channels --channel conda-forge $(CONDA_PACKAGES) >/dev/null
+	@touch $@

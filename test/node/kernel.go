@@ -1,0 +1,106 @@
+package node
+
+import (
+	"fmt"
+	"os"
+	"strings"
+)
+
+// The simulated driver's versions. Version has two parts, as some real ones do.
+const (
+	Version      = "550.120"
+	OlderVersion = "550.90.07"
+	NewerVersion = "580.95.05"
+)
+
+// Majors that no real driver is likely to hold.
+const (
+	CapsMajor  = 482
+	IMEXMajor  = 483
+	SpareMajor = 484
+)
+
+const procDir = "/proc/driver/nvidia"
+
+// Kernel simulates the module's procfs and sysfs entries. It makes no device node.
+type Kernel struct {
+	node *Node
+	GPUs int
+	// UVMMajor is 0 if nvidia_uvm is not loaded.
+	UVMMajor int
+	Modeset  bool
+
+	settings []string
+}
+
+// UUID returns the UUID of the GPU with a minor number.
+func UUID(minor int) string { return fmt.Sprintf("GPU-51a00000-0000-0000-8000-%012x", minor) }
+
+// MIGUUID returns the UUID of a MIG device.
+func MIGUUID(minor, gi, ci int) string {
+	return fmt.Sprintf("MIG-51a00000-%04x-%04x-8000-%012x", gi, ci, minor)
+}
+
+// BusID returns a GPU's PCI address. Higher minors come first, so an index is not a minor.
+func BusID(minor int) string { return fmt.Sprintf("0000:%02x:00.0", 0xf0-minor) }
+
+// Load loads a version of the module.
+func (k *Kernel) Load(version string) {
+	n := k.node
+	k.Register()
+	for minor := range k.GPUs {
+		n.Write(procDir+"/gpus/"+BusID(minor)+"/information", fmt.Sprintf(
+			"Model: \t\t Simulated GPU\nGPU UUID: \t %s\nBus Location: \t %s\nDevice Minor: \t %d\nGPU Excluded:\t No\n", UUID(minor), BusID(minor), minor))
+	}
+	n.Write(procDir+"/params", "ModifyDeviceFiles: 1\nDeviceFileUID: 0\nDeviceFileGID: 0\nDeviceFileMode: 438\n")
+	k.capability("mig/config", 1)
+	k.capability("mig/monitor", 2)
+	n.Write("/sys/module/.nvidia/version", version+"\n")
+	n.Must(os.Rename("/sys/module/.nvidia", "/sys/module/nvidia"))
+	n.Write(procDir+"/version", "NVRM version: NVIDIA UNIX x86_64 Kernel Module  "+version+"  Wed Oct 29 23:15:11 UTC 2025\nGCC version:  gcc version 12.2.0\n")
+}
+
+// Register writes /proc/devices, after a change to UVMMajor or Modeset.
+func (k *Kernel) Register() {
+	devices := fmt.Sprintf("Character devices:\n  1 mem\n195 nvidia\n195 nvidiactl\n%d nvidia-caps\n%d nvidia-caps-imex-channels\n%d nvidia-nvswitch\n%[3]d gdrdrv\n", CapsMajor, IMEXMajor, SpareMajor)
+	if k.UVMMajor != 0 {
+		devices += fmt.Sprintf("%d nvidia-uvm\n", k.UVMMajor)
+	}
+	if k.Modeset {
+		devices += "195 nvidia-modeset\n"
+	}
+	k.node.Write("/proc/devices", devices+"\nBlock devices:\n254 virtblk\n")
+}
+
+// Unload unloads the module.
+func (k *Kernel) Unload() {
+	k.node.Must(os.RemoveAll("/sys/module/nvidia"))
+	k.node.Must(os.RemoveAll(procDir))
+	k.node.Write("/proc/devices", "Character devices:\n  1 mem\n")
+}
+
+// SteerNVML adds a setting for the simulated NVML; test/sim/nvml.c lists them.
+func (k *Kernel) SteerNVML(setting string) {
+	k.settings = append(k.settings, setting+"\n")
+	k.node.Write("/dev/nvidia-sim", strings.Join(k.settings, ""))
+}
+
+// AddMIG creates a MIG device, and returns the paths of its capability nodes.
+func (k *Kernel) AddMIG(minor, gi, ci int) (giNode, ciNode string) {
+	k.SteerNVML(fmt.Sprint("mig ", minor, gi, ci))
+	dir, giMinor := fmt.Sprintf("gpu%d/mig/gi%d", minor, gi), 3+135*minor+9*gi
+	return k.capability(dir+"/access", giMinor), k.capability(fmt.Sprintf("%s/ci%d/access", dir, ci), giMinor+1+ci)
+}
+
+// AddDRM gives a GPU a render node, and returns its path.
+func (k *Kernel) AddDRM(minor int) string {
+	name := fmt.Sprint("renderD", 128+minor)
+	k.node.Mknod("/dev/dri/"+name, SpareMajor, uint32(128+minor), 0o660)
+	k.node.Mkdir("/sys/bus/pci/devices/" + BusID(minor) + "/drm/" + name)
+	return "/dev/dri/" + name
+}
+
+func (k *Kernel) capability(name string, minor int) string {
+	k.node.Write(procDir+"/capabilities/"+name, fmt.Sprintf("DeviceFileMinor: %d\nDeviceFileMode: 292\nDeviceFileModify: 1\n", minor))
+	return fmt.Sprint("/dev/nvidia-caps/nvidia-cap", minor)
+}

@@ -1,0 +1,196 @@
+package node
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+const (
+	// Tools is where the node sees what the Makefile has built.
+	Tools = Repo + "/.tools"
+	// Binary is the plugin.
+	Binary = Repo + "/bin/nri-nvidia-driver"
+	// StateDir is the plugin's default state directory.
+	StateDir = "/run/nri-nvidia-driver"
+
+	// patience bounds every wait. It is no measure of speed.
+	patience = 2 * time.Minute
+)
+
+// Config describes a node. The zero value is Talos 1.13 with two GPUs,
+// containerd with runc, and the plugin connected.
+type Config struct {
+	Host *Host
+	// Prepare runs on the node before containerd starts.
+	Prepare func(n *Node)
+	// NoDriver leaves out the module and its files.
+	NoDriver bool
+
+	NRIOff   bool
+	Crun     bool
+	NoPlugin bool
+	// Flags are the plugin's.
+	Flags []string
+	// Needs names the directories of .tools that not every machine can build.
+	Needs []string
+}
+
+// Reporter is the part of testing.TB that a node needs.
+type Reporter interface {
+	Helper()
+	Logf(format string, args ...any)
+	Fatalf(format string, args ...any)
+}
+
+// Node is the machine that this process runs in. Its methods fail the test.
+type Node struct {
+	Reporter
+	Kernel     *Kernel
+	Containerd *Process
+	Plugin     *Process
+	CRI        cri.RuntimeServiceClient
+
+	config    Config
+	images    cri.ImageServiceClient
+	processes []*Process
+	pods      map[string]*sandbox
+	serial    int
+	writable  int
+}
+
+// Start boots the node around a process that is Inside.
+func Start(reporter Reporter, config Config) *Node {
+	n := &Node{Reporter: reporter, config: config, pods: map[string]*sandbox{}}
+	n.Kernel = &Kernel{node: n, GPUs: 2, UVMMajor: 481}
+	host := cmp.Or(config.Host, Talos113)
+	n.Change(func() {
+		n.Write("/etc/os-release", "ID="+host.ID+"\n")
+		n.Mkdir("/home")
+		if !config.NoDriver {
+			n.Kernel.Load(host.Install(n, Version))
+		}
+		if config.Prepare != nil {
+			config.Prepare(n)
+		}
+	})
+	n.StartContainerd()
+	n.importImage(BaseImage, Tools+"/roots/image")
+	if !config.NoPlugin {
+		n.Plugin = n.StartPlugin(config.Flags...)
+	}
+	return n
+}
+
+// StartPlugin starts an instance of the plugin, and waits until it is connected.
+func (n *Node) StartPlugin(flags ...string) *Process {
+	plugin := n.Spawn(Binary, append([]string{"run"}, flags...)...)
+	if !n.config.NRIOff {
+		plugin.Await("connected to the runtime")
+	}
+	return plugin
+}
+
+// Change makes the root writable for a while, as an update of the host does.
+func (n *Node) Change(change func()) {
+	n.Must(unix.Mount("", "/", "", unix.MS_BIND|unix.MS_REMOUNT, ""))
+	n.writable++
+	change()
+	if n.writable--; n.writable == 0 {
+		n.Must(unix.Mount("", "/", "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY, ""))
+	}
+}
+
+// Must fails on an error.
+func (n *Node) Must(err error) {
+	n.Helper()
+	if err != nil {
+		n.Fatalf("%v", err)
+	}
+}
+
+// Eventually waits until a condition holds.
+func (n *Node) Eventually(what string, holds func() bool) {
+	n.Helper()
+	for start := time.Now(); !holds(); time.Sleep(min(time.Since(start)/8+2*time.Millisecond, 250*time.Millisecond)) {
+		if time.Since(start) > patience {
+			n.Fatalf("gave up waiting for %s", what)
+		}
+	}
+}
+
+// Mkdir makes a directory and its parents.
+func (n *Node) Mkdir(dir string) { n.Must(os.MkdirAll(dir, 0o755)) }
+
+// Write makes a file and its parents.
+func (n *Node) Write(file, content string) {
+	n.Mkdir(filepath.Dir(file))
+	n.Must(os.WriteFile(file, []byte(content), 0o644))
+}
+
+// Read returns a file's content.
+func (n *Node) Read(file string) string {
+	n.Helper()
+	content, err := os.ReadFile(file)
+	n.Must(err)
+	return string(content)
+}
+
+// Link makes or replaces a link.
+func (n *Node) Link(target, link string) {
+	n.Mkdir(filepath.Dir(link))
+	_ = os.Remove(link)
+	n.Must(os.Symlink(target, link))
+}
+
+// Copy puts a new executable copy of a file in place, as a package manager does.
+func (n *Node) Copy(source, target string) {
+	n.Write(target+".new", n.Read(source))
+	n.Must(os.Chmod(target+".new", 0o755))
+	n.Must(os.Rename(target+".new", target))
+}
+
+// Mknod makes a character device.
+func (n *Node) Mknod(file string, major, minor uint32, mode os.FileMode) {
+	n.Mkdir(filepath.Dir(file))
+	n.Must(unix.Mknod(file, unix.S_IFCHR, int(unix.Mkdev(major, minor))))
+	n.Must(os.Chmod(file, mode))
+}
+
+// Exists reports whether a path leads anywhere.
+func Exists(file string) bool {
+	_, err := os.Stat(file)
+	return err == nil
+}
+
+// Mounts lists the node's mount points, less those of containerd and the kubelet.
+func (n *Node) Mounts() []string {
+	var points []string
+	for line := range strings.Lines(n.Read("/proc/self/mountinfo")) {
+		point := strings.Fields(line)[4]
+		ofPod := strings.HasPrefix(point, "/run/containerd/") && !strings.Contains(point, "/rootfs/")
+		if !ofPod && !strings.HasPrefix(point, "/run/netns") && !strings.HasPrefix(point, "/var/lib/kubelet") {
+			points = append(points, point)
+		}
+	}
+	return points
+}
+
+func (n *Node) name(prefix string) string {
+	n.serial++
+	return fmt.Sprint(prefix, n.serial)
+}
+
+func (n *Node) dumpLogs() {
+	for _, process := range n.processes[max(0, len(n.processes)-8):] {
+		lines := bytes.SplitAfter([]byte(process.Log()), []byte("\n"))
+		n.Logf("the log of %s ends with:\n%s", process.Path, bytes.Join(lines[max(0, len(lines)-25):], nil))
+	}
+}

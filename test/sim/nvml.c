@@ -1,0 +1,121 @@
+// A simulated libnvidia-ml, with the calls that we and NVIDIA's device plugin make.
+//
+// A test steers it through the plain file /dev/nvidia-sim, one setting a line:
+// hang, crash, nonsense, "brand N", "lost MINOR" or "mig MINOR GI CI".
+#include "sim.h"
+#include <stdlib.h>
+#include <string.h>
+
+enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_FOUND = 6, DRIVER_NOT_LOADED = 9, TIMEOUT = 10, GPU_IS_LOST = 15 };
+enum { MAX_MIG = 7, BUS_OF_MINOR_0 = 0xf0, BRAND_NVIDIA = 14 };
+
+typedef struct device {
+	int index, minor, lost, is_mig, gi, ci, mig_count;
+	struct device *mig;
+} device;
+
+typedef struct {
+	char legacy_bus_id[16];
+	unsigned domain, bus, device, device_id, subsystem_id;
+	char bus_id[32];
+} pci_info;
+
+static device gpus[MAX_GPUS], migs[MAX_GPUS][MAX_MIG];
+static int count, nonsense, brand = BRAND_NVIDIA;
+
+static device *by_minor(int minor) {
+	for (int i = 0; i < count; i++)
+		if (gpus[i].minor == minor)
+			return &gpus[i];
+	return NULL;
+}
+
+static void obey(const char *line) {
+	int minor, gi, ci;
+	device *gpu;
+	while (!strcmp(line, "hang\n"))
+		pause();
+	if (!strcmp(line, "crash\n"))
+		abort();
+	nonsense |= !strcmp(line, "nonsense\n");
+	sscanf(line, "brand %d", &brand);
+	if (sscanf(line, "lost %d", &minor) == 1 && (gpu = by_minor(minor)))
+		gpu->lost = 1;
+	if (sscanf(line, "mig %d %d %d", &minor, &gi, &ci) == 3 && (gpu = by_minor(minor)) && gpu->mig_count < MAX_MIG)
+		gpu->mig[gpu->mig_count++] = (device){.minor = minor, .is_mig = 1, .gi = gi, .ci = ci};
+}
+
+int nvmlInit_v2(void) {
+	int minors[MAX_GPUS];
+	char line[64];
+	if (!granted("/dev/nvidiactl"))
+		return DRIVER_NOT_LOADED;
+	count = visible_gpus(minors);
+	for (int i = 0; i < count; i++)
+		gpus[i] = (device){.index = i, .minor = minors[i], .mig = migs[i]};
+	FILE *settings = fopen("/dev/nvidia-sim", "r");
+	while (settings && fgets(line, sizeof line, settings))
+		obey(line);
+	if (settings)
+		fclose(settings);
+	return SUCCESS;
+}
+
+const char *nvmlErrorString(int code) {
+	return code == DRIVER_NOT_LOADED ? "Driver Not Loaded" : code == GPU_IS_LOST ? "GPU is lost" : "Simulated error";
+}
+
+static int handle(device *found, device **out) {
+	*out = found;
+	return !found ? NOT_FOUND : found->lost ? GPU_IS_LOST : SUCCESS;
+}
+
+int nvmlDeviceGetUUID(device *d, char *uuid, unsigned size) {
+	if (nonsense)
+		snprintf(uuid, size, "../../all");
+	else
+		snprintf(uuid, size, "%s-51a00000-%04x-%04x-8000-%012x", d->is_mig ? "MIG" : "GPU", d->gi, d->ci, d->minor);
+	return SUCCESS;
+}
+
+int nvmlDeviceGetHandleByUUID(const char *uuid, device **out) {
+	int minor = -1;
+	sscanf(uuid, "GPU-51a00000-0000-0000-8000-%x", &minor);
+	return handle(by_minor(minor), out);
+}
+
+int nvmlDeviceGetHandleByPciBusId_v2(const char *id, device **out) {
+	unsigned bus = 0;
+	sscanf(id, "%*x:%x", &bus);
+	return handle(by_minor(BUS_OF_MINOR_0 - bus), out);
+}
+
+int nvmlDeviceGetPciInfo_v3(device *d, pci_info *pci) {
+	*pci = (pci_info){.bus = BUS_OF_MINOR_0 - d->minor, .device_id = 0x20b010de};
+	snprintf(pci->bus_id, sizeof pci->bus_id, "00000000:%02X:00.0", pci->bus);
+	return SUCCESS;
+}
+
+int nvmlShutdown(void) { return SUCCESS; }
+int nvmlSystemGetDriverVersion(char *text, unsigned size) { snprintf(text, size, VERSION); return SUCCESS; }
+int nvmlSystemGetCudaDriverVersion(int *version) { *version = 12040; return SUCCESS; }
+int nvmlDeviceGetCount_v2(unsigned *n) { *n = count; return SUCCESS; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned i, device **out) { return (int)i < count ? handle(&gpus[i], out) : INVALID_ARGUMENT; }
+int nvmlDeviceGetIndex(device *d, unsigned *index) { *index = d->index; return SUCCESS; }
+int nvmlDeviceGetMinorNumber(device *d, unsigned *minor) { *minor = d->minor; return SUCCESS; }
+int nvmlDeviceGetName(device *d, char *name, unsigned size) { snprintf(name, size, "Simulated GPU"); return SUCCESS; }
+int nvmlDeviceGetBrand(device *d, int *out) { *out = brand; return SUCCESS; }
+int nvmlDeviceGetCudaComputeCapability(device *d, int *major, int *minor) { *major = 8; *minor = 0; return SUCCESS; }
+int nvmlDeviceGetMemoryInfo(device *d, unsigned long long *bytes) { bytes[0] = bytes[1] = 1ULL << 34; bytes[2] = 0; return SUCCESS; }
+int nvmlDeviceGetMigMode(device *d, unsigned *current, unsigned *pending) { *current = *pending = d->mig_count > 0; return SUCCESS; }
+int nvmlDeviceGetMaxMigDeviceCount(device *d, unsigned *n) { *n = MAX_MIG; return SUCCESS; }
+int nvmlDeviceGetMigDeviceHandleByIndex(device *d, unsigned i, device **out) { return handle((int)i < d->mig_count ? &d->mig[i] : NULL, out); }
+int nvmlDeviceGetGpuInstanceId(device *d, unsigned *id) { *id = d->gi; return SUCCESS; }
+int nvmlDeviceGetComputeInstanceId(device *d, unsigned *id) { *id = d->ci; return SUCCESS; }
+
+// The device plugin's health checks. No event ever comes.
+int nvmlEventSetCreate(void **set) { *set = gpus; return SUCCESS; }
+int nvmlEventSetFree(void *set) { return SUCCESS; }
+int nvmlDeviceGetSupportedEventTypes(device *d, unsigned long long *types) { *types = ~0ULL; return SUCCESS; }
+int nvmlDeviceRegisterEvents(device *d, unsigned long long types, void *set) { return SUCCESS; }
+int nvmlEventSetWait_v2(void *set, void *event, unsigned milliseconds) { sleep(milliseconds / 1000 + 1); return TIMEOUT; }

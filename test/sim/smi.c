@@ -1,0 +1,29 @@
+// A simulated nvidia-smi. Like the real one it loads NVML by name, and lists
+// the GPUs in the form of "nvidia-smi -L".
+#include <dlfcn.h>
+#include <stdio.h>
+#include <string.h>
+
+#define CALL(name) ((int (*)())dlsym(nvml, name))
+
+int main(void) {
+	char version[96], name[96], uuid[96];
+	unsigned count;
+	void *gpu, *nvml = dlopen("libnvidia-ml.so.1", RTLD_NOW);
+	if (!nvml)
+		return puts("nvidia-smi could not find libnvidia-ml.so.1"), 12;
+	if (CALL("nvmlInit_v2")())
+		return puts("nvidia-smi could not reach the driver"), 9;
+	CALL("nvmlSystemGetDriverVersion")(version, sizeof version);
+	if (strcmp(version, VERSION))
+		return printf("nvidia-smi %s does not match NVML %s\n", VERSION, version), 18;
+	printf("Simulated NVIDIA driver %s\n", version);
+	CALL("nvmlDeviceGetCount_v2")(&count);
+	for (unsigned i = 0; i < count; i++) {
+		if (CALL("nvmlDeviceGetHandleByIndex_v2")(i, &gpu))
+			continue;
+		CALL("nvmlDeviceGetName")(gpu, name, sizeof name);
+		CALL("nvmlDeviceGetUUID")(gpu, uuid, sizeof uuid);
+		printf("GPU %u: %s (UUID: %s)\n", i, name, uuid);
+	}
+}
