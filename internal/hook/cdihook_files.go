@@ -53,7 +53,7 @@ func updateLDCache(flags *flag.FlagSet) func(*container) error {
 		var dirs []string
 		var libraries []library
 		if compat := strings.TrimSpace(string(c.read(compatConf, maxConfLength))); compat != "" {
-			dirs, libraries = []string{compat}, c.scan(compat, nil)
+			dirs, libraries = []string{compat}, c.compatLibraries(compat)
 		}
 		for _, folder := range *folders {
 			if folder = path.Clean("/" + folder); slices.Contains(dirs, folder) {

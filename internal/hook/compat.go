@@ -48,6 +48,16 @@ func (c *container) compatHelps(unsafeDir, hostDriver, hostCUDA string) bool {
 	return slices.Contains(note.Drivers, branch) && dotted.Compare(versions[0], hostDriver) > 0
 }
 
+// compatLibraries lists a directory's libraries, with a libcuda.so that agrees
+// with its libcuda.so.1 even if it has no such link.
+func (c *container) compatLibraries(unsafeDir string) []library {
+	libraries := slices.DeleteFunc(c.scan(unsafeDir, nil), func(lib library) bool { return lib.name == "libcuda.so" })
+	if i := slices.IndexFunc(libraries, func(lib library) bool { return lib.name == "libcuda.so.1" }); i >= 0 {
+		libraries = append(libraries, library{"libcuda.so", libraries[i].path})
+	}
+	return libraries
+}
+
 // readCompatNote returns a nil note for a sound library that has none.
 func (c *container) readCompatNote(unsafePath string) (note *compatNote, usable bool) {
 	file, size, err := c.root.OpenRegular(unsafePath)

@@ -40,7 +40,7 @@ func (c *container) install(published fs.FS, compatFor string) error {
 	var dirs []string
 	var libraries []library
 	if c.compatHelps(defaultCompatDir, compatFor, "") {
-		dirs, libraries = []string{defaultCompatDir}, c.scan(defaultCompatDir, nil)
+		dirs, libraries = []string{defaultCompatDir}, c.compatLibraries(defaultCompatDir)
 	}
 	libDir := path.Join(tree.ContainerDir, tree.Lib)
 	for _, entry := range names {
@@ -76,10 +76,6 @@ func (c *container) linkLibraries(libraries []library, inImage map[string]bool) 
 	winners := map[string]string{}
 	for _, lib := range slices.Backward(libraries) {
 		winners[lib.name] = lib.path
-	}
-	if cuda, ok := winners["libcuda.so.1"]; ok {
-		// Forward-compatibility libraries need not have a development link.
-		winners["libcuda.so"] = cuda
 	}
 	defaultDir := c.defaultLibDir()
 	for _, dir := range []string{defaultDir, gkeLibDir} {

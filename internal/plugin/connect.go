@@ -137,3 +137,4 @@ func (c *watchedConn) Read(buffer []byte) (int, error) {
 type quiet struct{ nrilog.Logger }
 
 func (q quiet) Infof(ctx context.Context, format string, args ...any) { q.Debugf(ctx, format, args...) }
+func (q quiet) Warnf(ctx context.Context, format string, args ...any) { q.Debugf(ctx, format, args...) }

@@ -94,7 +94,7 @@ func (s *State) Release(dir string) error {
 	for {
 		info, err := s.host.Lstat(dir)
 		if err != nil || !info.IsMountRoot() {
-			return s.host.Remove(dir)
+			return s.host.RemoveAll(dir, maxStateEntries)
 		}
 		if err := detach(s.host, dir); err != nil {
 			return err

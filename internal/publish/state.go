@@ -18,12 +18,14 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path"
 	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/tree"
 )
 
 const (
@@ -107,7 +109,18 @@ func (s *State) DaemonRunning() bool {
 	return errors.Is(err, unix.EWOULDBLOCK)
 }
 
+// acquire takes the lock, having cleared whatever has a name of ours and the wrong type.
 func (s *State) acquire() (err error) {
+	for name, fileType := range map[string]uint16{
+		formatFile: unix.S_IFREG, lockFile: unix.S_IFREG, runningFile: unix.S_IFREG, hookFile: unix.S_IFREG, cdiHookFile: unix.S_IFLNK,
+		path.Dir(hookFile): unix.S_IFDIR, createdDir: unix.S_IFDIR, tree.Generations: unix.S_IFDIR,
+	} {
+		if info, err := s.root.Lstat(name); err == nil && !info.Is(fileType) {
+			if err := s.root.RemoveAll(name, maxStateEntries); err != nil {
+				return err
+			}
+		}
+	}
 	s.lock, err = s.flock(lockFile, unix.O_CREAT, unix.LOCK_EX)
 	return err
 }

@@ -110,3 +110,16 @@ func (r *Root) Remove(unsafePath string) error {
 	}
 	return err
 }
+
+// RemoveAll deletes a path and all below it. It stops at a mount point.
+func (r *Root) RemoveAll(unsafePath string, maxEntries int) error {
+	err := r.Remove(unsafePath)
+	if !errors.Is(err, unix.ENOTEMPTY) {
+		return err
+	}
+	entries, err := r.ReadDir(unsafePath, maxEntries)
+	for _, entry := range entries {
+		err = errors.Join(err, r.RemoveAll(path.Join(unsafePath, entry.Name()), maxEntries))
+	}
+	return errors.Join(err, r.Remove(unsafePath))
+}

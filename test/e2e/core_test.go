@@ -85,6 +85,7 @@ func TestCoreOrdinaryContainerIsUnchanged(t *testing.T) {
 			id, err := n.Launch(request)
 			n.Must(err)
 			defer n.Remove(id)
+			n.Wait(id).OK()
 			text, err := json.Marshal(n.Spec(id))
 			n.Must(err)
 			return strings.ReplaceAll(string(text), id, "ID")

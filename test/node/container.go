@@ -204,3 +204,8 @@ func (n *Node) sandboxFor(c Container, containerName string) *sandbox {
 	n.pods[key] = &sandbox{started.GetPodSandboxId(), config}
 	return n.pods[key]
 }
+
+// MemoryLimit returns the resources of a container that may use so many bytes.
+func MemoryLimit(bytes int64) *cri.LinuxContainerResources {
+	return &cri.LinuxContainerResources{MemoryLimitInBytes: bytes}
+}

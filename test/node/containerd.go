@@ -54,6 +54,8 @@ func (n *Node) StartContainerd() {
 	runtime := Tools + "/runc/runc"
 	if n.config.Crun {
 		runtime = Tools + "/conda/bin/crun"
+		// crun runs a copy of itself, which loses its run path.
+		n.Must(os.Setenv("LD_LIBRARY_PATH", Tools+"/conda/lib"))
 	}
 	n.Write("/tmp/containerd.toml", fmt.Sprintf(containerdConfig, n.config.NRIOff, BaseImage, runtime))
 	n.Write("/var/lib/cni-config/pods.conflist", cniConfig)

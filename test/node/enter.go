@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -111,3 +112,22 @@ func findRepo() string {
 	}
 	return dir
 }
+
+// Main is Test for a program. It returns only outside the node, once body has
+// succeeded inside.
+func Main(body func(Reporter)) {
+	log.SetFlags(0)
+	if Inside() {
+		body(console{})
+		os.Exit(0)
+	}
+	if err := Enter(os.Stdout, os.Stderr, os.Args[1:]...); err != nil {
+		log.Fatal(err)
+	}
+}
+
+type console struct{}
+
+func (console) Helper()                           {}
+func (console) Logf(format string, args ...any)   { log.Printf(format, args...) }
+func (console) Fatalf(format string, args ...any) { log.Fatalf(format, args...) }

@@ -126,9 +126,7 @@ func DriverFile(version, name string) string { return Tools + "/driver-" + versi
 
 // CopyLibraries copies a simulated driver's libraries and their links.
 func (n *Node) CopyLibraries(version, dir string) {
-	files, err := filepath.Glob(DriverFile(version, "lib*"))
-	n.Must(err)
-	for _, file := range files {
+	for _, file := range n.Glob(DriverFile(version, "lib*")) {
 		if target, err := os.Readlink(file); err == nil {
 			n.Link(target, filepath.Join(dir, filepath.Base(file)))
 		} else {
@@ -153,8 +151,7 @@ func installRealDebian(n *Node) string {
 	for link, target := range Debian.Links {
 		n.Link(target, link)
 	}
-	files, err := filepath.Glob(Debian.Lib + "/libnvidia-ml.so.*.*")
-	n.Must(err)
+	files := n.Glob(Debian.Lib + "/libnvidia-ml.so.*.*")
 	n.Ldconfig(Debian.Lib)
 	return strings.TrimPrefix(filepath.Base(files[0]), "libnvidia-ml.so.")
 }

@@ -22,7 +22,7 @@ const (
 	StateDir = "/run/nri-nvidia-driver"
 
 	// patience bounds every wait. It is no measure of speed.
-	patience = 2 * time.Minute
+	patience = 90 * time.Second
 )
 
 // Config describes a node. The zero value is Talos 1.13 with two GPUs,
@@ -162,6 +162,17 @@ func (n *Node) Mknod(file string, major, minor uint32, mode os.FileMode) {
 	n.Mkdir(filepath.Dir(file))
 	n.Must(unix.Mknod(file, unix.S_IFCHR, int(unix.Mkdev(major, minor))))
 	n.Must(os.Chmod(file, mode))
+}
+
+// Glob returns the paths that match any of the patterns.
+func (n *Node) Glob(patterns ...string) []string {
+	var paths []string
+	for _, pattern := range patterns {
+		matches, err := filepath.Glob(pattern)
+		n.Must(err)
+		paths = append(paths, matches...)
+	}
+	return paths
 }
 
 // Exists reports whether a path leads anywhere.

@@ -22,7 +22,7 @@ cp "$out/build/ldconfig" "$out/node/usr/sbin/"
 
 # shellcheck disable=SC2046
 "$copy" "$out/image" "$out/build/probe" "$out/build/cuda-check" "$out/build/ldconfig" \
-	$(programs sh cat chroot cp env find grep ln ls mkdir mknod mktemp mv rm sed sleep sort touch true unshare)
+	$(programs sh cat chroot cp env find grep ln ls mkdir mknod mktemp mount mv rm sed sleep sort touch true unshare)
 mkdir -p "$out/image/etc/ld.so.conf.d" "$out/image/opt/app/lib" "$out/image/usr/local" "$out/image/usr/share"
 echo 'include /etc/ld.so.conf.d/*.conf' >"$out/image/etc/ld.so.conf"
 echo /opt/app/lib >"$out/image/etc/ld.so.conf.d/app.conf"

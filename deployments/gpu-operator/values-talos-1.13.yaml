@@ -1,0 +1,10 @@
+# The GPU Operator v26.3.x on Talos 1.13, in its CDI mode. From v26.7.0 the
+# operator refuses nriPluginEnabled with the toolkit off; use values.yaml there.
+driver:
+  enabled: false
+toolkit:
+  enabled: false
+hostPaths:
+  driverInstallDir: /usr/local
+cdi:
+  nriPluginEnabled: true

@@ -1,0 +1,10 @@
+# The GPU Operator on any host, with no toolkit anywhere.
+driver:
+  enabled: false
+toolkit:
+  enabled: false
+cdi:
+  enabled: false
+operator:
+  # The operator's pods must not ask for an "nvidia" runtime, which nothing has set up.
+  runtimeClass: runc

@@ -1,0 +1,43 @@
+groups:
+  - name: nri-nvidia-driver
+    rules:
+      - alert: NriNvidiaDriverMissedContainer
+        expr: nri_nvidia_driver_missed_container_info > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Pod {{ $labels.pod_namespace }}/{{ $labels.pod_name }} started without the GPU driver. Recreate it."
+      - alert: NriNvidiaDriverDown
+        expr: up{job="nri-nvidia-driver"} == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The plugin on {{ $labels.node }} is down, so new containers there get no GPU driver."
+      - alert: NriNvidiaDriverDisconnected
+        expr: nri_nvidia_driver_connected == 0 and nri_nvidia_driver_module_loaded == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The plugin on {{ $labels.node }} cannot reach containerd's NRI socket. Run doctor."
+      - alert: NriNvidiaDriverUnusable
+        expr: nri_nvidia_driver_serving == 0 and nri_nvidia_driver_module_loaded == 1
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.node }} has the NVIDIA module loaded but no usable driver. Run doctor."
+      - alert: NriNvidiaDriverRefusingContainers
+        expr: increase(nri_nvidia_driver_decisions_total{outcome="failed"}[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "GPU containers are being refused on {{ $labels.node }}. kubectl describe pod gives the cause."
+      - alert: NriNvidiaDriverDegraded
+        expr: nri_nvidia_driver_failing{part!~"driver|nri"} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.part }} part of the plugin on {{ $labels.node }} is failing. Its log gives the cause."
+      - alert: NriNvidiaDriverFaultyGPU
+        expr: nri_nvidia_driver_gpus{state="faulty"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A GPU on {{ $labels.node }} is unusable."

@@ -1,0 +1,98 @@
+---
+# Source: nri-nvidia-driver/templates/quota.yaml
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: nri-nvidia-driver
+  namespace: "nri-nvidia-driver"
+  labels:
+    app.kubernetes.io/name: nri-nvidia-driver
+    app.kubernetes.io/instance: "nri-nvidia-driver"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  hard: {pods: 1M}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [system-node-critical]}
+
+---
+# Source: nri-nvidia-driver/templates/daemonset.yaml
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: nri-nvidia-driver
+  namespace: "nri-nvidia-driver"
+  labels:
+    app.kubernetes.io/name: nri-nvidia-driver
+    app.kubernetes.io/instance: "nri-nvidia-driver"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: nri-nvidia-driver
+      app.kubernetes.io/instance: "nri-nvidia-driver"
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: 25%, maxUnavailable: 0}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/instance: nri-nvidia-driver
+        app.kubernetes.io/name: nri-nvidia-driver
+    spec:
+      priorityClassName: "system-node-critical"
+      nodeSelector: {"kubernetes.io/os":"linux"}
+      terminationGracePeriodSeconds: 10
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      tolerations: [{"operator":"Exists"}]
+      volumes:
+        # Only paths that every host has, immutable or not.
+        - name: root
+          hostPath: {path: /, type: Directory}
+        - name: run
+          hostPath: {path: /run, type: Directory}
+        - name: dev
+          hostPath: {path: /dev, type: Directory}
+      containers:
+        - name: plugin
+          image: "localhost/nri-nvidia-driver:0.1.0"
+          imagePullPolicy: IfNotPresent
+          securityContext:
+            # Bidirectional propagation requires it.
+            privileged: true
+            readOnlyRootFilesystem: true
+          resources: {"limits":{"memory":"512Mi"},"requests":{"cpu":"10m","memory":"32Mi"}}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: root, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+            # Holds the published driver, the CDI specs and the NRI socket's directory,
+            # so a socket that containerd makes anew is seen too.
+            - {name: run, mountPath: /host/run, mountPropagation: Bidirectional}
+            - {name: dev, mountPath: /host/dev, mountPropagation: HostToContainer}
+          # Variables rather than flags, so that doctor under kubectl exec has the same settings.
+          env:
+            - {name: NRI_NVIDIA_DRIVER_ALLOW_DEVICE_CLASS, value: ""}
+            - {name: NRI_NVIDIA_DRIVER_ALLOW_UNTRUSTED_DRIVER, value: "false"}
+            - {name: NRI_NVIDIA_DRIVER_CDI_DIR, value: "/var/run/cdi"}
+            - {name: NRI_NVIDIA_DRIVER_DRIVER_ROOT, value: ""}
+            - {name: NRI_NVIDIA_DRIVER_HOST_ROOT, value: "/host"}
+            - {name: NRI_NVIDIA_DRIVER_LISTEN, value: ":9402"}
+            - {name: NRI_NVIDIA_DRIVER_LOG_FORMAT, value: "text"}
+            - {name: NRI_NVIDIA_DRIVER_LOG_LEVEL, value: "info"}
+            - {name: NRI_NVIDIA_DRIVER_NRI_SOCKET, value: "/var/run/nri/nri.sock"}
+            - {name: NRI_NVIDIA_DRIVER_NVML_TIMEOUT, value: "30s"}
+            - {name: NRI_NVIDIA_DRIVER_RELEASE_AFTER, value: "1m"}
+            - {name: NRI_NVIDIA_DRIVER_STATE_DIR, value: "/run/nri-nvidia-driver"}
+            - {name: NRI_NVIDIA_DRIVER_TRUSTED_NAMESPACE, value: ""}
+          args: [run]
+          ports:
+            - {name: http, containerPort: 9402}
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 3
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 20
+            timeoutSeconds: 5

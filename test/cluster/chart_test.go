@@ -1,0 +1,146 @@
+//go:build node
+
+package cluster
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"nri-nvidia-driver/test/node"
+)
+
+var gpu0, gpu1 = node.UUID(0), node.UUID(1)
+
+// driverValidation takes the steps of the operator's validator, v26.7.0.
+var driverValidation = pod{
+	name: "driver-validation", privileged: true, env: allGPUs,
+	hostPaths: map[string]string{"/host": "/", "/run/nvidia/driver": "/run/nvidia/driver"},
+	script: `for smi in /usr/bin/nvidia-smi /opt/bin/nvidia-smi; do
+		if chroot /host $smi; then echo "driver root: /"; exit; fi
+	done
+	root=/run/nvidia/driver
+	until LD_PRELOAD=$root/usr/lib64/libnvidia-ml.so.1 $root/usr/bin/nvidia-smi; do sleep 1; done
+	test ! -e $root/dev; echo "driver root: $root"`,
+}
+
+func TestDefaultInstallPassesTheOperatorsValidation(t *testing.T) {
+	for name, host := range map[string]struct {
+		node.Config
+		root string
+	}{
+		"Talos":   {node.Config{Host: node.Talos112}, "/run/nvidia/driver"},
+		"Flatcar": {node.Config{Host: node.Flatcar, Prepare: func(n *node.Node) { n.Ldconfig("/opt/nvidia/current/usr/lib64") }}, "/"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			test(t, host.Config, func(c cluster) {
+				c.install()
+				c.run(driverValidation).Has(gpu0, "driver root: "+host.root+"\n")
+				c.run(pod{name: "toolkit-validation", privileged: true, env: allGPUs, script: "nvidia-smi; cuda-check"}).Has(gpu0, gpu1, "CUDA works")
+				c.kubectl("exec", namespace, "daemonset/nri-nvidia-driver", "--", "nri-nvidia-driver", "doctor").OK().Lacks("WARN")
+
+				// The host's own files are writable meanwhile, so only our mounts stand in the way.
+				c.Change(func() {
+					c.run(pod{name: "writer", privileged: true, env: allGPUs, hostPaths: map[string]string{"/host-run": "/run"},
+						script: `for file in $(find /usr/lib/nri-nvidia-driver /host-run/nvidia/driver /host-run/nri-nvidia-driver/generations/*/ ! -type l); do
+							if touch $file 2>/dev/null; then echo wrote $file; else echo kept $file; fi; done`,
+					}).Has("kept /usr/lib/nri-nvidia-driver/bin/nvidia-smi", "kept /host-run/nvidia/driver/usr/bin/nvidia-smi").Lacks("wrote")
+				})
+			})
+		})
+	}
+}
+
+func TestLateDriverReachesPodsThatAreWaiting(t *testing.T) {
+	test(t, node.Config{NoDriver: true}, func(c cluster) {
+		// The plain manifest this time. With no GPU, its pod is ready all the same.
+		c.kubectl("apply", "-f", node.Repo+"/deployments/nri-nvidia-driver.yaml").OK()
+		c.awaitPlugin()
+		c.start(driverValidation)
+		// The steps of the DRA driver's start-up check.
+		c.start(pod{name: "dra", privileged: true, env: map[string]string{"NVIDIA_VISIBLE_DEVICES": "void"}, hostPaths: map[string]string{"/parent": "/run/nvidia"},
+			script: `ln -s /parent/driver /driver-root
+			until smi=$(find /driver-root/usr/bin -maxdepth 1 -type f -name nvidia-smi) && nvml=$(find -L /driver-root/usr/lib64 -maxdepth 1 -type f -name libnvidia-ml.so.1) &&
+				env -i LD_PRELOAD=$nvml $smi --version; do echo waiting; sleep 1; done`})
+		c.await("waiting", "logs", "dra")
+		c.await("not found", "logs", driverValidation.name)
+
+		// These pods' /dev was copied before the module made any node, so they get them as NVML would.
+		for _, name := range []string{"dra", driverValidation.name} {
+			c.kubectl("exec", name, "--", "mknod", "/dev/nvidiactl", "c", "195", "255").OK()
+		}
+		c.Kernel.Load(node.COS.Install(c.Node, node.Version))
+		c.finish("dra").Has("driver " + node.Version)
+		c.finish(driverValidation.name).Has("driver root: /run/nvidia/driver")
+		// So did ours, and NVML still sees the GPUs.
+		c.kubectl("exec", namespace, "daemonset/nri-nvidia-driver", "--", "nri-nvidia-driver", "discover").OK("CUDA 12.4").Lacks("Warning")
+	})
+}
+
+func TestRealDevicePluginGivesOneGPUOnce(t *testing.T) {
+	for strategy, reason := range map[string]string{"envvar": "device-node", "volume-mounts": "device-mount", "cdi-cri": "has-driver"} {
+		t.Run(strategy, func(t *testing.T) {
+			test(t, node.Config{}, func(c cluster) {
+				c.install()
+				c.startDevicePlugin(strategy)
+				output := c.run(pod{name: "workload", gpus: 1, script: `nvidia-smi; cuda-check; for minor in 0 1; do mknod /tmp/gpu$minor c 195 $minor; done
+					probe open /tmp/gpu0 /tmp/gpu1; grep libcuda /proc/mounts`}).Has("CUDA works on 1 GPUs", "granted", "denied").Output
+				if strings.Count(output, "UUID: ") != 1 || strings.Count(output, "libcuda.so."+node.Version) != 1 {
+					t.Errorf("want one GPU and one libcuda:\n%s", output)
+				}
+				c.await("pod=workload reason="+reason, "logs", namespace, "daemonset/nri-nvidia-driver")
+				c.run(pod{name: "tenant", env: allGPUs, script: "! command -v nvidia-smi"})
+			})
+		})
+	}
+}
+
+func TestUpgradeRestartAndUninstallLeaveNothing(t *testing.T) {
+	test(t, node.Config{}, func(c cluster) {
+		state := func() []string {
+			return slices.Sorted(slices.Values(append(c.Mounts(), c.Glob("/dev/*", "/dev/*/*", "/run/nv*", "/run/nri-*", "/run/cdi/*")...)))
+		}
+		bare := state()
+		c.install()
+		installed := state()
+		c.start(pod{name: "running", privileged: true, env: allGPUs, script: "while nvidia-smi >/dev/null; do echo fine; sleep 0.2; done; exit 1"})
+		c.await("fine", "logs", "running")
+
+		// Containers keep coming during the rolling update, and none may be missed.
+		c.helm("upgrade", "nri-nvidia-driver", chart, "--set=logFormat=json").OK()
+		for c.kubectl("rollout", "status", namespace, "daemonset/nri-nvidia-driver", "--timeout=200ms").Code != 0 {
+			c.Run(node.Workload("nvidia-smi")).OK(gpu0)
+		}
+		c.awaitPlugin()
+		c.await(`"missed":0`, "logs", namespace, "daemonset/nri-nvidia-driver")
+		for range 2 {
+			c.kubectl("delete", "pods", namespace, "--all").OK()
+			c.awaitPlugin()
+		}
+		if now := state(); !slices.Equal(now, installed) {
+			t.Errorf("the node went from\n%v\nto\n%v", installed, now)
+		}
+
+		c.helm("uninstall", "nri-nvidia-driver", "--wait", "--cascade=foreground").OK()
+		c.apply(c.helm("template", "nri-nvidia-driver", chart, "--set=cleanup.nodes={node}").OK().Output)
+		c.kubectl("wait", namespace, "--for=condition=complete", "jobs", "--all", "--timeout=90s").OK()
+		if now := state(); !slices.Equal(now, bare) {
+			t.Errorf("the node went from\n%v\nto\n%v", bare, now)
+		}
+		c.kubectl("exec", "running", "--", "cuda-check").OK("CUDA works")
+	})
+}
+
+func TestDescribePodGivesTheCauseAndTheFix(t *testing.T) {
+	test(t, node.Config{}, func(c cluster) {
+		c.install()
+		c.startDevicePlugin("envvar")
+		c.Kernel.Unload()
+		c.Kernel.Load(node.NewerVersion)
+		c.await("reboot the node", "logs", namespace, "daemonset/nri-nvidia-driver")
+		c.start(pod{name: "workload", gpus: 1, script: "true"})
+		c.await("cannot serve this GPU container", "describe", "pod", "workload").
+			Has("module is version "+node.NewerVersion, "files are "+node.Version, "reboot the node")
+		c.helm("template", chart, "--set=trustedNamespace={typo}").Fails("trustedNamespace")
+	})
+}

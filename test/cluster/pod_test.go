@@ -1,0 +1,84 @@
+//go:build node
+
+package cluster
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"nri-nvidia-driver/test/node"
+)
+
+// pod has one container, which runs a script.
+type pod struct {
+	name, image, script string
+	privileged          bool
+	gpus                int
+	env                 map[string]string
+	// hostPaths maps paths in the container to host paths, with HostToContainer propagation.
+	hostPaths map[string]string
+}
+
+var allGPUs = map[string]string{"NVIDIA_VISIBLE_DEVICES": "all"}
+
+func (c cluster) start(p pod) {
+	c.Helper()
+	var env, mounts, volumes strings.Builder
+	for name, value := range p.env {
+		fmt.Fprintf(&env, "{name: %s, value: %q},", name, value)
+	}
+	for inside, host := range p.hostPaths {
+		name := fmt.Sprint("volume", volumes.Len())
+		fmt.Fprintf(&mounts, "{name: %s, mountPath: %s, mountPropagation: HostToContainer},", name, inside)
+		fmt.Fprintf(&volumes, "{name: %s, hostPath: {path: %s, type: DirectoryOrCreate}},", name, host)
+	}
+	c.apply(fmt.Sprintf(`apiVersion: v1
+kind: Pod
+metadata: {name: %s}
+spec:
+  restartPolicy: Never
+  terminationGracePeriodSeconds: 0
+  automountServiceAccountToken: false
+  volumes: [%s]
+  containers:
+    - {name: main, image: %q, command: [sh, -ec, %q], securityContext: {privileged: %t},
+       resources: {limits: {nvidia.com/gpu: %d}}, env: [%s], volumeMounts: [%s]}
+`, p.name, &volumes, cmp.Or(p.image, node.BaseImage), p.script, p.privileged, p.gpus, &env, &mounts))
+}
+
+// finish waits for a pod to succeed, and returns its log.
+func (c cluster) finish(name string) node.Result {
+	c.Helper()
+	phase := c.await("ed", "get", "pod", name, "--output=jsonpath={.status.phase}").Output
+	log := c.kubectl("logs", name)
+	if phase != "Succeeded" {
+		c.Fatalf("pod %s: %s\n%s", name, phase, log.Output)
+	}
+	return log
+}
+
+func (c cluster) run(p pod) node.Result {
+	c.Helper()
+	c.start(p)
+	return c.finish(p.name)
+}
+
+// startDevicePlugin runs NVIDIA's own device plugin, as the operator does.
+func (c cluster) startDevicePlugin(strategy string) {
+	c.Helper()
+	image := c.Image(func(dir string) {
+		c.Copy(node.Tools+"/device-plugin/nvidia-device-plugin", dir+"/usr/bin/nvidia-device-plugin")
+	})
+	c.start(pod{
+		name: "device-plugin", image: image, script: "exec nvidia-device-plugin", privileged: true,
+		env: map[string]string{
+			"NVIDIA_VISIBLE_DEVICES": "all", "DEVICE_LIST_STRATEGY": strategy, "PASS_DEVICE_SPECS": fmt.Sprint(strategy == "envvar"),
+			"NVIDIA_DRIVER_ROOT": "/run/nvidia/driver", "NVIDIA_DEV_ROOT": "/", "NVIDIA_CDI_HOOK_PATH": node.StateDir + "/bin/nvidia-cdi-hook",
+		},
+		hostPaths: map[string]string{
+			"/var/lib/kubelet/device-plugins": "/var/lib/kubelet/device-plugins", "/var/run/cdi": "/var/run/cdi", "/driver-root": "/run/nvidia/driver",
+		},
+	})
+	c.await("[2]", "get", "node/node", `--output=jsonpath=[{.status.allocatable.nvidia\.com/gpu}]`)
+}

@@ -1,0 +1,200 @@
+//go:build node
+
+package e2e
+
+import (
+	"net"
+	"os"
+	"slices"
+	"testing"
+
+	"nri-nvidia-driver/test/node"
+)
+
+var trusting = []string{"--trusted-namespace", "trusted"}
+
+// asks is an unprivileged container in the trusted namespace, which gets just what it names.
+func asks(devices, script string) node.Container {
+	return node.Container{Namespace: "trusted", Env: []string{"NVIDIA_VISIBLE_DEVICES=" + devices}, Script: script}
+}
+
+func TestSelectionByEveryKindOfName(t *testing.T) {
+	node.Test(t, node.Config{Flags: trusting}, func(n *node.Node) {
+		n.Run(asks("all", "nvidia-smi")).OK(gpu0, gpu1)
+		n.Run(asks("none", "nvidia-smi")).OK("driver " + node.Version).Lacks("GPU-")
+		n.Run(asks("void", noDriver)).OK()
+		// Index 1 is minor 0 on this node.
+		for _, name := range []string{"1", gpu0, "nvidia.com/gpu=1", " runtime.nvidia.com/gpu=" + gpu0 + " ,", node.BusID(0)} {
+			n.Run(asks(name, "nvidia-smi")).OK(gpu0).Lacks(gpu1)
+		}
+		n.Run(asks("0,7", "true")).Fails(`no device "7"`, "discover")
+		n.Run(node.Container{Env: []string{"NVIDIA_VISIBLE_DEVICES=7"}, Script: noDriver}).OK()
+	})
+}
+
+func TestMIGDeviceIsParentAndBothCapabilitiesOrAnError(t *testing.T) {
+	node.Test(t, node.Config{Flags: trusting}, func(n *node.Node) {
+		// Made after the plugin started, as if from another container: no node exists for them.
+		render := n.Kernel.AddDRM(0)
+		gi, ci := n.Kernel.AddMIG(0, 1, 0)
+		otherGI, otherCI := n.Kernel.AddMIG(0, 2, 0)
+		n.Plugin.Await("2 MIG devices")
+		n.Eventually("the MIG names", func() bool { return n.Run(asks(node.MIGUUID(0, 2, 0), "true")).Code == 0 })
+
+		script := "probe open /dev/nvidia0 /dev/nvidia1 " + gi + " " + ci + " " + otherGI + " " + otherCI + " " + render
+		want := []string{"nvidia0 granted", "nvidia1 absent", gi + " granted", ci + " granted", otherGI + " absent", otherCI + " absent", render + " absent"}
+		for _, name := range []string{node.MIGUUID(0, 1, 0), "1:0", "nvidia.com/gpu=1:0", "MIG-" + gpu0 + "/1/0"} {
+			n.Run(asks(name, script)).OK(want...)
+		}
+		n.Run(node.Container{Script: script, Mounts: map[string]string{"/var/run/nvidia-container-devices/" + node.MIGUUID(0, 1, 0): "/dev/null"}}).OK(want...)
+
+		holder := node.Container{Script: script, Devices: []string{"/dev/nvidia0", gi, ci}, Env: []string{"NVIDIA_VISIBLE_DEVICES=" + node.MIGUUID(0, 2, 0)}}
+		n.Run(holder).OK(want...)
+		holder.Devices = holder.Devices[:2]
+		n.Run(holder).Fails("only part of a MIG device")
+		holder.Devices = holder.Devices[:1]
+		n.Run(holder).Fails("only part of a MIG device")
+	})
+}
+
+func TestDRMNodesFollowTheirGPU(t *testing.T) {
+	prepare := func(n *node.Node) { n.Kernel.AddDRM(0); n.Kernel.AddDRM(1) }
+	node.Test(t, node.Config{Prepare: prepare}, func(n *node.Node) {
+		workload := node.Workload("probe open /dev/dri/renderD128 /dev/dri/renderD129")
+		workload.User = 1000
+		n.Run(workload).OK("renderD128 granted", "renderD129 absent")
+	})
+}
+
+func TestAbsentModesetIsSkippedAndALateOneIsUsed(t *testing.T) {
+	node.Test(t, node.Config{}, func(n *node.Node) {
+		display := node.Workload("probe open /dev/nvidia-modeset").WithEnv("NVIDIA_DRIVER_CAPABILITIES=display")
+		n.Run(display).OK("absent")
+		n.Kernel.Modeset = true
+		n.Kernel.Register()
+		n.Eventually("modeset", func() bool { return n.Run(display).OK().Output == "/dev/nvidia-modeset granted\n" })
+	})
+}
+
+func TestUVMLoadedLaterGetsItsNodes(t *testing.T) {
+	withoutUVM := func(n *node.Node) { n.Kernel.UVMMajor = 0; n.Kernel.Register() }
+	node.Test(t, node.Config{Prepare: withoutUVM}, func(n *node.Node) {
+		n.Run(node.Workload("nvidia-smi; cuda-check")).Fails(gpu0, "CUDA error 999")
+		n.Plugin.Await("nvidia_uvm module is not loaded")
+		n.Command(node.Binary, "doctor").Fails("nvidia_uvm is not loaded", "{name: nvidia_uvm}")
+		n.Kernel.UVMMajor = 480
+		n.Kernel.Register()
+		n.Eventually("CUDA", func() bool { return n.Run(node.Workload("cuda-check")).Code == 0 })
+	})
+}
+
+func TestDevicesPastOneGPUNeedPrivilegeTrustOrAnAllowedClass(t *testing.T) {
+	paths := []string{"/dev/nvidia-nvswitch0", "/dev/nvidia-fs0", "/dev/gdrdrv", "/dev/infiniband/uverbs0", "/dev/infiniband/rdma_cm"}
+	prepare := func(n *node.Node) {
+		for minor, path := range paths {
+			n.Mknod(path, node.SpareMajor, uint32(minor), 0o666)
+		}
+		n.Mknod("/dev/nvidia-caps-imex-channels/channel0", node.IMEXMajor, 0, 0o666)
+		n.Mknod("/dev/nvidia-caps-imex-channels/channel1", node.IMEXMajor, 1, 0o666)
+		n.Write("/etc/cufile.json", "{}")
+	}
+	node.Test(t, node.Config{Prepare: prepare, Flags: append([]string{"--allow-device-class", "GDRCopy"}, trusting...)}, func(n *node.Node) {
+		everything := []string{"NVIDIA_NVSWITCH=enabled", "NVIDIA_GDS=enabled", "NVIDIA_GDRCOPY=enabled", "NVIDIA_MOFED=enabled",
+			"NVIDIA_IMEX_CHANNELS=1", "NVIDIA_MIG_CONFIG_DEVICES=all", "NVIDIA_MIG_MONITOR_DEVICES=all"}
+		script := "probe open /dev/nvidia-caps/nvidia-cap1 /dev/nvidia-caps/nvidia-cap2 /dev/nvidia-caps-imex-channels/channel1"
+		for _, path := range paths {
+			script += " " + path
+		}
+		n.Run(asks("0", script+"; cat /etc/cufile.json; test ! -e /dev/nvidia-caps-imex-channels/channel0").WithEnv(everything...)).OK().Lacks("absent", "denied")
+		n.Run(asks("0", script)).OK().Lacks("granted")
+		n.Run(node.Container{Script: script, Env: everything}).OK().Lacks("granted")
+		n.Run(node.Workload(script + " | grep -v gdrdrv; probe open /dev/gdrdrv | sed s/granted/allowed/").WithEnv(everything...)).OK("gdrdrv allowed").Lacks("granted")
+		n.Plugin.Await("device class nvswitch is withheld")
+		n.Run(node.Container{Script: script, Mounts: map[string]string{"/var/run/nvidia-container-devices/imex/1": "/dev/null"}}).OK("channel1 granted")
+		n.Run(asks("0", "true").WithEnv("NVIDIA_IMEX_CHANNELS=9")).Fails(`no device "imex/9"`)
+	})
+}
+
+func TestAbsentOptionalDeviceIsALogLine(t *testing.T) {
+	node.Test(t, node.Config{}, func(n *node.Node) {
+		n.Run(node.Validator("nvidia-smi").WithEnv("NVIDIA_GDS=enabled", "NVIDIA_MOFED=enabled", "NVIDIA_GDRCOPY=enabled")).OK(gpu0)
+		n.Plugin.Await("this node has no gds device")
+	})
+}
+
+func TestDaemonSocketsReachContainers(t *testing.T) {
+	node.Test(t, node.Config{}, func(n *node.Node) {
+		for _, dir := range []string{"/run/nvidia-persistenced", "/run/nvidia-fabricmanager"} {
+			n.Mkdir(dir)
+			n.Must(os.Chown(dir, 143, 143))
+			listener, err := net.Listen("unix", dir+"/socket")
+			n.Must(err)
+			defer listener.Close()
+		}
+		n.Mkdir("/tmp/nvidia-mps")
+		workload := node.Workload("probe connect /var/run/nvidia-persistenced/socket /var/run/nvidia-fabricmanager/socket; touch /tmp/nvidia-mps/pipe")
+		n.Eventually("the sockets", func() bool { return n.Run(workload).Code == 0 })
+		n.Must(os.Remove("/tmp/nvidia-mps/pipe"))
+
+		// Any user of the host can make this link.
+		n.Must(os.Remove("/tmp/nvidia-mps"))
+		n.Link("/etc", "/tmp/nvidia-mps")
+		n.Must(os.Lchown("/tmp/nvidia-mps", 1000, 1000))
+		n.Eventually("the link to be refused", func() bool { return n.Run(node.Workload("test ! -e /tmp/nvidia-mps")).Code == 0 })
+	})
+}
+
+func TestDeadGPUFailsOnlyItsOwnContainers(t *testing.T) {
+	node.Test(t, node.Config{Flags: append(listening, trusting...), Prepare: func(n *node.Node) { n.Kernel.SteerNVML("lost 1") }}, func(n *node.Node) {
+		awaitMetric(n, `gpus{state="faulty"} 1`)
+		n.Run(node.Workload("nvidia-smi")).OK(gpu0)
+		n.Run(asks("1", "nvidia-smi")).OK(gpu0)
+		n.Run(asks("all", "nvidia-smi")).OK(gpu0).Lacks(gpu1)
+		n.Run(node.Container{Devices: []string{"/dev/nvidia1"}, Script: "true"}).Fails("GPU 0 at "+node.BusID(1), "GPU is lost", "reboot")
+		n.Command(node.Binary, "doctor").Fails("GPU is lost")
+	})
+}
+
+func TestNonRootUserOpensNodesThatTheHostKeepsTight(t *testing.T) {
+	tight := func(n *node.Node) { n.Write("/proc/driver/nvidia/params", "DeviceFileGID: 27\nDeviceFileMode: 432\n") }
+	node.Test(t, node.Config{Prepare: tight}, func(n *node.Node) {
+		workload := node.Workload("cuda-check")
+		workload.User = 1000
+		n.Run(workload).OK("CUDA works")
+		if info, err := os.Stat("/dev/nvidia0"); err != nil || info.Mode().Perm() != 0o660 {
+			t.Errorf("the host's node: %v, %v", info, err)
+		}
+		n.Command(node.Binary, "doctor").OK("hostUsers: false", "/dev/nvidia0 (0660)")
+	})
+}
+
+// A daemon-reload reapplies just the spec's rules, and finds each through /dev/char.
+func TestDevicesAreInTheSpecAndHaveCharLinks(t *testing.T) {
+	node.Test(t, node.Config{}, func(n *node.Node) {
+		var allowed [][2]int64
+		for _, rule := range n.Spec(n.Background(node.Workload(""))).Linux.Resources.Devices {
+			if rule.Allow && rule.Major != nil && rule.Minor != nil {
+				allowed = append(allowed, [2]int64{*rule.Major, *rule.Minor})
+			}
+		}
+		for link, want := range map[string]struct {
+			target  string
+			numbers [2]int64
+		}{"195:0": {"../nvidia0", [2]int64{195, 0}}, "195:255": {"../nvidiactl", [2]int64{195, 255}}, "481:0": {"../nvidia-uvm", [2]int64{481, 0}}} {
+			if target, _ := os.Readlink("/dev/char/" + link); target != want.target || !slices.Contains(allowed, want.numbers) {
+				t.Errorf("/dev/char/%s leads to %q, and the spec allows %v", link, target, allowed)
+			}
+		}
+	})
+}
+
+func TestRequirementsOfAnImageAreChecked(t *testing.T) {
+	node.Test(t, node.Config{}, func(n *node.Node) {
+		tooNew := node.Workload("cuda-check").WithEnv("NVIDIA_REQUIRE_CUDA=cuda>=13.0 brand=tesla,driver>=535,driver<536")
+		n.Eventually("NVML's CUDA version", func() bool { return n.Run(tooNew).Code != 0 })
+		n.Run(tooNew).Fails("NVIDIA_REQUIRE_CUDA", "driver "+node.Version, "NVIDIA_DISABLE_REQUIRE")
+		n.Run(tooNew.WithEnv("NVIDIA_DISABLE_REQUIRE=1")).OK()
+		n.Run(tooNew.WithEnv("NVIDIA_REQUIRE_CUDA=cuda>=13.0 brand=nvidia,driver>=550,driver<551")).OK()
+		n.Run(node.Workload("probe load libnvidia-encode.so.1").WithEnv("NVIDIA_DRIVER_CAPABILITIES=utility")).OK()
+	})
+}

@@ -1,0 +1,258 @@
+//go:build node
+
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"nri-nvidia-driver/test/node"
+)
+
+// wholeOrNothing prints what a container got, and fails if that is part of a driver.
+const wholeOrNothing = "if test -e " + mounted + " -o -e /usr/bin/nvidia-smi -o -e /dev/nvidiactl; then nvidia-smi; cuda-check; probe load libGLX_nvidia.so.0; else echo missed; fi"
+
+func TestKillsAtRandomMomentsLoseNothing(t *testing.T) {
+	node.Test(t, node.Config{NoPlugin: true}, func(n *node.Node) {
+		n.Mknod("/dev/nvidia0", 195, 0, 0o666)
+		bare := n.Mounts()
+		start := time.Now()
+		plugin := n.StartPlugin()
+		startUp := time.Since(start)
+		published, libraries := len(n.Mounts()), len(n.Glob("/run/nvidia/driver/usr/lib64/*"))
+		running := n.Background(node.Workload(""))
+		plugin.Stop(syscall.SIGKILL)
+
+		random := rand.New(rand.NewPCG(1, 2))
+		outcomes := map[string]int{}
+		for round := range soak(100) {
+			// Most kills are to land in publishing, so most rounds start from nothing.
+			if round%4 != 3 {
+				n.Command(node.Binary, "cleanup").OK()
+				requireMounts(n, bare)
+			}
+			request, launched := n.Request(node.Workload(wholeOrNothing)), make(chan string, 1)
+			killAfter, launchAfter := time.Duration(random.Int64N(int64(startUp*5/4))), time.Duration(random.Int64N(int64(startUp)))
+			plugin = n.Spawn(node.Binary)
+			time.AfterFunc(launchAfter, func() { id, _ := n.Launch(request); launched <- id })
+			time.Sleep(killAfter)
+			plugin.Stop(syscall.SIGKILL)
+
+			id := <-launched
+			if id == "" {
+				// containerd fails a creation whose plugin dies in the middle of the call.
+				outcomes["container refused"]++
+			} else {
+				outcomes[fmt.Sprint("container missed: ", strings.Contains(n.Wait(id).OK().Output, "missed"))]++
+				n.Remove(id)
+			}
+			trees := 0
+			for _, dir := range append(generations(n), "/run/nvidia/driver") {
+				if found := n.Glob(dir + "/usr/lib64/*"); len(found) > 0 {
+					trees++
+					if len(found) != libraries || slices.ContainsFunc(found, func(file string) bool { return n.Read(file) == "" }) {
+						t.Fatalf("round %d left half a tree: %v", round, found)
+					}
+				}
+			}
+			specs := n.Glob("/run/cdi/*.json")
+			for _, spec := range specs {
+				if !json.Valid([]byte(n.Read(spec))) {
+					t.Fatalf("round %d left half of %s", round, spec)
+				}
+			}
+			outcomes[fmt.Sprintf("killed with %d trees and %d specs", trees, len(specs))]++
+		}
+		t.Log(outcomes)
+		n.StartPlugin()
+		if got := len(n.Mounts()); got != published {
+			t.Errorf("%d mounts, want %d", got, published)
+		}
+		n.Exec(running, "nvidia-smi; cuda-check").OK(gpu0)
+		n.Run(node.Workload("nvidia-smi")).OK(gpu0)
+	})
+}
+
+func TestCoreTwoInstancesNeitherInjectTwiceNorRemoveState(t *testing.T) {
+	node.Test(t, node.Config{NoPlugin: true}, func(n *node.Node) {
+		first, second := n.Spawn(node.Binary, "--release-after=1ms"), n.Spawn(node.Binary, "--release-after=1ms")
+		first.Await("connected to the runtime")
+		second.Await("connected to the runtime")
+		mounts := n.Mounts()
+		if found := generations(n); len(found) != 1 || len(slices.Compact(slices.Sorted(slices.Values(mounts)))) != len(mounts) {
+			t.Errorf("generations %v and mounts %v", found, mounts)
+		}
+		id := n.Background(node.Workload(""))
+		if hooks := n.Spec(id).Hooks.CreateContainer; len(hooks) != 1 {
+			t.Errorf("hooks: %v", hooks)
+		}
+		first.Stop(syscall.SIGTERM)
+		n.Run(node.Workload("nvidia-smi")).OK(gpu0)
+		awaitCDI(n, "nvidia.com/gpu=all").OK(gpu0)
+		requireMounts(n, mounts)
+	})
+}
+
+func TestStateIsAdoptedRebuiltOrRefused(t *testing.T) {
+	node.Test(t, node.Config{NoPlugin: true}, func(n *node.Node) {
+		start := func() *node.Process { return n.StartPlugin("--release-after=1ms") }
+		start().Stop(syscall.SIGTERM)
+		mounts := n.Mounts()
+		start().Stop(syscall.SIGTERM)
+		requireMounts(n, mounts)
+
+		for name, damage := range map[string]func(){
+			"format":   func() { n.Write(node.StateDir+"/format", "\x00garbage") },
+			"hook":     func() { n.Write(node.StateDir+"/bin/nri-nvidia-hook", "") },
+			"one bind": func() { n.Must(unix.Unmount(generations(n)[0]+"/usr/bin/nvidia-smi", 0)) },
+			"bind flags": func() {
+				n.Must(unix.Mount("", generations(n)[0]+"/usr/bin/nvidia-smi", "", unix.MS_BIND|unix.MS_REMOUNT, ""))
+			},
+			"generation":  func() { n.Must(unix.Unmount(generations(n)[0], unix.MNT_DETACH)) },
+			"operator's":  func() { n.Must(unix.Unmount("/run/nvidia/driver/usr/bin/nvidia-smi", 0)) },
+			"whole mount": func() { n.Must(unix.Unmount(node.StateDir, unix.MNT_DETACH)) },
+			"stray entry": func() { n.Write(node.StateDir+"/generations/stray/file", "") },
+			"lock":        func() { n.Must(os.Remove(node.StateDir + "/lock")); n.Write(node.StateDir+"/lock/file", "") },
+			"directories": func() { n.Must(os.RemoveAll(node.StateDir + "/bin")); n.Write(node.StateDir+"/bin", "") },
+		} {
+			damage()
+			plugin := start()
+			n.Eventually("repair of the "+name, func() bool { return len(generations(n)) == 1 && len(n.Mounts()) == len(mounts) })
+			n.Run(node.Workload("nvidia-smi; ! touch " + mounted + "/bin/nvidia-smi")).OK(gpu0)
+			plugin.Stop(syscall.SIGTERM)
+		}
+
+		n.Write(node.StateDir+"/format", "2\n")
+		before := treeState(n, node.StateDir) + hostState(n)
+		for _, command := range [][]string{{"run"}, {"cleanup"}, {"cdi", "generate"}, {"doctor"}} {
+			n.Command(node.Binary, command...).Fails("newer release", "format 2")
+		}
+		if treeState(n, node.StateDir)+hostState(n) != before {
+			t.Error("a newer state directory was changed")
+		}
+	})
+}
+
+func TestDamageWhileRunningIsRepaired(t *testing.T) {
+	node.Test(t, node.Config{}, func(n *node.Node) {
+		n.Must(unix.Unmount(node.StateDir, unix.MNT_DETACH))
+		n.Must(os.Remove("/dev/nvidia-uvm"))
+		n.Plugin.AwaitCount("serving driver", 2)
+		n.Eventually("the node", func() bool { return node.Exists("/dev/nvidia-uvm") })
+		n.Run(node.Workload("cuda-check")).OK()
+		n.Command(node.Binary, "cleanup").Fails("still running")
+	})
+}
+
+func TestCoreDroppedForSlownessComesBackAndReports(t *testing.T) {
+	node.Test(t, node.Config{}, func(n *node.Node) {
+		n.Run(node.Workload("true")).OK()
+		n.Must(n.Plugin.Process.Signal(syscall.SIGSTOP))
+		n.Exec(n.Background(node.Workload("")), noDriver).OK()
+		n.Must(n.Plugin.Process.Signal(syscall.SIGCONT))
+		n.Plugin.Await("missed=1")
+		n.Run(node.Workload("nvidia-smi")).OK(gpu0)
+	})
+}
+
+func TestPackageUpgradeKeepsTheMatchingDriverUntilReload(t *testing.T) {
+	flags := []string{"--release-after", "100ms"}
+	node.Test(t, node.Config{Flags: flags}, func(n *node.Node) {
+		mounts := len(n.Mounts())
+		running := n.Background(node.Workload(""))
+		old := node.Workload("nvidia-smi; cuda-check; probe load libnvcuvid.so.1")
+		n.Change(func() {
+			n.Must(os.Remove("/usr/local/lib/libnvcuvid.so." + node.Version))
+			n.Plugin.Stop(syscall.SIGTERM)
+			n.Plugin = n.StartPlugin(flags...)
+			n.Run(old).OK("driver " + node.Version)
+			for _, file := range n.Glob("/usr/local/lib/*" + node.Version) {
+				n.Must(os.Remove(file))
+			}
+			node.Talos113.Install(n, node.NewerVersion)
+		})
+		n.Run(old).OK("driver " + node.Version)
+		n.Plugin.Stop(syscall.SIGKILL)
+		n.Plugin = n.StartPlugin(flags...)
+		n.Run(old).OK("driver " + node.Version)
+		n.Command(node.Binary, "doctor").OK("containers still get the published copy", "reboot")
+
+		// An open node would keep the module from unloading.
+		for _, descriptor := range n.Glob(fmt.Sprintf("/proc/%d/fd/*", n.Plugin.Process.Pid)) {
+			if target, _ := os.Readlink(descriptor); strings.HasPrefix(target, "/dev/nvidia") || strings.HasPrefix(target, "/proc/driver") {
+				t.Errorf("the plugin holds %s", target)
+			}
+		}
+		if strings.Contains(n.Read(fmt.Sprintf("/proc/%d/maps", n.Plugin.Process.Pid)), "libnvidia") {
+			t.Error("the plugin has loaded NVML")
+		}
+
+		n.Kernel.Unload()
+		n.Kernel.UVMMajor = 479
+		n.Kernel.Load(node.NewerVersion)
+		n.Plugin.Await("serving driver " + node.NewerVersion)
+		n.Run(node.Workload("nvidia-smi; cuda-check; ls -l /dev/nvidia-uvm")).OK("driver "+node.NewerVersion, "479,")
+		n.Eventually("the old generation to go", func() bool { return len(generations(n)) == 1 && len(n.Mounts()) == mounts })
+		n.Eventually("new numbers in the spec", func() bool { return strings.Contains(n.Read("/run/cdi/nri-nvidia-driver.json"), `"major":479`) })
+		if node.Exists("/dev/char/481:0") || !node.Exists("/dev/char/479:0") {
+			t.Errorf("links: %v", n.Glob("/dev/char/*"))
+		}
+		n.Exec(running, "nvidia-smi").OK("driver " + node.Version)
+	})
+}
+
+func TestBrokenNVMLLeavesWholeGPUsServed(t *testing.T) {
+	for setting, report := range map[string]string{"hang": "did not answer in time", "crash": "ended without an answer", "nonsense": "contradicts the kernel"} {
+		t.Run(setting, func(t *testing.T) {
+			flags := slices.Concat(listening, trusting, []string{"--nvml-timeout", "3s"})
+			node.Test(t, node.Config{Flags: flags, Prepare: func(n *node.Node) { n.Kernel.SteerNVML(setting) }}, func(n *node.Node) {
+				n.Run(node.Workload("nvidia-smi")).OK(gpu0)
+				n.Run(asks(gpu1, "nvidia-smi")).OK(gpu1).Lacks(gpu0)
+				n.Run(asks("1", "nvidia-smi")).OK(gpu0).Lacks(gpu1)
+				n.Plugin.Await(report)
+				awaitMetric(n, `failing{part="nvml"} 1`)
+				n.Must(os.Remove("/dev/nvidia-sim"))
+				awaitMetric(n, `failing{part="nvml"} 0`)
+			})
+		})
+	}
+}
+
+func TestContainerCreationNeverCallsNVML(t *testing.T) {
+	node.Test(t, node.Config{Flags: listening}, func(n *node.Node) {
+		awaitMetric(n, `failing{part="nvml"} 0`)
+		// From here on, anything on the host that initialises NVML hangs.
+		n.Kernel.SteerNVML("hang")
+		n.Run(node.Workload("nvidia-smi")).OK(gpu0)
+	})
+}
+
+func TestUnwritableCDIDirectoryIsReportedAndInjectionGoesOn(t *testing.T) {
+	for cause, prepare := range map[string]func(*node.Node){
+		"read-only file system": func(n *node.Node) { n.Mount("/run/cdi", unix.MS_RDONLY, "") },
+		"no space left": func(n *node.Node) {
+			n.Mount("/run/cdi", 0, "size=4k")
+			n.Write("/run/cdi/filler", "x")
+		},
+	} {
+		t.Run(cause, func(t *testing.T) {
+			node.Test(t, node.Config{Flags: listening, Prepare: prepare}, func(n *node.Node) {
+				n.Run(node.Workload("nvidia-smi")).OK(gpu0)
+				n.Plugin.Await(cause)
+				awaitMetric(n, `failing{part="cdi"} 1`)
+				n.Command(node.Binary, "doctor").OK("there is no spec of kind nvidia.com/gpu")
+				n.Must(unix.Mount("", "/run/cdi", "", unix.MS_REMOUNT, "size=1m"))
+				awaitMetric(n, `failing{part="cdi"} 0`)
+			})
+		})
+	}
+}

@@ -1,0 +1,67 @@
+//go:build node
+
+package e2e
+
+import (
+	"fmt"
+	"io"
+	"io/fs"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"nri-nvidia-driver/test/node"
+)
+
+// address is on the node's own loopback.
+const address = "127.0.0.1:9402"
+
+var listening = []string{"--listen", address}
+
+func fetch(n *node.Node, page string) (int, string) {
+	n.Helper()
+	response, err := http.Get("http://" + address + page)
+	n.Must(err)
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	n.Must(err)
+	return response.StatusCode, string(body)
+}
+
+func awaitMetric(n *node.Node, sample string) {
+	n.Helper()
+	n.Eventually("metric "+sample, func() bool {
+		_, page := fetch(n, "/metrics")
+		return strings.Contains(page, "nri_nvidia_driver_"+sample+"\n")
+	})
+}
+
+func requireMounts(n *node.Node, want []string) {
+	n.Helper()
+	if got := n.Mounts(); !slices.Equal(slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want))) {
+		n.Fatalf("the mounts are\n%s\nwant\n%s", strings.Join(got, "\n"), strings.Join(want, "\n"))
+	}
+}
+
+// treeState describes everything under a directory, closely enough to show any write.
+func treeState(n *node.Node, dir string) string {
+	var state strings.Builder
+	n.Must(filepath.Walk(dir, func(file string, info fs.FileInfo, err error) error {
+		if err == nil {
+			fmt.Fprintln(&state, file, info.Mode(), info.Size(), info.ModTime())
+		}
+		return err
+	}))
+	return state.String()
+}
+
+func generations(n *node.Node) []string { return n.Glob(node.StateDir + "/generations/*") }
+
+// soak scales a count up for make soak.
+func soak(count int) int {
+	factor, _ := strconv.Atoi(os.Getenv("TEST_SOAK"))
+	return count * max(factor, 1)
+}

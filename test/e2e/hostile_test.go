@@ -1,0 +1,169 @@
+//go:build node
+
+package e2e
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"nri-nvidia-driver/internal/elffile"
+	"nri-nvidia-driver/test/node"
+)
+
+// hookPaths are the places that the hook reads or writes, short of those
+// without which no program in the image runs.
+var hookPaths = []string{
+	"/etc/ld.so.cache", "/etc/ld.so.conf", "/etc/ld.so.conf.d", "/etc/ld.so.conf.d/app.conf", "/etc/ld.so.conf.d/00-nri-nvidia-driver.conf",
+	"/opt/app/lib", "/opt/app/lib/libodd.so.1", "/usr/bin/nvidia-smi", imageLibDir + "/libcuda.so.1",
+	"/usr/local/nvidia", "/usr/local/nvidia/lib64/libcuda.so", "/usr/local/cuda/compat", "/usr/local/cuda/compat/libcuda.so.999.1",
+	"/etc/vulkan", "/etc/OpenCL/vendors/nvidia.icd", "/usr/share/glvnd", "/etc/ld-musl-" + elffile.Native().String() + ".path",
+}
+
+const canary = "/var/lib/canary"
+
+// worksOrExplains requires a working driver, or an error of ours that names the place.
+func worksOrExplains(n *node.Node, c node.Container, path string) (worked bool) {
+	n.Helper()
+	before := treeState(n, canary)
+	result := n.Run(c)
+	if result.Code == 0 {
+		result.Has(gpu0, "CUDA works")
+	} else {
+		result.Has("nri-nvidia-hook: ", path, "; ").Lacks("panic", "timeout")
+	}
+	if after := treeState(n, canary); after != before {
+		n.Fatalf("with an odd %s, the host changed from\n%s\nto\n%s", path, before, after)
+	}
+	return result.Code == 0
+}
+
+func TestOddImageWorksOrGetsAClearError(t *testing.T) {
+	oddities := map[string]func(n *node.Node, file string){
+		"link to a host file": func(n *node.Node, file string) { n.Link(canary+"/file", file) },
+		"link to a host directory": func(n *node.Node, file string) {
+			n.Link(strings.Repeat("../", 20)+canary, file)
+		},
+		"link through proc": func(n *node.Node, file string) { n.Link("/proc/self/root"+canary+"/file", file) },
+		"loop":              func(n *node.Node, file string) { n.Link(filepath.Base(file), file) },
+		"pipe":              func(n *node.Node, file string) { n.Must(unix.Mkfifo(file, 0o644)) },
+		"device":            func(n *node.Node, file string) { n.Mknod(file, 1, 5, 0o666) },
+		"directory":         func(n *node.Node, file string) { n.Write(file+"/inner", "") },
+		"huge file":         func(n *node.Node, file string) { n.Write(file, ""); n.Must(os.Truncate(file, 17<<20)) },
+		"damaged cache": func(n *node.Node, file string) {
+			n.Write(file, n.Read(node.Tools + "/roots/image/etc/ld.so.cache")[:100])
+		},
+		"damaged ELF": func(n *node.Node, file string) {
+			n.Write(file, n.Read(node.DriverFile(node.Version, "libcuda.so.1"))[:3000])
+		},
+	}
+	for name, plant := range oddities {
+		t.Run(name, func(t *testing.T) {
+			node.Test(t, node.Config{}, func(n *node.Node) {
+				n.Write(canary+"/file", "the host's")
+				var refused []string
+				for _, path := range hookPaths {
+					image := n.Image(func(dir string) {
+						n.Write(dir+"/usr/lib/ld-musl-"+elffile.Native().String()+".so.1", "")
+						n.Mkdir(filepath.Dir(dir + path))
+						plant(n, dir+path)
+					})
+					if !worksOrExplains(n, node.Workload("nvidia-smi; cuda-check").From(image), path) {
+						refused = append(refused, path)
+					}
+				}
+				t.Logf("refused: %v", refused)
+			})
+		})
+	}
+}
+
+func TestVolumesAreNeverWritten(t *testing.T) {
+	node.Test(t, node.Config{}, func(n *node.Node) {
+		n.Write(canary+"/file", "the host's")
+		n.Mkdir(canary + "/dir")
+		var refused []string
+		for _, path := range append([]string{"/usr/local", "/usr/share", "/etc/vulkan/icd.d"}, hookPaths...) {
+			workload := node.Workload("/usr/lib/nri-nvidia-driver/bin/nvidia-smi; cuda-check")
+			workload.Mounts = map[string]string{path: canary + "/dir"}
+			if strings.ContainsAny(filepath.Base(path), ".-") && !strings.HasSuffix(path, ".d") {
+				workload.Mounts[path] = canary + "/file"
+			}
+			// A mounted libcuda means that the container has a driver already.
+			if !strings.Contains(path, "libcuda") && !worksOrExplains(n, workload, path) {
+				refused = append(refused, path)
+			}
+		}
+		if len(refused) != 1 || refused[0] != "/etc/ld.so.cache" {
+			t.Errorf("refused volumes at %v", refused)
+		}
+
+		// The image may also lead the hook onto a volume by a link.
+		viaLink := node.Workload("nvidia-smi; cuda-check").From(n.Image(func(dir string) { n.Link("/data", dir+"/usr/local/nvidia"); n.Link("/data", dir+"/etc/ld.so.conf.d") }))
+		viaLink.Mounts = map[string]string{"/data": canary + "/dir"}
+		if !worksOrExplains(n, viaLink, "/data") {
+			t.Error("refused a link to a volume")
+		}
+		covering := node.Workload("true")
+		covering.Mounts = map[string]string{mounted: canary + "/dir"}
+		n.Run(covering).Fails("a volume is mounted at " + mounted)
+	})
+}
+
+func TestEnvironmentCannotSteerTheHook(t *testing.T) {
+	node.Test(t, node.Config{}, func(n *node.Node) {
+		// A Go program that saw these would not start, or would write a profile.
+		steering := node.Workload("nvidia-smi").WithEnv("GOMEMLIMIT=nonsense", "GODEBUG=inittrace=1", "NVIDIA_CTK_DEBUG=true", "NRI_NVIDIA_DRIVER_STATE_DIR=/x")
+		n.Run(steering).OK(gpu0)
+		for _, variable := range n.Spec(n.Background(steering)).Hooks.CreateContainer[0].Env {
+			if variable != "GOMAXPROCS=1" {
+				t.Errorf("the hook's environment has %q", variable)
+			}
+		}
+	})
+}
+
+func TestPodTextStaysTextInTheLog(t *testing.T) {
+	node.Test(t, node.Config{Flags: trusting}, func(n *node.Node) {
+		n.Run(asks("GPU-x\nlevel=error msg=forged \x1b[2J%s$(id)", "true")).Fails("no device")
+		n.Plugin.Await("outcome=failed")
+		if log := n.Plugin.Log(); strings.Contains(log, "\nlevel=") || strings.Contains(log, "\x1b") {
+			t.Errorf("log:\n%s", log)
+		}
+	})
+}
+
+// The container's memory limit also binds the hook, which runs in its cgroup.
+func TestInputPastALimitIsRefusedUnderAMemoryCap(t *testing.T) {
+	node.Test(t, node.Config{}, func(n *node.Node) {
+		for cause, fill := range map[string]func(dir string){
+			"16777216 bytes": func(dir string) {
+				n.Write(dir+"/etc/ld.so.cache", "")
+				n.Must(os.Truncate(dir+"/etc/ld.so.cache", 200<<20))
+			},
+			"4096 directories": func(dir string) {
+				n.Write(dir+"/etc/ld.so.conf", strings.Repeat("include /etc/ld.so.conf.d/*\n", 5000))
+			},
+			"16 levels": func(dir string) {
+				for level := range 100 {
+					n.Write(dir+"/etc/ld.so.conf"+strings.Repeat("x", level), "include ld.so.conf"+strings.Repeat("x", level+1))
+				}
+			},
+			"200000 entries": func(dir string) {
+				for _, name := range strings.Split("abcdefgh", "") {
+					n.Link(".", dir+"/maze/"+name)
+				}
+				n.Write(dir+"/etc/ld.so.conf", "include /maze"+strings.Repeat("/*", 30))
+			},
+		} {
+			request := n.Request(node.Workload("true").From(n.Image(fill)))
+			request.Config.Linux.Resources = node.MemoryLimit(64 << 20)
+			if _, err := n.Launch(request); err == nil || !strings.Contains(err.Error(), "over the limit of "+cause) {
+				t.Errorf("want a refusal at %s, got %v", cause, err)
+			}
+		}
+	})
+}

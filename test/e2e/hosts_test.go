@@ -1,0 +1,138 @@
+//go:build node
+
+package e2e
+
+import (
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"nri-nvidia-driver/test/node"
+)
+
+func TestEveryHostNeedsNoFlags(t *testing.T) {
+	for _, host := range node.Hosts {
+		t.Run(host.Name, func(t *testing.T) {
+			node.Test(t, node.Config{Host: host}, func(n *node.Node) {
+				n.Run(node.Workload("nvidia-smi; cuda-check; probe load libGLX_nvidia.so.0; ls "+libDir+"; cat /etc/vulkan/icd.d/nvidia_icd.json")).
+					OK("driver "+node.Version, gpu0, "CUDA works", `"libGLX_nvidia.so.0"`).
+					Lacks(node.OlderVersion, node.NewerVersion, "only32", "libEGL.so", "libc.so")
+				n.Plugin.Await("serving driver")
+				if log := n.Plugin.Log(); strings.Contains(log, "level=warn") {
+					t.Errorf("warnings:\n%s", log)
+				}
+			})
+		})
+	}
+}
+
+func TestDebiansRealNvidiaSMILoadsTheRealNVML(t *testing.T) {
+	node.Test(t, node.Config{Host: node.RealDebian, Needs: []string{"debian"}}, func(n *node.Node) {
+		// With no GPU it gets as far as the driver, which it says only once NVML is loaded.
+		smi := n.Run(node.Validator("nvidia-smi")).Fails().Lacks("couldn't find libnvidia-ml.so", "not found")
+		if !strings.Contains(smi.Output, "communicate with the NVIDIA driver") && !strings.Contains(smi.Output, "Failed to initialize NVML") {
+			t.Errorf("nvidia-smi said: %s", smi.Output)
+		}
+		t.Logf("the real nvidia-smi: %q", smi.Output)
+		n.Run(node.Validator("LD_DEBUG=libs nvidia-smi")).Has("calling init: " + libDir + "/libnvidia-ml.so.1")
+		n.Run(node.Workload(`probe load libcuda.so.1 libnvidia-encode.so.1 libEGL_nvidia.so.0 libnvidia-api.so.1 libnvidia-ptxjitcompiler.so.1
+			test -s /usr/share/nvidia/nvoptix.bin; test -x /usr/bin/nvidia-cuda-mps-server; ldconfig; ldconfig -p`)).
+			OK("libnvidia-glcore.so.").Lacks("ldconfig:")
+		n.Command(node.Binary, "discover").OK("/usr/lib/nvidia/current/nvidia-smi").Lacks("which the host lacks")
+	})
+}
+
+func TestProgramsAndLibrariesUnderDifferentRoots(t *testing.T) {
+	odd := &node.Host{Bin: "/srv/tools/bin", Lib: "/srv/odd [prefix]/lib64"}
+	node.Test(t, node.Config{Host: odd, Flags: []string{"--driver-root", "/srv/tools/", "--driver-root", "/srv/odd [prefix]"}}, func(n *node.Node) {
+		n.Run(node.Workload("nvidia-smi; cuda-check")).OK(gpu0)
+	})
+}
+
+func TestLateDriverIsPickedUpAndLetGo(t *testing.T) {
+	for _, host := range []*node.Host{node.COS, node.DriverContainer} {
+		t.Run(host.Name, func(t *testing.T) {
+			node.Test(t, node.Config{NoDriver: true, Flags: []string{"--release-after", "100ms"}}, func(n *node.Node) {
+				idle := n.Mounts()
+				n.Run(node.Validator(noDriver)).OK()
+				n.Kernel.Load(node.Version)
+				n.Plugin.Await("there is no nvidia-smi")
+				host.Install(n, node.Version)
+				n.Plugin.Await("serving driver")
+				n.Run(node.Workload("nvidia-smi")).OK(gpu0)
+
+				n.Kernel.Unload()
+				if host == node.DriverContainer {
+					n.Must(unix.Unmount("/run/nvidia/driver", unix.MNT_DETACH))
+				}
+				n.Plugin.Await("released a driver")
+				requireMounts(n, idle)
+				n.Eventually("specs and nodes to go", func() bool { return !node.Exists("/run/cdi/nri-nvidia-driver.json") && !node.Exists("/dev/nvidia-uvm") })
+				n.Run(node.Validator(noDriver)).OK()
+			})
+		})
+	}
+}
+
+func TestLibraryInstalledLaterReachesNewContainers(t *testing.T) {
+	video := "/usr/local/lib/libnvcuvid.so." + node.Version
+	node.Test(t, node.Config{Prepare: func(n *node.Node) { n.Must(os.Remove(video)) }}, func(n *node.Node) {
+		n.Run(node.Workload("probe load libnvcuvid.so.1")).Fails()
+		n.Command(node.Binary, "doctor").OK("the host lacks the video libraries")
+		n.Change(func() { n.Copy(node.DriverFile(node.Version, "libnvcuvid.so.1"), video) })
+		n.Plugin.AwaitCount("serving driver", 2)
+		n.Run(node.Workload("probe load libnvcuvid.so.1 libnvidia-encode.so.1")).OK()
+	})
+}
+
+func TestOperatorRootIsOneConventionalTree(t *testing.T) {
+	node.Test(t, node.Config{Host: node.GentooOpt}, func(n *node.Node) {
+		validator := node.Container{Privileged: true, Mounts: map[string]string{"/driver": "/run/nvidia/driver"},
+			Script: "test ! -e /driver/dev; test ! -L /driver/usr/bin/nvidia-smi; env -i LD_PRELOAD=/driver/usr/lib64/libnvidia-ml.so.1 /driver/usr/bin/nvidia-smi"}
+		n.Run(validator).OK(gpu0, gpu1)
+
+		// A driver container that mounts over it covers nothing else.
+		n.Mount("/run/nvidia/driver", 0, "")
+		n.Plugin.Await("is not ours")
+		n.Run(node.Workload("nvidia-smi")).OK(gpu0)
+		n.Plugin.Stop(syscall.SIGTERM)
+		n.Command(node.Binary, "cleanup").Fails("mounted over ours")
+		n.Must(unix.Unmount("/run/nvidia/driver", 0))
+
+		// Nor is our own tree ever taken for the driver.
+		n.Change(func() {
+			n.Link("/run/nvidia/driver/usr/bin/nvidia-smi", "/opt/bin/nvidia-smi")
+		})
+		n.Command(node.Binary, "discover").Fails("there is no nvidia-smi")
+		n.Command(node.Binary, "discover", "--driver-root", "/run/nvidia/driver").Fails("our own published copy")
+	})
+}
+
+func TestRootThatAnotherUserCouldAlterIsRejected(t *testing.T) {
+	node.Test(t, node.Config{Prepare: func(n *node.Node) { n.Must(os.Chown("/usr/local/lib", 1000, 1000)) }}, func(n *node.Node) {
+		n.Run(node.Workload("true")).Fails("/usr/local/lib", "is owned by user 1000", "--allow-untrusted-driver")
+		n.Command(node.Binary, "discover", "--allow-untrusted-driver").OK(gpu0)
+		n.Change(func() { n.Must(os.Chown("/usr/local/lib", 0, 0)) })
+		n.Plugin.Await("serving driver")
+	})
+}
+
+func TestGKEWorkloadLoadsTheDriverWithoutALibraryPath(t *testing.T) {
+	node.Test(t, node.Config{Host: node.COS}, func(n *node.Node) {
+		const root = "/home/kubernetes/bin/nvidia"
+		n.Change(func() {
+			before := treeState(n, root)
+			n.Run(node.Container{
+				Devices: []string{"/dev/nvidia0"}, Env: []string{"NVIDIA_VISIBLE_DEVICES=void", "LD_LIBRARY_PATH=/opt/app/lib"},
+				Mounts: map[string]string{"/usr/local/nvidia": root, "/etc/vulkan/icd.d": root + "/vulkan/icd.d"},
+				Script: "cuda-check; ldconfig -p; echo path=$LD_LIBRARY_PATH",
+			}).OK("CUDA works on 1 GPUs", "libcuda.so (", "path=/opt/app/lib\n")
+			if after := treeState(n, root); after != before {
+				t.Errorf("the mounted root changed from\n%s\nto\n%s", before, after)
+			}
+		})
+	})
+}

@@ -1,0 +1,105 @@
+//go:build node
+
+package e2e
+
+import (
+	"fmt"
+	"strings"
+	"syscall"
+	"testing"
+
+	"nri-nvidia-driver/test/node"
+)
+
+func TestCoreMissedContainerIsReportedAndLeftRunning(t *testing.T) {
+	node.Test(t, node.Config{}, func(n *node.Node) {
+		n.Background(node.Workload(""))
+		n.Plugin.Stop(syscall.SIGTERM)
+		n.Background(node.Container{Env: []string{"NVIDIA_VISIBLE_DEVICES=all"}})
+		request := n.Request(node.Container{Namespace: "team", Devices: []string{"/dev/nvidia1"}, Command: []string{"sleep", "infinity"}})
+		missed, err := n.Launch(request)
+		n.Must(err)
+		pod := request.GetSandboxConfig().GetMetadata().GetName()
+
+		n.Command(node.Binary, "doctor").Fails(fmt.Sprintf(`kubectl delete pod --namespace "team" %q`, pod))
+		plugin := n.StartPlugin(listening...)
+		plugin.Await("missed=1")
+		plugin.Await("namespace=team pod=" + pod + " remedy=")
+		awaitMetric(n, "missed_containers 1")
+		awaitMetric(n, fmt.Sprintf(`missed_container_info{container_name=%q,pod_name=%q,pod_namespace="team"} 1`, request.GetConfig().GetMetadata().GetName(), pod))
+		n.Exec(missed, noDriver).OK()
+
+		n.Remove(missed)
+		awaitMetric(n, "missed_containers 0")
+		n.Command(node.Binary, "doctor").OK()
+	})
+}
+
+func TestContainersStartedAcrossARestartAreServedOrReported(t *testing.T) {
+	node.Test(t, node.Config{}, func(n *node.Node) {
+		const count, parallel = 200, 4
+		type launch struct {
+			name, id string
+			err      error
+		}
+		for range soak(1) {
+			slots, launches := make(chan struct{}, parallel), make(chan launch, count)
+			for i := range count {
+				switch i {
+				case count / 4:
+					n.Plugin.Stop(syscall.SIGKILL)
+				case count / 2:
+					n.Plugin = n.Spawn(node.Binary)
+				}
+				workload := node.Workload("")
+				workload.Command = []string{"sleep", "infinity"}
+				request := n.Request(workload)
+				slots <- struct{}{}
+				go func() {
+					id, err := n.Launch(request)
+					launches <- launch{request.GetConfig().GetMetadata().GetName(), id, err}
+					<-slots
+				}()
+			}
+			n.Plugin.Await("connected to the runtime")
+			outcomes := map[string]int{}
+			var ids []string
+			for range count {
+				l := <-launches
+				if l.err != nil {
+					// Its creation failed as the plugin died, so the kubelet would try again.
+					outcomes["refused"]++
+					continue
+				}
+				served := n.Spec(l.id).Hooks != nil
+				if reported := strings.Contains(n.Plugin.Log(), `away" container=`+l.name+" "); served == reported {
+					t.Errorf("%s: served %t, reported %t", l.name, served, reported)
+				}
+				outcomes[fmt.Sprint("served: ", served)]++
+				ids = append(ids, l.id)
+			}
+			if t.Log(outcomes); outcomes["served: true"] == 0 || outcomes["served: false"] == 0 || outcomes["refused"] > parallel {
+				t.Error("the restart was not exercised")
+			}
+			for _, id := range ids {
+				n.Remove(id)
+			}
+		}
+	})
+}
+
+func TestCorePreInstalledPluginLeavesNoGap(t *testing.T) {
+	install := func(n *node.Node) {
+		n.Copy(node.Binary, "/opt/nri/plugins/90-nri-nvidia-driver")
+		n.Copy(node.Repo+"/bin/nri-nvidia-hook", "/opt/nri/plugins/nri-nvidia-driver.d/nri-nvidia-hook")
+		n.Write("/etc/nri/conf.d/nri-nvidia-driver.conf", "trusted-namespace: [trusted]\nlog-file: /tmp/plugin.log\n")
+	}
+	node.Test(t, node.Config{NoPlugin: true, Prepare: install}, func(n *node.Node) {
+		for range 2 {
+			n.Run(asks(gpu1, "nvidia-smi")).OK(gpu1)
+			n.Containerd.Stop(syscall.SIGKILL)
+			n.StartContainerd()
+		}
+		n.Eventually("each plugin to end with its containerd", func() bool { return strings.Count(n.Read("/tmp/plugin.log"), "msg=stopped") == 2 })
+	})
+}
