@@ -1,0 +1,117 @@
+package config
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/spf13/pflag"
+
+	"nri-nvidia-driver/internal/rootfs/roottest"
+)
+
+func load(t *testing.T, file string, environ []string, args ...string) (string, error) {
+	c := New()
+	if file != "" {
+		args = append(args, "--config", roottest.New(t, roottest.Files{"c.yaml": file})+"/c.yaml")
+	}
+	err := c.Flags().Parse(args)
+	if err == nil {
+		err = c.Load(environ)
+	}
+	c.file, c.flags = "", nil
+	return fmt.Sprintf("%+v", *c), err
+}
+
+var samples = map[string]string{
+	"host-root": "/host", "driver-root": "/a,/b", "allow-untrusted-driver": "true", "nri-socket": "/s", "state-dir": "/state", "cdi-dir": "/cdi",
+	"trusted-namespace": "one,two", "allow-device-class": "gds,imex", "nvml-timeout": "5s", "release-after": "2m", "listen": ":1",
+	"log-level": "debug", "log-format": "json", "log-file": "/log",
+}
+
+func TestFlagsEnvironmentAndFileAgreeAndAreDocumented(t *testing.T) {
+	defaults, _ := load(t, "", nil)
+	reference, err := os.ReadFile("../../docs/reference.md")
+	roottest.Must(t, err)
+	New().Flags().VisitAll(func(flag *pflag.Flag) {
+		if !strings.Contains(string(reference), "`--"+flag.Name+"`") {
+			t.Errorf("the reference lacks --%s", flag.Name)
+		}
+		if flag.Name == configFlag {
+			return
+		}
+		value := samples[flag.Name]
+		byFlag, err1 := load(t, "", nil, "--"+flag.Name+"="+value)
+		byVariable, err2 := load(t, "", []string{envPrefix + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_")) + "=" + value})
+		byKey, err3 := load(t, fmt.Sprintf("%s: %q", flag.Name, value), nil)
+		if byFlag == defaults || byFlag != byVariable || byFlag != byKey {
+			t.Errorf("%s:\n%s %v\n%s %v\n%s %v", flag.Name, byFlag, err1, byVariable, err2, byKey, err3)
+		}
+	})
+}
+
+func TestFlagBeatsEnvironmentBeatsFile(t *testing.T) {
+	got, err := load(t, "driver-root: [/file]\nstate-dir: /file\ncdi-dir: /file\n",
+		[]string{envPrefix + "DRIVER_ROOT=/env", envPrefix + "STATE_DIR=/env", envPrefix + "CDI_DIR=", envPrefix + "METRICS_SERVICE_HOST=10.0.0.1"}, "--driver-root=/flag")
+	if want, _ := load(t, "", nil, "--driver-root=/flag", "--state-dir=/env", "--cdi-dir=/file"); got != want {
+		t.Errorf("got %s, %v\nwant %s", got, err, want)
+	}
+}
+
+const clean = "driver-root:\n  - /opt/nvidia\ntrusted-namespace: [gpu-operator]\nallow-device-class: [gds]\nallow-untrusted-driver: true\nlog-level: warn\n"
+
+func TestFileAsPeopleSaveItWorksLikeACleanOne(t *testing.T) {
+	want, err := load(t, clean, nil)
+	roottest.Must(t, err)
+	for _, file := range []string{
+		"\ufeff" + strings.ReplaceAll(clean, "\n", "  \r\n"),
+		"# settings\n---\n" + clean + "listen:\n---\n",
+		"driver-root: ' /opt//nvidia/ '\ntrusted-namespace: GPU-Operator\nallow-device-class: GDS, gds,\nallow-untrusted-driver: Yes\nlog-level: WARN",
+	} {
+		if got, err := load(t, file, nil); got != want {
+			t.Errorf("%q: got %s, %v", file, got, err)
+		}
+	}
+}
+
+func TestBadInputIsNamed(t *testing.T) {
+	for file, want := range map[string]string{
+		"\ndriver-roots: /a":                       `line 2: key "driver-roots": no such setting`,
+		"state-dir: run":                           `key "state-dir": bad value "run": give an absolute path`,
+		"state-dir: [/a, /b]":                      "takes one value",
+		"allow-device-class: [all]":                "give one of [mig-config",
+		"trusted-namespace: '*'":                   "no wildcard",
+		"nvml-timeout: 30":                         "such as 30s",
+		"listen: 9402":                             ":PORT",
+		"cdi-dir: /a\ncdi-dir: /b":                 "given twice",
+		"config: other.yaml":                       "cannot name another",
+		"driver-root: {a: b}":                      "no nesting",
+		"driver-root: &a [*a]":                     "aliases",
+		"just text":                                "key: value",
+		strings.Repeat("#", maxFileSize+1):         "over the limit",
+		"driver-root: " + strings.Repeat("[", 2e5): "exceeded max depth",
+	} {
+		_, err := load(t, file, nil)
+		roottest.WantError(t, err, "c.yaml", want)
+	}
+	_, err := load(t, "", []string{envPrefix + "DRIVERROOT=/a"})
+	roottest.WantError(t, err, envPrefix+"DRIVERROOT", "no such setting")
+	_, err = load(t, "state-dir: relative", nil, "--state-dir=/overrides")
+	roottest.WantError(t, err, "relative")
+}
+
+func FuzzLoadYAML(f *testing.F) {
+	f.Add([]byte(clean))
+	f.Fuzz(func(t *testing.T, content []byte) {
+		c := New()
+		if c.loadYAML(content) != nil {
+			return
+		}
+		for _, hostPath := range append(c.Discover.DriverRoots, c.StateDir, c.CDIDir, c.NRISocket) {
+			if !strings.HasPrefix(hostPath, "/") {
+				t.Errorf("accepted the path %q", hostPath)
+			}
+		}
+	})
+}

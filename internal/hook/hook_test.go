@@ -1,0 +1,165 @@
+package hook
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"nri-nvidia-driver/internal/elffile"
+	"nri-nvidia-driver/internal/elffile/elftest"
+	"nri-nvidia-driver/internal/ldcache"
+	"nri-nvidia-driver/internal/rootfs"
+	. "nri-nvidia-driver/internal/rootfs/roottest"
+)
+
+const hostVersion = "570.133.20"
+
+var published = Files{
+	"bin/nvidia-smi": "", "lib64/libcuda.so." + hostVersion: "", "lib64/libcuda.so.1": "-> libcuda.so." + hostVersion,
+	"lib64/libcuda.so": "-> libcuda.so." + hostVersion, "lib64/libnvidia-tls.so." + hostVersion: "", "share/OpenCL/vendors/nvidia.icd": "",
+}
+
+func lib(soname string) string { return string(elftest.Library{SONAME: soname}.Bytes()) }
+
+func openImage(tb testing.TB, dir string, machine elffile.Machine) *container {
+	root, err := rootfs.Open(dir)
+	Must(tb, err)
+	tb.Cleanup(root.Close)
+	return newContainer(root, machine)
+}
+
+func install(tb testing.TB, image string) error {
+	return openImage(tb, image, elffile.Native()).install(os.DirFS(New(tb, published)), hostVersion)
+}
+
+func readCache(t *testing.T, image string) []ldcache.Entry {
+	content, err := os.ReadFile(image + ldcache.Path)
+	Must(t, err)
+	entries, err := ldcache.Parse(content)
+	Must(t, err)
+	return entries
+}
+
+// winners returns the file that the loader would take for each name.
+func winners(t *testing.T, image string) map[string]string {
+	files := map[string]string{}
+	for _, entry := range slices.Backward(readCache(t, image)) {
+		files[entry.Name] = entry.Path
+	}
+	return files
+}
+
+func TestCacheHasTheDriverThenTheImagesEntriesThenItsDirectories(t *testing.T) {
+	native := ldcache.Flags(elffile.Native())
+	had := []ldcache.Entry{
+		{Name: "libcuda.so.1", Path: "/baked/libcuda.so.1", Flags: native},
+		{Name: "libdcgm.so.4", Path: "/gone/libdcgm.so.4", Flags: native},
+		{Name: "libz.so.1", Path: "/usr/lib32/libz.so.1", Flags: 3},
+	}
+	image := New(t, Files{
+		"etc/ld.so.cache": string(ldcache.Marshal(had)), "etc/ld.so.conf": "# comment\r\ninclude ld.so.conf.d/*.conf ld.so.conf\r\n", "etc/ld.so.conf.d/app.conf": "  /opt/app/ # ours\n",
+		"opt/app/libapp.so.1.2": lib("libapp.so.1"), "opt/app/libdcgm.so.4": lib("libdcgm.so.4"), "opt/app/libc.so": "GROUP ( libc.so.6 )",
+		"usr/lib/libz.so.1.3": lib("libz.so.1"), "usr/lib/libz.so.1": "-> libz.so.1.3", "usr/lib/libz.so": "-> libz.so.1",
+		"usr/lib/libarm.so.1": string(elftest.Library{SONAME: "libarm.so.1", Machine: 40}.Bytes()),
+	})
+	Must(t, install(t, image))
+	once := readCache(t, image)
+	got := winners(t, image)
+	for name, want := range map[string]string{
+		"libcuda.so.1": "/usr/lib/nri-nvidia-driver/lib64/libcuda.so.1", "libnvidia-tls.so." + hostVersion: "/usr/lib/nri-nvidia-driver/lib64/libnvidia-tls.so." + hostVersion,
+		"libdcgm.so.4": "/gone/libdcgm.so.4", "libapp.so.1": "/opt/app/libapp.so.1.2", "libz.so": "/usr/lib/libz.so", "libc.so": "", "libarm.so.1": "",
+	} {
+		if got[name] != want {
+			t.Errorf("%s is %q, want %q", name, got[name], want)
+		}
+	}
+	for _, entry := range append(had, ldcache.Entry{Name: "libz.so.1", Path: "/usr/lib/libz.so.1", Flags: native}) {
+		if !slices.Contains(once, entry) {
+			t.Errorf("the cache lacks %+v", entry)
+		}
+	}
+	Must(t, install(t, image))
+	if twice := readCache(t, image); !slices.Equal(once, twice) {
+		t.Errorf("a second run changed %v to %v", once, twice)
+	}
+}
+
+func TestCompatWinsOnlyWhenNewerAndSupported(t *testing.T) {
+	for _, c := range []struct {
+		version, note, hostDriver, hostCUDA string
+		want                                bool
+	}{
+		{"590.44.01", `{"Driver": [535, 570]}`, hostVersion, "", true},
+		{"590.44.01", `{"Driver": [535, 580]}`, hostVersion, "", false},
+		{"570.124.06", `{"Driver": [570]}`, hostVersion, "", false},
+		{"570.148.08", `{"Driver": [570]}`, hostVersion, "", true},
+		{"590.44.01", `not JSON`, hostVersion, "", false},
+		{"580.95.05", "", hostVersion, "", true},
+		{"570.148.08", "", hostVersion, "", false},
+		{"590.44.01", `{"CUDA Version": "13.1"}`, "", "12.8", true},
+		{"590.44.01", `{"CUDA Version": "13.1"}`, "", "13.1", false},
+		{"590.44.01", "", "", "12.8", false},
+	} {
+		image := New(t, Files{"compat/libcuda.so." + c.version: string(elftest.Library{SONAME: "libcuda.so.1", CompatNote: c.note}.Bytes())})
+		if got := openImage(t, image, elffile.Native()).compatHelps("/compat", c.hostDriver, c.hostCUDA); got != c.want {
+			t.Errorf("%+v: got %t", c, got)
+		}
+	}
+}
+
+func TestCompatLinkCannotLeaveTheRoot(t *testing.T) {
+	outside := New(t, Files{"compat/libcuda.so.999.1": lib("libcuda.so.1")})
+	image := New(t, Files{"usr/local/cuda": "-> " + outside})
+	Must(t, install(t, image))
+	if got := winners(t, image)["libcuda.so.1"]; !strings.HasPrefix(got, "/usr/lib/nri-nvidia-driver/") {
+		t.Errorf("libcuda is %s", got)
+	}
+}
+
+func TestBadCommandLinesAreExplained(t *testing.T) {
+	bundle := New(t, Files{"config.json": `{"root": {"path": "rootfs"}}`, "rootfs/": ""})
+	state := fmt.Sprintf(`{"bundle": %q}`, bundle)
+	for line, want := range map[string]string{
+		"nri-nvidia-hook": "no subcommand", "nri-nvidia-hook typo": "unknown subcommand", "nri-nvidia-hook install": "needs --tree",
+		"nri-nvidia-hook install --tree /gone": "create the container again", "nvidia-ctk hook create-symlinks --link x": "TARGET::LINK", "nvidia-cdi-hook chmod --mode 999": "octal",
+	} {
+		WantError(t, Run(strings.Fields(line), strings.NewReader(state), io.Discard), want)
+	}
+	WantError(t, Run([]string{"hook", "update-ldcache"}, strings.NewReader("{}"), io.Discard), "no OCI state")
+}
+
+func FuzzImageConfiguration(f *testing.F) {
+	f.Add("include /etc/ld.so.conf.d/*.conf\n/usr/lib=libc6\nhwcap 0 x\n", "include ../ld.so.conf [\n/opt/../lib", `{"Driver": [570]}`)
+	tree := os.DirFS(New(f, published))
+	f.Fuzz(func(t *testing.T, main, included, note string) {
+		image := New(t, Files{
+			"etc/ld.so.conf": " " + main, "etc/ld.so.conf.d/a.conf": " " + included,
+			"usr/local/cuda/compat/libcuda.so.590.44": string(elftest.Library{SONAME: "libcuda.so.1", CompatNote: note}.Bytes()),
+		})
+		if err := openImage(t, image, elffile.Native()).install(tree, hostVersion); err != nil {
+			WantError(t, err, "over the limit")
+		} else if winners(t, image)["libcuda.so.1"] == "" {
+			t.Error("the cache lacks the driver")
+		}
+	})
+}
+
+func BenchmarkInstallWithNoCache(b *testing.B) {
+	tree := os.DirFS(New(b, published))
+	for _, count := range []int{900, 9000} {
+		files := Files{}
+		for i := range count {
+			files[fmt.Sprint("usr/lib/lib", i, ".so.1")] = lib(fmt.Sprint("lib", i, ".so.1"))
+		}
+		image := New(b, files)
+		b.Run(fmt.Sprint("libraries=", count), func(b *testing.B) {
+			for b.Loop() {
+				Must(b, os.RemoveAll(image+ldcache.Path))
+				Must(b, openImage(b, image, elffile.Native()).install(tree, hostVersion))
+			}
+		})
+	}
+}

@@ -1,0 +1,60 @@
+// Package roottest builds directory trees for tests.
+package roottest
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+// Files maps paths to contents. A content of "-> TARGET" makes a link, and a
+// path that ends in a slash makes a directory.
+type Files map[string]string
+
+// New writes the trees into one new directory, and returns it.
+func New(tb testing.TB, trees ...Files) string {
+	tb.Helper()
+	dir := tb.TempDir()
+	Must(tb, os.Chmod(dir, 0o755))
+	for _, files := range trees {
+		files.Write(tb, dir)
+	}
+	return dir
+}
+
+// Write writes the files under a directory, in place of any that are there.
+func (files Files) Write(tb testing.TB, dir string) {
+	tb.Helper()
+	for name, content := range files {
+		file := dir + "/" + name
+		Must(tb, os.MkdirAll(filepath.Dir(file), 0o755))
+		if strings.HasSuffix(name, "/") {
+			continue
+		}
+		Must(tb, os.RemoveAll(file))
+		if target, isLink := strings.CutPrefix(content, "-> "); isLink {
+			Must(tb, os.Symlink(target, file))
+		} else {
+			Must(tb, os.WriteFile(file, []byte(content), 0o755))
+		}
+	}
+}
+
+// Must fails the test on an error.
+func Must(tb testing.TB, err error) {
+	tb.Helper()
+	if err != nil {
+		tb.Fatal(err)
+	}
+}
+
+// WantError requires an error that has each of the texts.
+func WantError(tb testing.TB, err error, texts ...string) {
+	tb.Helper()
+	for _, text := range texts {
+		if err == nil || !strings.Contains(err.Error(), text) {
+			tb.Fatalf("got error %v, want one with %q", err, text)
+		}
+	}
+}

@@ -1,0 +1,181 @@
+package discover
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"nri-nvidia-driver/internal/elffile"
+	"nri-nvidia-driver/internal/elffile/elftest"
+	"nri-nvidia-driver/internal/ldcache"
+	. "nri-nvidia-driver/internal/rootfs/roottest"
+)
+
+const version = "580.95.05"
+
+func lib(soname string, needed ...string) string {
+	return string(elftest.Library{SONAME: soname, Needed: needed}.Bytes())
+}
+
+func libraries(dir, version string) Files {
+	return Files{dir + "/libnvidia-ml.so." + version: lib(nvmlName), dir + "/libcuda.so." + version: lib(cudaName)}
+}
+
+func smi(dir, version string) Files {
+	return Files{dir + "/nvidia-smi": string(elftest.Library{Text: version}.Bytes())}
+}
+
+func openHost(tb testing.TB, options Options, trees ...Files) *Host {
+	options.HostRoot = New(tb, trees...)
+	host, err := Open(options)
+	Must(tb, err)
+	tb.Cleanup(host.Close)
+	return host
+}
+
+func find(t *testing.T, trees ...Files) *Install {
+	t.Helper()
+	install, err := openHost(t, Options{}, trees...).Install(version)
+	Must(t, err)
+	return install
+}
+
+func wantSources(t *testing.T, install *Install, smi, nvml string) {
+	t.Helper()
+	if install.Programs[0].Source != smi || install.NVML().Source != nvml+"/libnvidia-ml.so."+version {
+		t.Errorf("got %+v and %+v", install.Programs[0], install.NVML())
+	}
+}
+
+func names(files []File) (names []string) {
+	for _, file := range files {
+		names = append(names, strings.TrimSuffix(file.Name, ".so."+version))
+	}
+	return names
+}
+
+func TestAbsoluteLinksResolveInsideTheHostRootAndLoopsEnd(t *testing.T) {
+	wantSources(t, find(t, smi("opt/real", version), libraries("opt/libs", version), Files{
+		"usr/bin/nvidia-smi": "-> /etc/alternatives/smi", "etc/alternatives/smi": "-> ../../../../opt/real/nvidia-smi",
+		"usr/lib64": "-> /lib64", "lib64": "-> usr/lib64", "usr/lib/libcuda.so." + version: "-> libcuda.so." + version,
+		// The libraries are found beside the file that this leads to.
+		"usr/lib/libnvidia-ml.so.1": "-> /opt/libs/libnvidia-ml.so." + version,
+	}), "/opt/real/nvidia-smi", "/opt/libs")
+}
+
+func TestLoadedModuleChoosesAmongVersionsOnDisk(t *testing.T) {
+	wantSources(t, find(t, smi("usr/bin", "590.48.01"), libraries("usr/lib64", "590.48.01"), smi("usr/sbin", ""),
+		smi("opt/bin", version), libraries("opt/nvidia/"+version+"/6.6/usr/lib64", version), Files{"opt/nvidia/current": "-> 590.48.01/6.6"},
+	), "/opt/bin/nvidia-smi", "/opt/nvidia/"+version+"/6.6/usr/lib64")
+}
+
+func TestHostCacheIsOnlyAHint(t *testing.T) {
+	cache := func(dir string) Files {
+		return Files{"etc/ld.so.cache": string(ldcache.Marshal([]ldcache.Entry{{Name: nvmlName, Path: dir + "/" + nvmlName}}))}
+	}
+	wantSources(t, find(t, smi("bin", version), libraries("odd/place", version), cache("/odd/place")), "/bin/nvidia-smi", "/odd/place")
+	for _, useless := range []Files{cache("/gone"), {"etc/ld.so.cache": "damaged"}} {
+		wantSources(t, find(t, smi("bin", version), libraries("usr/local/glibc/usr/lib", version), useless), "/bin/nvidia-smi", "/usr/local/glibc/usr/lib")
+	}
+}
+
+func TestLibrariesAreChosenBySuffixSONAMEAndDependency(t *testing.T) {
+	install := find(t, smi("usr/bin", version), libraries("usr/lib64", version), Files{
+		"usr/lib64/libnvidia-future.so." + version:      lib("libnvidia-future.so.7", "libnvidia-helper.so.2", "libnvidia-gpucomp.so."+version, "libc.so.6"),
+		"usr/lib64/libnvidia-helper.so.2":               lib("libnvidia-helper.so.2"),
+		"usr/lib64/vdpau/libvdpau_nvidia.so." + version: lib("libvdpau_nvidia.so.1"),
+		"usr/lib64/libnvidia-egl-gbm.so.1.1.3":          lib("libnvidia-egl-gbm.so.1"),
+		"usr/lib64/libnvidia-egl-gbm.so.1":              "-> libnvidia-egl-gbm.so.1.1.3",
+		"usr/lib64/libc.so.6":                           lib("libc.so.6"),
+		"usr/lib64/libnvidia-container.so.1":            lib("libnvidia-container.so.1"),
+		"usr/lib64/libEGL.so." + version:                lib("libEGL.so.1"),
+		"usr/lib64/libdisguised.so." + version:          lib("libGL.so.1"),
+		"usr/lib64/libnvidia-cut.so." + version:         lib("libnvidia-cut.so.1")[:200],
+		"usr/lib64/libnvidia-32.so." + version:          strings.Replace(lib("libnvidia-32.so.1"), "ELF\x02", "ELF\x01", 1),
+	})
+	want := []string{"libcuda", "libnvidia-egl-gbm.so.1.1.3", "libnvidia-future", "libnvidia-helper.so.2", "libnvidia-ml", "libvdpau_nvidia"}
+	if got := names(install.Libraries); !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+	if future, _ := install.Library("libnvidia-future.so.7"); future.Source == "" {
+		t.Error("the SONAME has no link")
+	}
+	if warnings := install.Warnings; len(warnings) != 2 || !strings.Contains(warnings[0], "needs libnvidia-gpucomp") || !strings.Contains(warnings[1], "libnvidia-cut") {
+		t.Errorf("warnings: %q", warnings)
+	}
+}
+
+func TestManifestsFollowTheirLibrariesAndLoseHostPaths(t *testing.T) {
+	install := find(t, smi("usr/bin", version), libraries("usr/lib64", version), Files{
+		"usr/lib64/libGLX_nvidia.so." + version: lib("libGLX_nvidia.so.0"), "usr/lib64/libEGL_nvidia.so." + version: lib("libEGL_nvidia.so.0"),
+		"usr/share/vulkan/icd.d/nvidia_icd." + elffile.Native().String() + ".json": `{"ICD": {"library_path" : "/usr/lib64/libGLX_nvidia.so.0"}}`,
+		"usr/share/egl/egl_external_platform.d/15_nvidia_gbm.json":                 "{}",
+	})
+	if got, want := names(install.Data), []string{"vulkan/icd.d/nvidia_icd.json", "glvnd/egl_vendor.d/10_nvidia.json"}; !slices.Equal(got, want) {
+		t.Fatalf("got %v, want %v", got, want)
+	}
+	if got := string(install.Data[0].Content); got != `{"ICD": {"library_path" : "libGLX_nvidia.so.0"}}` {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestEachWrongRootHasItsOwnHint(t *testing.T) {
+	for want, trees := range map[string][]Files{
+		`"/driver" does not exist`:                          nil,
+		`"/driver" is empty`:                                {{"driver/": ""}},
+		`"/driver" holds files but no nvidia-smi`:           {{"driver/lib/firmware/": ""}},
+		`driver ` + version + ` is under "/var/lib/nvidia"`: {{"driver/": ""}, smi("var/lib/nvidia/bin", version), libraries("var/lib/nvidia/lib64", version)},
+		`nvidia-smi is in "/driver/bin", but there is no libnvidia-ml.so.` + version + `, libcuda.so.` + version + ` in /driver`: {smi("driver/bin", version)},
+		`are in "/driver/lib", but there is no nvidia-smi`:                                                                       {libraries("driver/lib", version)},
+		`files are 590.48.01 in /driver/lib; reboot`:                                                                             {libraries("driver/lib", "590.48.01")},
+		`files are 550.120 in /driver/bin; reboot`:                                                                               {libraries("driver/lib", version), smi("driver/bin", "550.120")},
+		`"/driver/bin/nvidia-smi" is no usable program: not an `:                                                                 {libraries("driver/lib", version), {"driver/bin/nvidia-smi": ""}},
+	} {
+		_, err := openHost(t, Options{DriverRoots: []string{"/driver"}}, trees...).Install(version)
+		WantError(t, err, want, "; ")
+	}
+}
+
+func TestWhatAnotherUserCouldAlterIsRejected(t *testing.T) {
+	for _, c := range []struct {
+		path string
+		mode os.FileMode
+		want string
+	}{
+		{"/opt", 0o777, `"/opt" is writable by every user`},
+		{"/opt/real", 0o775, `"/opt/real" is writable by group`},
+		{"/usr/bin", 0o757, `"/usr/bin" is writable by every user`},
+		{"/usr/lib/libcuda.so." + version, 0o666, "libcuda.so"},
+		{"/opt", os.ModeSticky | 0o777, ""},
+	} {
+		host := openHost(t, Options{}, smi("opt/real", version), libraries("usr/lib", version), Files{"usr/bin/nvidia-smi": "-> /opt/real/nvidia-smi"})
+		Must(t, os.Chmod(host.options.HostRoot+c.path, c.mode))
+		if _, err := host.Install(version); c.want == "" {
+			Must(t, err)
+		} else {
+			WantError(t, err, c.want, "--allow-untrusted-driver")
+		}
+		host.options.AllowUntrustedDriver = true
+		_, err := host.Install(version)
+		Must(t, err)
+	}
+}
+
+func BenchmarkInstall(b *testing.B) {
+	for _, count := range []int{40, 400} {
+		files := Files{}
+		for i := range count {
+			files[fmt.Sprint("usr/lib64/libnvidia-", i, ".so.", version)] = lib(fmt.Sprint("libnvidia-", i, ".so.1"))
+		}
+		host := openHost(b, Options{}, smi("usr/bin", version), libraries("usr/lib64", version), files)
+		b.Run(fmt.Sprint("libraries=", count), func(b *testing.B) {
+			for b.Loop() {
+				host.seen.Reset()
+				_, err := host.Install(version)
+				Must(b, err)
+			}
+		})
+	}
+}

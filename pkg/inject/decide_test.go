@@ -1,0 +1,230 @@
+package inject
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/containerd/nri/pkg/api"
+
+	"nri-nvidia-driver/internal/rootfs/roottest"
+	"nri-nvidia-driver/pkg/cdi"
+	"nri-nvidia-driver/pkg/discover"
+)
+
+const ourTree = "/run/state/generations/1/usr"
+
+var (
+	policy   = Policy{TrustedNamespaces: []string{"trusted"}, AllowedClasses: []discover.Class{discover.ClassGDRCopy}}
+	serving  = snapshotOf(3)
+	unusable = Snapshot{Err: errors.New("cause; fix")}
+)
+
+// snapshotOf describes GPUs named GPU-N, of which number 2 is in MIG mode.
+func snapshotOf(gpus int) Snapshot {
+	node := func(name string, major, minor int) discover.Node {
+		return discover.Node{Path: "/dev/" + name, Major: uint32(major), Minor: uint32(minor)}
+	}
+	driver := &discover.Driver{
+		Install: discover.Install{Root: "/gke"},
+		Module: discover.Module{Version: "550.120", CUDAVersion: "12.4", UVM: true, Control: []discover.Node{node("ctl", 195, 255)}, Classes: map[discover.Class][]discover.Node{
+			discover.ClassIMEX: {node("channel0", 240, 0)}, discover.ClassGDRCopy: {node("gdrdrv", 241, 0)},
+			discover.ClassMIGConfig: {node("config", 236, 1)}, discover.ClassNVSwitch: {node("switch", 242, 0)},
+		}},
+	}
+	for i := range gpus {
+		driver.GPUs = append(driver.GPUs, discover.GPU{
+			Index: i, UUID: fmt.Sprint("GPU-", i), BusID: fmt.Sprint("0000:0", i, ":00.0"), Brand: "tesla", Arch: "8.0",
+			Node: node(fmt.Sprint("gpu", i), 195, i), DRM: []discover.Node{node(fmt.Sprint("drm", i), 226, i)},
+		})
+	}
+	driver.GPUs[2].MIGMode = true
+	driver.GPUs[2].MIG = []discover.MIGDevice{{UUID: "MIG-a", Capabilities: [2]discover.Node{node("gi", 236, 10), node("ci", 236, 11)}}}
+	return Snapshot{Catalog: cdi.Describe(driver, ourTree, "/hook")}
+}
+
+// build makes a container from words: "privileged", "in:NAMESPACE", "handler:NAME", "holds:MINOR",
+// "cdi:NAME", "annotation:VALUE", "mount:SOURCE>DESTINATION", "sees:DEVICES" or "env:NAME=VALUE".
+func build(words ...string) (*api.PodSandbox, *api.Container) {
+	pod := &api.PodSandbox{Namespace: "tenant", Annotations: map[string]string{annotationPrefix + "other": "all"}}
+	c := &api.Container{Name: "main", Linux: &api.LinuxContainer{Resources: &api.LinuxResources{Devices: []*api.LinuxDeviceCgroup{{Access: "rwm"}}}}}
+	for _, word := range words {
+		switch kind, value, _ := strings.Cut(word, ":"); kind {
+		case "privileged":
+			c.Linux.Resources.Devices[0].Allow = true
+		case "in":
+			pod.Namespace = value
+		case "handler":
+			pod.RuntimeHandler = value
+		case "holds":
+			c.Linux.Devices = append(c.Linux.Devices, &api.LinuxDevice{Path: "/dev/gpu" + value, Type: "c", Major: 195, Minor: int64(value[0] - '0'), FileMode: &api.OptionalFileMode{Value: 0o666}})
+		case "cdi":
+			c.CDIDevices = append(c.CDIDevices, &api.CDIDevice{Name: value})
+		case "annotation":
+			pod.Annotations[annotationPrefix+"main"] = value
+		case "mount":
+			source, destination, _ := strings.Cut(value, ">")
+			c.Mounts = append(c.Mounts, &api.Mount{Source: source, Destination: destination})
+		case "sees":
+			c.Env = append(c.Env, visibleVariable+"="+value)
+		case "env":
+			c.Env = append(c.Env, value)
+		}
+	}
+	return pod, c
+}
+
+func decide(snapshot Snapshot, words ...string) Decision {
+	pod, container := build(words...)
+	return Decide(policy, snapshot, pod, container)
+}
+
+func added(d Decision) (names []string) {
+	for _, device := range d.Adjustment.GetLinux().GetDevices() {
+		names = append(names, strings.TrimPrefix(device.GetPath(), "/dev/"))
+	}
+	return names
+}
+
+func TestWhoGetsWhat(t *testing.T) {
+	const granting = "mount:/dev/null>" + deviceMountDir + "/"
+	for _, c := range []struct {
+		container string
+		reason    Reason
+		devices   string
+		// firm is whether an unusable driver fails it.
+		firm bool
+	}{
+		{"holds:0 mount:" + ourTree + ">/usr/lib/nri-nvidia-driver", ReasonHasDriver, "", false},
+		{"holds:0 mount:/x>/usr/lib64/libcuda.so.550.120", ReasonHasDriver, "", false},
+		{"privileged sees:all cdi:k8s.gpu.nvidia.com/gpu=x", ReasonHasDriver, "", false},
+		{"holds:0 cdi:example.com/gpu=x", ReasonDeviceNode, "ctl drm0", true},
+		{"holds:0 handler:kata-qemu", ReasonRuntimeHandler, "", false},
+		{"holds:0 sees:void mount:/gke>/usr/local/nvidia", ReasonDriverRootMount, "ctl drm0", false},
+		{"holds:0 sees:void mount:/emptydir>/usr/local/nvidia", ReasonVoid, "", false},
+		{"mount:/gke>/usr/local/nvidia", ReasonNoRequest, "", false},
+		{"privileged sees:void annotation:management.nvidia.com/gpu=all", ReasonAnnotation, "ctl gpu0 drm0 gpu1 drm1 gpu2 gi ci config switch", true},
+		{"in:trusted annotation:nvidia.com/gpu=1,nvidia.com/imex-channel=0", ReasonAnnotation, "ctl gpu1 drm1 channel0", true},
+		{"annotation:nvidia.com/gpu=all", ReasonNotEntitled, "", false},
+		{"holds:0 annotation:nvidia.com/gpu=all", ReasonDeviceNode, "ctl drm0", true},
+		{"holds:0 sees:all sees:0,void", ReasonVoid, "", false},
+		{"privileged holds:0 holds:1 sees:void sees:gpu-1", ReasonPrivileged, "ctl drm1", false},
+		{"privileged sees:0,none,all", ReasonPrivileged, "ctl", false},
+		{"privileged holds:0", ReasonNoRequest, "", false},
+		{"privileged sees:", ReasonNoRequest, "", false},
+		{"holds:0 sees:all in:trusted", ReasonDeviceNode, "ctl drm0", true},
+		{"holds:2", ReasonDeviceNode, "ctl", true},
+		{"holds:0 env:NVIDIA_GDRCOPY=enabled env:NVIDIA_NVSWITCH=enabled env:NVIDIA_IMEX_CHANNELS=0", ReasonDeviceNode, "ctl drm0 gdrdrv", true},
+		{"privileged sees:" + deviceMountDir + " " + granting + "GPU-1", ReasonDeviceMount, "ctl gpu1 drm1", true},
+		{granting + "MIG-a " + granting + "imex/0", ReasonDeviceMount, "ctl gpu2 gi ci channel0", true},
+		{granting + "cdi/nvidia.com/gpu/0", ReasonDeviceMount, "ctl gpu0 drm0", true},
+		{granting + "imex/0 env:NVIDIA_GDRCOPY=enabled", ReasonDeviceMount, "ctl channel0", true},
+		{granting + "all", ReasonNoRequest, "", false},
+		{granting + "../0", ReasonNoRequest, "", false},
+		{"mount:/emptydir>" + deviceMountDir + "/0", ReasonNoRequest, "", false},
+		{"in:trusted sees:2:0,nvidia.com/nvswitch=all", ReasonTrustedNamespace, "ctl gpu2 gi ci switch", false},
+		{"sees:all", ReasonNotEntitled, "", false},
+	} {
+		words := strings.Fields(c.container)
+		d := decide(serving, words...)
+		if got := strings.Join(added(d), " "); d.Reason != c.reason || got != c.devices || d.Err != nil || (d.Adjustment != nil) != (got != "") {
+			t.Errorf("%s: got %s with %q and %v", c.container, d.Reason, got, d.Err)
+		}
+		if d = decide(unusable, words...); (d.Err != nil) != c.firm || d.Adjustment != nil || (c.firm && !errors.Is(d.Err, unusable.Err)) {
+			t.Errorf("%s with an unusable driver: %+v", c.container, d)
+		}
+	}
+}
+
+func TestWrongRequestsAreRefusedOnlyForTheEntitled(t *testing.T) {
+	for request, want := range map[string]string{
+		"sees:7": `no device "7"`, "sees:example.com/gpu=0": "no device", "sees:" + strings.Repeat("0,", maxListItems+1): "limit of 4096",
+		"annotation:" + strings.Repeat("x", 1<<20): "no device",
+	} {
+		err := decide(serving, "privileged", request).Err
+		if roottest.WantError(t, err, want); len(err.Error()) > 400 {
+			t.Errorf("an error of %d bytes", len(err.Error()))
+		}
+		if d := decide(serving, request); d.Err != nil || d.Adjustment != nil {
+			t.Errorf("a tenant got %+v", d)
+		}
+	}
+	roottest.WantError(t, decide(serving, "holds:7").Err, "no GPU of the loaded driver")
+	roottest.WantError(t, decide(serving, "holds:0", "env:NVIDIA_REQUIRE_X="+strings.Repeat(" a", maxRequirementSize)).Err, "over the limit")
+}
+
+func TestRequirements(t *testing.T) {
+	for expression, want := range map[string]bool{
+		"cuda>=12.4": true, "cuda>=12.10": false, "cuda=12.4.0": true, "cuda!=12.4": false, "cuda<12.4": false, "cuda<=12.4": true, "driver>550.90": true,
+		"cuda>=13 brand=Tesla,driver>=550,driver<551": true, "cuda>=13 brand=tesla,driver>=535,driver<536": false,
+		"arch>=9": false, "brand!=tesla": false, "": true, "unknown=1": true, "cuda>=soon": true,
+	} {
+		if err := decide(serving, "holds:0", "env:NVIDIA_REQUIRE_CUDA="+expression).Err; (err == nil) != want {
+			t.Errorf("%q: %v", expression, err)
+		}
+	}
+	for _, lenient := range [][]string{{"holds:0", "env:NVIDIA_DISABLE_REQUIRE=true"}, {"privileged", "sees:all"}} {
+		if d := decide(serving, append(lenient, "env:NVIDIA_REQUIRE_CUDA=cuda>=13")...); d.Adjustment == nil {
+			t.Errorf("%v: %+v", lenient, d)
+		}
+	}
+}
+
+// wantOnlyGranted checks what a tenant with the given words, and perhaps GPU 0, was given.
+func wantOnlyGranted(t *testing.T, holder bool, words []string) {
+	var allowed []string
+	if holder {
+		words, allowed = append(words, "holds:0"), []string{"ctl", "drm0", "gdrdrv"}
+	}
+	d := decide(serving, words...)
+	if slices.ContainsFunc(added(d), func(name string) bool { return !slices.Contains(allowed, name) }) || (!holder && (d.Adjustment != nil || d.Err != nil)) {
+		t.Fatalf("%q got %v, %v", words, added(d), d.Err)
+	}
+}
+
+func TestNoTenantGainsADevice(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 1))
+	pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
+	name := func() string {
+		return pick("", "", "nvidia.com/gpu=", "management.nvidia.com/gpu=", "nvidia.com/nvswitch=", "nvidia.com/imex-channel=", "imex/", "cdi/nvidia.com/gpu/", "../") +
+			pick("all", "none", "void", "0", "1", "2:0", "GPU-1", "MIG-a", "0000:01:00.0", "enabled", deviceMountDir)
+	}
+	for range 20_000 {
+		var words []string
+		for range random.IntN(6) {
+			names := name() + pick("", ","+name())
+			words = append(words, pick("sees:"+names, "annotation:"+names, "in:"+pick("Trusted", "trusted2", ""),
+				"env:NVIDIA_"+pick("IMEX_CHANNELS", "MIG_CONFIG_DEVICES", "NVSWITCH", "GDRCOPY", "DRIVER_CAPABILITIES")+"="+names,
+				"mount:/var/lib/kubelet/pods/x/"+pick("volume", "dev/null")+">"+pick(deviceMountDir+"/"+name(), gkeDriverDir, "/dev/nvidia1", "/dev/null")))
+		}
+		wantOnlyGranted(t, random.IntN(2) == 0, words)
+	}
+}
+
+func FuzzDecide(f *testing.F) {
+	f.Add(true, "GPU-1, 2:0", "nvidia.com/gpu=all", "NVIDIA_REQUIRE_CUDA=cuda>=12.4 brand=tesla,driver<536", deviceMountDir+"/1")
+	f.Fuzz(func(t *testing.T, holder bool, visible, annotation, variable, destination string) {
+		words := []string{"sees:" + visible, "annotation:" + annotation, "env:" + variable, "mount:/volume>" + destination}
+		wantOnlyGranted(t, holder, words)
+		if d := decide(serving, append(words, "privileged", "mount:/dev/null>"+destination)...); d.Err != nil && (d.Adjustment != nil || strings.Contains(d.Err.Error(), "\n")) {
+			t.Errorf("%+v", d)
+		}
+	})
+}
+
+func BenchmarkDecide(b *testing.B) {
+	for name, words := range map[string][]string{"ordinary": {"env:PATH=/bin"}, "workload": {"holds:0", "sees:GPU-0"}} {
+		pod, container := build(words...)
+		for _, gpus := range []int{8, 80} {
+			snapshot := snapshotOf(gpus)
+			b.Run(fmt.Sprint(name, ",gpus=", gpus), func(b *testing.B) {
+				for b.Loop() {
+					Decide(policy, snapshot, pod, container)
+				}
+			})
+		}
+	}
+}
