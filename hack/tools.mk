@@ -1,7 +1,7 @@
 # What the tests, the demo and the benchmark run on.
 
 SIMULATED_VERSIONS := 550.120 550.90.07 580.95.05
-CONDA_PACKAGES := crun=1.27 cni-plugins=1.3.0 etcd=3.4.16 golangci-lint=2.12.2 kubernetes-helm=4.2.0 \
+CONDA_PACKAGES := crun=1.27 runc=1.4.1 cni-plugins=1.3.0 etcd=3.4.16 golangci-lint=2.12.2 kubernetes-helm=4.2.0 \
 	kubernetes-client=1.34.3 kubernetes-node=1.34.3 kubernetes-server=1.34.3 prometheus=2.34.0
 
 root:

@@ -58,7 +58,7 @@ type cluster struct{ *node.Node }
 
 // test runs body on a cluster of one node, with our image loaded and nothing installed.
 func test(t *testing.T, config node.Config, body func(c cluster)) {
-	config.NoPlugin, config.Needs = true, []string{"conda", "device-plugin"}
+	config.NoPlugin, config.Runtime, config.Needs = true, "runc", []string{"conda", "device-plugin"}
 	node.Test(t, config, func(n *node.Node) {
 		c := cluster{n}
 		c.prepareNode()
@@ -69,7 +69,8 @@ func test(t *testing.T, config node.Config, body func(c cluster)) {
 		c.kubectl("apply", "-f", node.Repo+"/deployments/namespace.yaml").OK()
 		defer func() {
 			if t.Failed() {
-				t.Log(c.kubectl("get", "pods,events", "--all-namespaces").Output, c.kubectl("logs", namespace, "daemonset/nri-nvidia-driver").Output)
+				t.Log(c.kubectl("get", "pods,events", "--all-namespaces").Output, c.kubectl("logs", namespace, "daemonset/nri-nvidia-driver").Output,
+					c.kubectl("logs", "device-plugin", "--tail=20").Output)
 			}
 		}()
 		body(c)

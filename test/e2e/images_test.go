@@ -148,13 +148,20 @@ func TestLaterPackageInstallAndLdconfigKeepTheDriver(t *testing.T) {
 }
 
 func TestOtherRuntimesAndUserNamespaces(t *testing.T) {
-	for name, crun := range map[string]bool{"runc": false, "crun": true} {
-		t.Run(name, func(t *testing.T) {
-			node.Test(t, node.Config{Crun: crun, Needs: []string{"conda"}}, func(n *node.Node) {
+	for _, runtime := range []string{"runc", "crun"} {
+		t.Run(runtime, func(t *testing.T) {
+			node.Test(t, node.Config{Runtime: runtime, Needs: []string{"conda"}}, func(n *node.Node) {
 				n.Run(node.Validator("nvidia-smi")).OK(gpu0, gpu1)
 				workload := node.Workload("nvidia-smi; cuda-check; ! touch " + libDir + "/libcuda.so.1; cat /proc/self/uid_map")
 				workload.User, workload.ReadOnlyRoot = 1000, true
 				n.Run(workload).OK(gpu0, "CUDA works").Lacks(gpu1)
+				if runtime == "crun" {
+					// This build of crun can neither map the IDs of a pod's own mounts nor reach them, so they are replaced.
+					for _, dir := range n.Glob("/*/containerd", "/*/containerd/*cri", "/*/containerd/*cri/*", "/var/lib/containerd", "/var/lib/containerd/*cri", "/var/lib/containerd/*cri/*") {
+						n.Must(os.Chmod(dir, 0o711))
+					}
+					workload.Mounts = map[string]string{"/etc/hostname": "/etc/hosts", "/etc/hosts": "/etc/hosts", "/etc/resolv.conf": "/etc/hosts", "/dev/shm": "/dev/shm"}
+				}
 				workload.UserNamespace = true
 				n.Run(workload).OK(gpu0, "CUDA works", "1048576").Lacks(gpu1)
 			})

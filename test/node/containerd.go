@@ -52,10 +52,14 @@ func containerdDir() string {
 // StartContainerd starts containerd, or starts it again, and waits for CRI.
 func (n *Node) StartContainerd() {
 	runtime := Tools + "/runc/runc"
-	if n.config.Crun {
-		runtime = Tools + "/conda/bin/crun"
-		// crun runs a copy of itself, which loses its run path.
-		n.Must(os.Setenv("LD_LIBRARY_PATH", Tools+"/conda/lib"))
+	if n.config.Runtime != "" {
+		runtime = Tools + "/conda/bin/" + n.config.Runtime
+		// Each runs a copy of itself, which loses its run path.
+		n.Change(func() {
+			for _, library := range []string{"libseccomp.so.2", "libcrun.so.0", "libyajl.so.2", "libcap.so.2"} {
+				n.Link(Tools+"/conda/lib/"+library, "/usr/lib/"+library)
+			}
+		})
 	}
 	n.Write("/tmp/containerd.toml", fmt.Sprintf(containerdConfig, n.config.NRIOff, BaseImage, runtime))
 	n.Write("/var/lib/cni-config/pods.conflist", cniConfig)

@@ -34,8 +34,9 @@ type Config struct {
 	// NoDriver leaves out the module and its files.
 	NoDriver bool
 
+	// Runtime is "crun" or "runc" for conda-forge's build. Our own runc lacks seccomp.
+	Runtime  string
 	NRIOff   bool
-	Crun     bool
 	NoPlugin bool
 	// Flags are the plugin's.
 	Flags []string

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_FOUND = 6, DRIVER_NOT_LOADED = 9, TIMEOUT = 10, GPU_IS_LOST = 15 };
+enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6, DRIVER_NOT_LOADED = 9, TIMEOUT = 10, GPU_IS_LOST = 15 };
 enum { MAX_MIG = 7, BUS_OF_MINOR_0 = 0xf0, BRAND_NVIDIA = 14 };
 
 typedef struct device {
@@ -113,7 +113,11 @@ int nvmlDeviceGetMigDeviceHandleByIndex(device *d, unsigned i, device **out) { r
 int nvmlDeviceGetGpuInstanceId(device *d, unsigned *id) { *id = d->gi; return SUCCESS; }
 int nvmlDeviceGetComputeInstanceId(device *d, unsigned *id) { *id = d->ci; return SUCCESS; }
 
-// The device plugin's health checks. No event ever comes.
+// The device plugin's choice among GPUs: they share a host bridge and have no NVLink.
+int nvmlDeviceGetTopologyCommonAncestor(device *a, device *b, int *level) { *level = 30; return SUCCESS; }
+int nvmlDeviceGetNvLinkState(device *d, unsigned link, int *active) { return NOT_SUPPORTED; }
+
+// Its health checks. No event ever comes.
 int nvmlEventSetCreate(void **set) { *set = gpus; return SUCCESS; }
 int nvmlEventSetFree(void *set) { return SUCCESS; }
 int nvmlDeviceGetSupportedEventTypes(device *d, unsigned long long *types) { *types = ~0ULL; return SUCCESS; }

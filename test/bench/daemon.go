@@ -1,0 +1,153 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"nri-nvidia-driver/test/node"
+)
+
+const (
+	address = "127.0.0.1:9402"
+	repeats = 15
+	// quiet is long enough for the plugin to finish what a start sets off.
+	quiet = 600 * time.Millisecond
+)
+
+var pluginFlags = []string{"--listen", address}
+
+// poll waits more finely than the node's own methods.
+func poll(n *node.Node, done func() bool) {
+	for start := time.Now(); !done(); time.Sleep(time.Millisecond) {
+		if time.Since(start) > time.Minute {
+			n.Fatalf("gave up waiting:\n%s", n.Plugin.Log())
+		}
+	}
+}
+
+// nextLine returns a test for one more line with some text in the plugin's log.
+func nextLine(n *node.Node, text string) func() bool {
+	before := strings.Count(n.Plugin.Log(), text)
+	return func() bool { return strings.Count(n.Plugin.Log(), text) > before }
+}
+
+func ordinaryContainer(n *node.Node, rounds int) {
+	var with, without sample
+	measure := func(times *sample) {
+		time.Sleep(quiet)
+		for range 3 {
+			timeStart(n, times, node.Container{}, "true")
+		}
+	}
+	for range rounds {
+		measure(&with)
+		n.Plugin.Stop(syscall.SIGTERM)
+		measure(&without)
+		n.Plugin = n.StartPlugin(pluginFlags...)
+	}
+	added := with.minus(without)
+	fmt.Printf("| An ordinary container, with the plugin connected | %+.1f%%: %s on %.1f ms |\n", 100*added.median()/without.median(), added, without.median())
+}
+
+func startToServing(n *node.Node) {
+	var ours, peer sample
+	for range repeats {
+		peer.time(func() { generatePeerSpec(n) })
+		n.Must(os.Remove("/run/cdi/peer.json"))
+		n.Plugin.Stop(syscall.SIGTERM)
+		n.Command(node.Binary, "cleanup").OK()
+		ours.time(func() {
+			n.Plugin = n.Spawn(node.Binary, pluginFlags...)
+			poll(n, func() bool { return strings.Contains(n.Plugin.Log(), "connected to the runtime") })
+		})
+		n.Run(node.Workload("probe load libcuda.so.1")).OK()
+	}
+	fmt.Printf("| From our start on a clean node to serving | %s, %.2f of `nvidia-ctk cdi generate` at %s |\n", ours, ours.median()/peer.median(), peer)
+}
+
+func reconnection(n *node.Node) {
+	const socket = "/run/nri/nri.sock"
+	var times sample
+	for range repeats {
+		n.Containerd.Stop(syscall.SIGKILL)
+		n.Must(os.Remove(socket))
+		connected, measured := nextLine(n, "connected to the runtime"), make(chan struct{})
+		go func() {
+			poll(n, func() bool { return node.Exists(socket) })
+			times.time(func() { poll(n, connected) })
+			close(measured)
+		}()
+		n.StartContainerd()
+		<-measured
+	}
+	fmt.Printf("| From containerd's new socket to serving | %s, at most %.0f ms |\n", times, times.quantile(1))
+}
+
+func lateDriver(n *node.Node) {
+	version := strings.TrimSpace(n.Read("/sys/module/nvidia/version"))
+	serving := idleCPU(n)
+	n.Kernel.Unload()
+	waiting := idleCPU(n)
+	var times sample
+	for i := range repeats {
+		n.Kernel.Unload()
+		// Arrivals are spread over the plugin's polling interval.
+		time.Sleep(quiet + time.Duration(i)*17*time.Millisecond)
+		served := nextLine(n, "serving driver")
+		// As if the installer had just written its last file.
+		n.Change(func() { n.Must(os.Chmod(node.Debian.Bin+"/nvidia-smi", 0o755)) })
+		n.Kernel.Load(version)
+		times.time(func() { poll(n, served) })
+	}
+	fmt.Printf("| From a late driver's last file to serving | %s, at most %.0f ms |\n", times, times.quantile(1))
+	fmt.Printf("| Idle CPU, of one core | %.2f%% waiting for a driver, %.2f%% serving one |\n", waiting, serving)
+}
+
+func idleCPU(n *node.Node) (percent float64) {
+	const window = 20 * time.Second
+	used := func() (total time.Duration) {
+		for _, file := range n.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", n.Plugin.Process.Pid)) {
+			content, _ := os.ReadFile(file)
+			nanoseconds, _, _ := strings.Cut(string(content), " ")
+			parsed, _ := strconv.ParseInt(nanoseconds, 10, 64)
+			total += time.Duration(parsed)
+		}
+		return total
+	}
+	time.Sleep(quiet)
+	before := used()
+	time.Sleep(window)
+	return 100 * float64(used()-before) / float64(window)
+}
+
+// memory creates and removes containers. Starting them is no event for the plugin.
+func memory(n *node.Node) {
+	n.Plugin.Stop(syscall.SIGTERM)
+	n.Plugin = n.StartPlugin(pluginFlags...)
+	var readings []string
+	for count := 1; count <= 3000; count++ {
+		created, err := n.CRI.CreateContainer(context.Background(), n.Request(node.Workload("true")))
+		n.Must(err)
+		n.Remove(created.GetContainerId())
+		if count%50 == 0 {
+			response, err := http.Get("http://" + address + "/metrics")
+			n.Must(err)
+			_, _ = io.Copy(io.Discard, response.Body)
+			response.Body.Close()
+		}
+		if count%1000 == 0 {
+			_, status, _ := strings.Cut(n.Read(fmt.Sprintf("/proc/%d/status", n.Plugin.Process.Pid)), "VmRSS:")
+			kibibytes, _ := strconv.ParseFloat(strings.Fields(status)[0], 64)
+			readings = append(readings, fmt.Sprintf("%.1f", kibibytes/1024))
+		}
+	}
+	n.Plugin.AwaitCount("outcome=served", 3000)
+	fmt.Printf("| Resident memory after 1,000, 2,000 and 3,000 GPU containers | %s MiB |\n", strings.Join(readings, ", "))
+}

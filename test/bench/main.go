@@ -1,0 +1,39 @@
+// Command bench measures the plugin on real containerd, beside NVIDIA's toolkit.
+// Both serve the same driver files, from Debian's packages.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"path"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"nri-nvidia-driver/test/node"
+)
+
+func main() {
+	rounds := flag.Int("rounds", 100, "interleaved rounds of each comparison")
+	chart := flag.String("chart", "", "write the chart here, relative to the repository")
+	only := flag.String("only", "start,daemon", "the parts to run")
+	flag.Parse()
+	node.Main(func(reporter node.Reporter) {
+		n := node.Start(reporter, node.Config{Host: node.RealDebian, Flags: pluginFlags})
+		if strings.Contains(*only, "start") {
+			images := compareStarts(n, *rounds)
+			if *chart != "" {
+				n.Must(unix.Mount("", node.Repo, "", unix.MS_BIND|unix.MS_REMOUNT, ""))
+				n.Write(path.Join(node.Repo, *chart), draw(images))
+			}
+		}
+		if strings.Contains(*only, "daemon") {
+			fmt.Print("\n| Measure | Result |\n|---|---|\n")
+			ordinaryContainer(n, *rounds)
+			startToServing(n)
+			reconnection(n)
+			lateDriver(n)
+			memory(n)
+		}
+	})
+}

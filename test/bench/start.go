@@ -1,0 +1,74 @@
+package main
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"time"
+
+	"nri-nvidia-driver/internal/tree"
+	"nri-nvidia-driver/test/node"
+)
+
+const warmUpRounds = 3
+
+// imageResult holds the time that each way of serving adds to a plain container.
+type imageResult struct {
+	title                string
+	toolkit, ours, floor sample
+}
+
+// generatePeerSpec has the toolkit describe the driver, in its mode that needs no GPU.
+func generatePeerSpec(n *node.Node) {
+	n.Command(node.Tools+"/toolkit/nvidia-ctk", "cdi", "generate", "--mode=management", "--vendor=peer.nvidia.com", "--output=/run/cdi/peer.json",
+		"--nvidia-cdi-hook-path="+node.Tools+"/toolkit/nvidia-cdi-hook").OK()
+}
+
+// timeStart times create plus start, and then checks the container with a script.
+func timeStart(n *node.Node, times *sample, c node.Container, check string) {
+	c.Command = []string{"sleep", "infinity"}
+	request := n.Request(c)
+	var id string
+	var err error
+	// Let the last container's removal finish.
+	time.Sleep(30 * time.Millisecond)
+	times.time(func() { id, err = n.Launch(request) })
+	n.Must(err)
+	n.Exec(id, check).OK()
+	n.Remove(id)
+}
+
+func compareStarts(n *node.Node, rounds int) []imageResult {
+	generatePeerSpec(n)
+	const hasDriver = "probe load libcuda.so.1 libnvidia-ml.so.1; command -v nvidia-smi; probe open /dev/nvidia0 /dev/nvidiactl | grep -c granted | grep 2"
+	ways := []struct {
+		container node.Container
+		check     string
+	}{
+		{node.Container{}, "! probe load libcuda.so.1"},
+		{node.Container{CDIDevices: []string{"peer.nvidia.com/gpu=all"}}, hasDriver + "; test ! -e " + tree.ContainerDir},
+		{node.Workload(""), hasDriver},
+		{node.Container{Mounts: map[string]string{tree.ContainerDir: n.Glob(node.StateDir + "/generations/*/usr")[0]}}, "test -s " + tree.ContainerDir + "/bin/nvidia-smi"},
+	}
+	random := rand.New(rand.NewPCG(1, 1))
+	var results []imageResult
+	fmt.Print("| Image | Plain container | The toolkit adds | We add | Our share | The mount alone adds |\n|---|---|---|---|---|---|\n")
+	for _, root := range []string{"image", "large"} {
+		image := n.ImageOf(node.Tools + "/roots/" + root)
+		entries := strings.Fields(n.Run(node.Container{Image: image, Script: "ldconfig -p"}).OK().Output)[0]
+		times := make([]sample, len(ways))
+		for round := range warmUpRounds + rounds {
+			if round == warmUpRounds {
+				clear(times)
+			}
+			for _, i := range random.Perm(len(ways)) {
+				timeStart(n, &times[i], ways[i].container.From(image), ways[i].check)
+			}
+		}
+		plain := times[0]
+		r := imageResult{entries + " library entries", times[1].minus(plain), times[2].minus(plain), times[3].minus(plain)}
+		fmt.Printf("| %s | %s | %s | %s | 1/%.1f | %s |\n", r.title, plain, r.toolkit, r.ours, r.toolkit.median()/r.ours.median(), r.floor)
+		results = append(results, r)
+	}
+	return results
+}
