@@ -1,6 +1,7 @@
 package hook
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -60,6 +61,8 @@ func openContainer(stateFile string, stdin io.Reader) (*container, error) {
 func findRoot(stateFile string, stdin io.Reader) (string, error) {
 	var state struct {
 		Bundle string `json:"bundle"`
+		// Root is crun's addition.
+		Root string `json:"root"`
 	}
 	var config struct {
 		Root struct {
@@ -77,8 +80,9 @@ func findRoot(stateFile string, stdin io.Reader) (string, error) {
 	}
 	switch err := decodeFile(path.Join(state.Bundle, "config.json"), &config); {
 	case errors.Is(err, fs.ErrPermission):
-		// A user namespace may be shut out of the bundle. The runtime then starts us in the root.
-		return ".", nil
+		// A user namespace may be shut out of the bundle. runc starts us in the
+		// root, and crun names it, relative to where it starts us.
+		return cmp.Or(state.Root, "."), nil
 	case err != nil:
 		return "", err
 	case config.Root.Path == "":
@@ -102,7 +106,7 @@ func decodeFile[T any](name string, into *T) error {
 	return decode(file, into)
 }
 
-// list returns the entries of an image directory, or none if it is no such thing.
+// list returns the entries of an image directory in no order, or none if it is no such thing.
 func (c *container) list(unsafeDir string) []fs.DirEntry {
 	if c.overLimit != nil {
 		return nil
@@ -113,7 +117,7 @@ func (c *container) list(unsafeDir string) []fs.DirEntry {
 	}
 	entries, known := c.listings[info.ID()]
 	if !known {
-		entries, err = c.root.ReadDir(unsafeDir, maxEntries)
+		entries, err = c.root.ReadDirUnsorted(unsafeDir, maxEntries)
 		c.noteLimit(err)
 		c.listings[info.ID()] = entries
 	}

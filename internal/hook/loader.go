@@ -72,11 +72,15 @@ func (c *container) systemLibDirs() []string {
 func (c *container) scan(unsafeDir string, listed map[string]bool) []library {
 	var found []library
 	position := map[string]int{}
+	var unlisted []fs.DirEntry
 	for _, entry := range c.list(unsafeDir) {
-		name := entry.Name()
-		if !isLibraryName(name) || described(entry, listed) {
-			continue
+		if isLibraryName(entry.Name()) && !described(entry, listed) {
+			unlisted = append(unlisted, entry)
 		}
+	}
+	slices.SortFunc(unlisted, rootfs.ByName)
+	for _, entry := range unlisted {
+		name := entry.Name()
 		file := path.Join(unsafeDir, name)
 		soname, ok := c.soname(c.root, file)
 		if !ok {

@@ -7,7 +7,7 @@ import (
 
 // Marshal writes a cache. Of entries with one name, the loader takes the first.
 func Marshal(entries []Entry) []byte {
-	// Sorting indices moves less memory than a stable sort of the entries.
+	// Indices are cheap to move, and a stable sort is quick on what an old cache has in order.
 	order := make([]int, len(entries))
 	var hwcapsDirs []string
 	textSize := 0
@@ -18,12 +18,7 @@ func Marshal(entries []Entry) []byte {
 			hwcapsDirs = append(hwcapsDirs, entry.HWCapsDir)
 		}
 	}
-	slices.SortFunc(order, func(i, j int) int {
-		if byName := compareNames(entries[j].Name, entries[i].Name); byName != 0 {
-			return byName
-		}
-		return i - j
-	})
+	slices.SortStableFunc(order, func(i, j int) int { return compareNames(entries[j].Name, entries[i].Name) })
 	// The loader merges this list with its own, so it must be sorted.
 	slices.Sort(hwcapsDirs)
 	hwcapsDirs = slices.Compact(hwcapsDirs)

@@ -107,6 +107,16 @@ func (r *Root) ReadFile(unsafePath string, limit int64) ([]byte, error) {
 
 // ReadDir lists a directory of at most limit entries, sorted by name.
 func (r *Root) ReadDir(unsafePath string, limit int) ([]fs.DirEntry, error) {
+	entries, err := r.ReadDirUnsorted(unsafePath, limit)
+	slices.SortFunc(entries, ByName)
+	return entries, err
+}
+
+// ByName orders directory entries.
+func ByName(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) }
+
+// ReadDirUnsorted is ReadDir for callers that keep few of many entries.
+func (r *Root) ReadDirUnsorted(unsafePath string, limit int) ([]fs.DirEntry, error) {
 	fd, err := r.open(unsafePath, unix.O_RDONLY|unix.O_DIRECTORY)
 	if err != nil {
 		return nil, err
@@ -120,7 +130,6 @@ func (r *Root) ReadDir(unsafePath string, limit int) ([]fs.DirEntry, error) {
 	if len(entries) > limit {
 		return nil, fmt.Errorf("directory %q is %w of %d entries", unsafePath, ErrLimit, limit)
 	}
-	slices.SortFunc(entries, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })
 	return entries, nil
 }
 
@@ -149,5 +158,6 @@ func Glob(pattern string, list func(dir string) []fs.DirEntry) []string {
 		}
 		matches = next
 	}
+	slices.Sort(matches)
 	return matches
 }

@@ -30,8 +30,9 @@ func timeStart(n *node.Node, times *sample, c node.Container, check string) {
 	request := n.Request(c)
 	var id string
 	var err error
-	// Let the last container's removal finish.
-	time.Sleep(30 * time.Millisecond)
+	// Let the last removal finish. Starts wait for the kernel's RCU grace periods,
+	// so a fixed pause would lock them in step and round every time up alike.
+	time.Sleep(50*time.Millisecond + rand.N(50*time.Millisecond))
 	times.time(func() { id, err = n.Launch(request) })
 	n.Must(err)
 	n.Exec(id, check).OK()

@@ -155,15 +155,10 @@ func TestOtherRuntimesAndUserNamespaces(t *testing.T) {
 				workload := node.Workload("nvidia-smi; cuda-check; ! touch " + libDir + "/libcuda.so.1; cat /proc/self/uid_map")
 				workload.User, workload.ReadOnlyRoot = 1000, true
 				n.Run(workload).OK(gpu0, "CUDA works").Lacks(gpu1)
-				if runtime == "crun" {
-					// This build of crun can neither map the IDs of a pod's own mounts nor reach them, so they are replaced.
-					for _, dir := range n.Glob("/*/containerd", "/*/containerd/*cri", "/*/containerd/*cri/*", "/var/lib/containerd", "/var/lib/containerd/*cri", "/var/lib/containerd/*cri/*") {
-						n.Must(os.Chmod(dir, 0o711))
-					}
-					workload.Mounts = map[string]string{"/etc/hostname": "/etc/hosts", "/etc/hosts": "/etc/hosts", "/etc/resolv.conf": "/etc/hosts", "/dev/shm": "/dev/shm"}
+				// conda-forge's crun lacks the mount calls that containerd's user namespaces need.
+				if workload.UserNamespace = runtime == "runc"; workload.UserNamespace {
+					n.Run(workload).OK(gpu0, "CUDA works", "1048576").Lacks(gpu1)
 				}
-				workload.UserNamespace = true
-				n.Run(workload).OK(gpu0, "CUDA works", "1048576").Lacks(gpu1)
 			})
 		})
 	}
