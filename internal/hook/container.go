@@ -1,14 +1,9 @@
 package hook
 
 import (
-	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
-	"os"
-	"path"
 
 	"golang.org/x/sys/unix"
 
@@ -16,11 +11,8 @@ import (
 	"nri-nvidia-driver/internal/rootfs"
 )
 
-const (
-	maxRuntimeJSON = 32 << 20
-	// maxEntries bounds the directory entries that one run lists, all together.
-	maxEntries = 200_000
-)
+// maxEntries bounds the directory entries that one run lists, all together.
+const maxEntries = 200_000
 
 // container is the root of a container that has not started yet.
 type container struct {
@@ -39,71 +31,6 @@ type container struct {
 
 func newContainer(root *rootfs.Root, machine elffile.Machine) *container {
 	return &container{root: root.OwnMount(), withVolumes: root, machine: machine, listings: map[rootfs.FileID][]fs.DirEntry{}}
-}
-
-func openContainer(stateFile string, stdin io.Reader) (*container, error) {
-	dir, err := findRoot(stateFile, stdin)
-	if err != nil {
-		return nil, fmt.Errorf("cannot find the container's root: %w", err)
-	}
-	root, err := rootfs.Open(dir)
-	if err != nil {
-		return nil, err
-	}
-	var host unix.Stat_t
-	if info, err := root.Stat("/"); err != nil || unix.Stat("/", &host) != nil || info.ID() == (rootfs.FileID{Device: host.Dev, Inode: host.Ino}) {
-		root.Close()
-		return nil, fmt.Errorf("%q is the host's root and not a container's; run this as a createContainer hook", dir)
-	}
-	return newContainer(root, elffile.Native()), nil
-}
-
-func findRoot(stateFile string, stdin io.Reader) (string, error) {
-	var state struct {
-		Bundle string `json:"bundle"`
-		// Root is crun's addition.
-		Root string `json:"root"`
-	}
-	var config struct {
-		Root struct {
-			Path string `json:"path"`
-		} `json:"root"`
-	}
-	var err error
-	if stateFile == "" || stateFile == "-" {
-		err = decode(stdin, &state)
-	} else {
-		err = decodeFile(stateFile, &state)
-	}
-	if err != nil || state.Bundle == "" {
-		return "", errors.Join(errors.New("no OCI state with a bundle on standard input"), err)
-	}
-	switch err := decodeFile(path.Join(state.Bundle, "config.json"), &config); {
-	case errors.Is(err, fs.ErrPermission):
-		// A user namespace may be shut out of the bundle. runc starts us in the
-		// root, and crun names it, relative to where it starts us.
-		return cmp.Or(state.Root, "."), nil
-	case err != nil:
-		return "", err
-	case config.Root.Path == "":
-		return "", errors.New("the bundle's config.json names no root")
-	case path.IsAbs(config.Root.Path):
-		return config.Root.Path, nil
-	}
-	return path.Join(state.Bundle, config.Root.Path), nil
-}
-
-func decode[T any](reader io.Reader, into *T) error {
-	return json.NewDecoder(io.LimitReader(reader, maxRuntimeJSON)).Decode(into)
-}
-
-func decodeFile[T any](name string, into *T) error {
-	file, err := os.Open(name)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	return decode(file, into)
 }
 
 // list returns the entries of an image directory in no order, or none if it is no such thing.

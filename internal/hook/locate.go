@@ -1,0 +1,100 @@
+package hook
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+
+	"golang.org/x/sys/unix"
+
+	"nri-nvidia-driver/internal/elffile"
+	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/tree"
+)
+
+const maxRuntimeJSON = 32 << 20
+
+func openContainer(stateFile string, stdin io.Reader) (*container, error) {
+	dir, err := findRoot(stateFile, stdin)
+	if err != nil {
+		return nil, fmt.Errorf("cannot find the container's root: %w", err)
+	}
+	root, err := rootfs.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	var host unix.Stat_t
+	if info, err := root.Stat("/"); err != nil || unix.Stat("/", &host) != nil || info.ID() == (rootfs.FileID{Device: host.Dev, Inode: host.Ino}) {
+		root.Close()
+		return nil, fmt.Errorf("%q is the host's root and not a container's; run this as a createContainer hook", dir)
+	}
+	return newContainer(root, elffile.Native()), nil
+}
+
+func findRoot(stateFile string, stdin io.Reader) (string, error) {
+	// runc starts us in the root. It often takes 10 ms to write the state, so that is not awaited.
+	if stateFile == "" && startedInRoot() {
+		return ".", nil
+	}
+	var state struct {
+		Bundle string `json:"bundle"`
+		// Root is crun's addition.
+		Root string `json:"root"`
+	}
+	var config struct {
+		Root struct {
+			Path string `json:"path"`
+		} `json:"root"`
+	}
+	var err error
+	if stateFile == "" || stateFile == "-" {
+		err = decode(stdin, &state)
+	} else {
+		err = decodeFile(stateFile, &state)
+	}
+	if err != nil || state.Bundle == "" {
+		return "", errors.Join(errors.New("no OCI state with a bundle on standard input"), err)
+	}
+	switch err := decodeFile(path.Join(state.Bundle, "config.json"), &config); {
+	case errors.Is(err, fs.ErrPermission):
+		// A user namespace may be shut out of the bundle. runc starts us in the
+		// root, and crun names it, relative to where it starts us.
+		return cmp.Or(state.Root, "."), nil
+	case err != nil:
+		return "", err
+	case config.Root.Path == "":
+		return "", errors.New("the bundle's config.json names no root")
+	case path.IsAbs(config.Root.Path):
+		return config.Root.Path, nil
+	}
+	return path.Join(state.Bundle, config.Root.Path), nil
+}
+
+// startedInRoot reports whether the driver is mounted under the working directory.
+func startedInRoot() bool {
+	here, err := rootfs.Open(".")
+	if err != nil {
+		return false
+	}
+	defer here.Close()
+	info, err := here.Stat(tree.ContainerDir)
+	return err == nil && info.IsMountRoot()
+}
+
+func decode[T any](reader io.Reader, into *T) error {
+	return json.NewDecoder(io.LimitReader(reader, maxRuntimeJSON)).Decode(into)
+}
+
+func decodeFile[T any](name string, into *T) error {
+	file, err := os.Open(name)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return decode(file, into)
+}
