@@ -19,7 +19,11 @@ import (
 	"nri-nvidia-driver/pkg/cdi"
 )
 
-const pollInterval = 250 * time.Millisecond
+const (
+	// A driver is awaited closely. Once it is served there is far more to watch, and less hurry.
+	pollWaiting = 250 * time.Millisecond
+	pollServing = time.Second
+)
 
 // Run serves containers until ctx ends. What is published then stays, for the
 // containers that use it and for the next instance.
@@ -87,13 +91,15 @@ func (w *watcher) start(ctx context.Context) error {
 
 // follow reconciles whenever the host changes or a retry is due.
 func (w *watcher) follow(ctx context.Context) {
-	ticker := time.NewTicker(pollInterval)
-	defer ticker.Stop()
 	for {
+		interval := pollServing
+		if w.snapshot().Catalog == nil || w.nvml.awaited() {
+			interval = pollWaiting
+		}
 		select {
 		case <-ctx.Done():
 			return
-		case <-ticker.C:
+		case <-time.After(interval):
 		}
 		w.monitor.Beat()
 		if w.due() {

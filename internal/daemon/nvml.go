@@ -13,9 +13,10 @@ import (
 )
 
 const (
-	// How long a snapshot waits for NVML before going out with procfs alone:
-	// briefly while containers have no driver, longer while the last one serves.
-	patienceUnserved = 250 * time.Millisecond
+	// How long a snapshot waits for NVML before going out with procfs alone. While
+	// containers have no driver, it waits only for names that procfs lacks, and
+	// for less than containerd gives a pre-installed plugin to register.
+	patienceForNames = 3 * time.Second
 	patienceServing  = 5 * time.Second
 
 	firstNVMLRetry = 5 * time.Second
@@ -59,8 +60,10 @@ func (w *watcher) askNVML(ctx context.Context, module *discover.Module, generati
 	n := &w.nvml
 	var patience time.Duration
 	if !reflect.DeepEqual(n.asked, module) {
-		if patience = patienceUnserved; n.answer != nil && n.asked.Load == module.Load && n.asked.Version == module.Version {
+		if n.answer != nil && n.asked.Load == module.Load && n.asked.Version == module.Version {
 			patience = patienceServing
+		} else if slices.ContainsFunc(module.GPUs, func(gpu discover.GPU) bool { return gpu.UUID == "" || gpu.MIGMode }) {
+			patience = patienceForNames
 		}
 		n.reset()
 		w.startNVML(ctx, module, generation)

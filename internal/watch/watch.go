@@ -52,6 +52,9 @@ func New(root *rootfs.Root) *Set { return &Set{root: root, seen: map[subject]sta
 // Path watches a file or directory, which need not exist. Call it before reading.
 func (s *Set) Path(path string) { s.add(subject{path, metadata}) }
 
+// Missing watches a path that was just found not to exist.
+func (s *Set) Missing(path string) { s.seen[subject{path, metadata}] = state{} }
+
 // KernelFile reads and watches a file whose times mean nothing.
 func (s *Set) KernelFile(path string) string { return s.add(subject{path, content}).text }
 

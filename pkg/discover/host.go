@@ -46,6 +46,7 @@ type Host struct {
 	root    *rootfs.Root
 	seen    *watch.Set
 	machine elffile.Machine
+	lstats  map[string]lstatResult
 }
 
 // Open prepares to read a host.
@@ -54,7 +55,7 @@ func Open(options Options) (*Host, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w; set --host-root to where the host's / is mounted", err)
 	}
-	return &Host{options: options, root: root, seen: watch.New(root), machine: elffile.Native()}, nil
+	return &Host{options: options, root: root, seen: watch.New(root), machine: elffile.Native(), lstats: map[string]lstatResult{}}, nil
 }
 
 // Close releases the host.

@@ -102,6 +102,7 @@ type place struct {
 }
 
 func (h *Host) search(version string, layouts []layout) *search {
+	clear(h.lstats)
 	s := &search{Host: h, version: version, layouts: layouts, loadable: map[string]bool{}, needed: map[string][]string{}}
 	s.findLibraries()
 	s.findPrograms()
@@ -143,7 +144,7 @@ func (s *search) places(l *layout, patterns []string) []place {
 // file resolves a name in a place to a regular file that can be trusted.
 func (s *search) file(p place, name string) (string, bool) {
 	source, err := s.resolve(p.base, path.Join(p.dir, name), false)
-	if !s.root.Has(source, unix.S_IFREG) {
+	if info, statErr := s.lstat(source); statErr != nil || !info.Is(unix.S_IFREG) {
 		return "", false
 	}
 	s.reject(err)

@@ -30,6 +30,7 @@ var knownShares = []struct {
 // Shares finds what the driver's daemons offer, on the host or under the root
 // of an install.
 func (h *Host) Shares(installRoot string) []Share {
+	clear(h.lstats)
 	var shares []Share
 	for _, known := range knownShares {
 		for _, root := range []string{installRoot, "/"} {

@@ -38,9 +38,9 @@ func (h *Host) resolve(base, hostPath string, shared bool) (string, error) {
 	for len(pending) > 0 {
 		next := path.Join(current, pending[0])
 		pending = pending[1:]
-		info, err := h.root.Lstat(next)
+		info, err := h.lstat(next)
 		if err != nil {
-			h.seen.Path(next)
+			h.seen.Missing(next)
 			return "", err
 		}
 		if reason := whoCanAlter(info, parentSticky, shared && len(pending) == 0); reason != "" && untrusted == nil && !h.options.AllowUntrustedDriver {
@@ -63,10 +63,25 @@ func (h *Host) resolve(base, hostPath string, shared bool) (string, error) {
 	h.seen.Path(hostPath)
 	h.seen.Path(current)
 	// Programs and libraries lie three names below the top of a generation.
-	if h.root.Has(path.Join(current, "../../..", tree.Record), unix.S_IFREG) {
+	if _, err := h.lstat(path.Join(current, "../../..", tree.Record)); err == nil {
 		return "", errOurs
 	}
 	return current, untrusted
+}
+
+// lstat remembers its answers for one search, in which most paths share their directories.
+func (h *Host) lstat(hostPath string) (*rootfs.Info, error) {
+	known, ok := h.lstats[hostPath]
+	if !ok {
+		known.info, known.err = h.root.Lstat(hostPath)
+		h.lstats[hostPath] = known
+	}
+	return known.info, known.err
+}
+
+type lstatResult struct {
+	info *rootfs.Info
+	err  error
 }
 
 func whoCanAlter(info *rootfs.Info, parentSticky, shared bool) string {
