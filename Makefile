@@ -83,8 +83,10 @@ RENDER := helm template nri-nvidia-driver $(CHART) --namespace nri-nvidia-driver
 manifest: $(TOOLS)/conda/done
 	$(RENDER) >deployments/nri-nvidia-driver.yaml
 
-vulncheck: $(TOOLS)/govulncheck/done
-	$(TOOLS)/govulncheck/govulncheck $(VULNCHECK_FLAGS) ./cmd/...
+# The Go team's database is also a module, so this works wherever builds do.
+vulncheck:
+	database=$$(go mod download -json golang.org/x/vulndb@latest | sed -n 's/.*"Dir": "\(.*\)",/\1/p') && \
+		go -C hack/tools/govulncheck tool govulncheck -C $(CURDIR) -db "file://$$database/data/osv" ./cmd/...
 
 clean:
 	rm -rf bin dist $(TOOLS)

@@ -93,7 +93,7 @@ func Wait(ctx context.Context, cfg *config.Config, waiting func(Check)) (Report,
 		}
 		e.end()
 		if report.Healthy || ctx.Err() != nil {
-			return report, nil
+			return report, nil //nolint:nilerr // when interrupted, the report says what was still missing
 		}
 	}
 }

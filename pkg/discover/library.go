@@ -62,8 +62,7 @@ func (s *search) findLibraries() {
 			}
 		}
 	}
-	// The list grows as it is walked, which takes dependencies of dependencies.
-	for i := 0; i < len(s.Libraries); i++ {
+	for i := 0; i < len(s.Libraries); i++ { //nolint:intrange // the list grows as it is walked, to take dependencies of dependencies
 		for _, name := range s.needed[s.Libraries[i].Name] {
 			for _, p := range s.libraryDirs {
 				if !s.loadable[name] {

@@ -138,13 +138,14 @@ func (c cluster) apply(manifest string) {
 	c.kubectl("apply", "-f", "/tmp/manifest.yaml").OK()
 }
 
-// install installs or upgrades the chart, and waits until one ready pod is left.
-func (c cluster) install(args ...string) {
+// install installs the chart with its default values.
+func (c cluster) install() {
 	c.Helper()
-	c.helm(append([]string{"upgrade", "--install", "nri-nvidia-driver", chart}, args...)...).OK()
+	c.helm("install", "nri-nvidia-driver", chart).OK()
 	c.awaitPlugin()
 }
 
+// awaitPlugin waits until one ready pod is left.
 func (c cluster) awaitPlugin() {
 	c.Helper()
 	c.kubectl("rollout", "status", namespace, "daemonset/nri-nvidia-driver", "--timeout=90s").OK()
