@@ -11,6 +11,8 @@ GO_TEST_NODE := go test -tags node -count=1 -timeout 60m
 # What the older and the newest containerd are tested with.
 CORE_TESTS := ^TestCore
 FUZZ_TIME := 1m
+# So that a later make without sudo can replace these.
+GIVE_BACK = test -z "$$SUDO_UID" || chown -R "$$SUDO_UID:$$SUDO_GID"
 
 .PHONY: build image demo test test-unit test-e2e test-cluster test-arm64 soak fuzz bench check-gpu lint vulncheck manifest clean root node extras
 
@@ -19,6 +21,7 @@ build:
 	@# NVML's symbols are resolved only once the child process has loaded it.
 	@$(GO_BUILD) -ldflags '-s -extldflags=-Wl,-z,lazy' -o bin/ ./cmd/nri-nvidia-driver
 	@CGO_ENABLED=0 $(GO_BUILD) -ldflags -s -o bin/ ./cmd/nri-nvidia-hook
+	@$(GIVE_BACK) bin
 
 image: build
 	@echo "==> Assembling dist/nri-nvidia-driver.tar"
@@ -26,6 +29,7 @@ image: build
 	@hack/copy-programs.sh dist/root bin/nri-nvidia-driver bin/nri-nvidia-hook
 	@go run ./hack/image dist/root localhost/nri-nvidia-driver:$(VERSION) dist/nri-nvidia-driver.tar
 	@rm -rf dist/root
+	@$(GIVE_BACK) dist
 
 demo: node
 	@echo "==> Building the demo"

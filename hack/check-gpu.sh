@@ -8,6 +8,11 @@ plugin=$1 cuda_check=$2 status=0
 step() { printf '\n==> %s\n' "$*"; }
 failed() { echo "FAILED: $*"; status=1; }
 not_allowed() { echo "NOT ALLOWED: $*"; [ $status = 1 ] || status=3; }
+verdict() {
+	printf '\n'
+	case $status in 0) echo "Every step passed." ;; 1) echo "A step failed." ;; *) echo "No step failed, but the machine did not allow them all." ;; esac
+	exit $status
+}
 uuids() { grep -oE '(GPU|MIG)-[0-9a-f-]{36}' | sort -u; }
 compare() { if [ -n "$2" ] && [ "$2" = "$expected" ]; then echo "PASSED: $1"; else failed "$1: got [$2], want [$expected]"; fi; }
 
@@ -41,9 +46,9 @@ fi
 step "Discovery"
 if [ ! -e /proc/driver/nvidia/version ] && [ ! -e /sys/module/nvidia/version ]; then
 	not_allowed "this machine has no NVIDIA kernel module loaded, so no step can run"
-	exit $status
+	verdict
 fi
-found=$("$plugin" discover) || { failed "discovery"; exit 1; }
+found=$("$plugin" discover) || { failed "discovery"; verdict; }
 echo "$found"
 source_of() { echo "$found" | sed -n "s|^$1  *$2[^ ]*  *\(/.*\)/[^/]*\$|\1|p"; }
 bin=$(source_of program nvidia-smi) lib=$(source_of library libnvidia-ml)
@@ -68,6 +73,4 @@ else
 	run_driver "$bin" "$lib"
 fi
 
-printf '\n'
-case $status in 0) echo "Every step passed." ;; 1) echo "A step failed." ;; *) echo "No step failed, but the machine did not allow them all." ;; esac
-exit $status
+verdict

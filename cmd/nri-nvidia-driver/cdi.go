@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 
@@ -10,6 +11,7 @@ import (
 
 	"nri-nvidia-driver/internal/config"
 	"nri-nvidia-driver/internal/daemon"
+	"nri-nvidia-driver/internal/specdir"
 	"nri-nvidia-driver/pkg/cdi"
 )
 
@@ -26,6 +28,9 @@ of written. Either way it needs root, as the specs name what it mounts.`,
 	management := generate.Flags().Bool("management", false, "print the spec of "+cdi.KindManagement+" instead of "+cdi.KindGPU)
 	generate.RunE = func(*cobra.Command, []string) error {
 		write := output.format == "table"
+		if write && *management {
+			return errors.New("--management chooses the spec to print; add --output json or yaml, or leave it out to write both specs")
+		}
 		catalog, files, err := daemon.Publish(generate.Context(), cfg, write, logrus.StandardLogger())
 		if err != nil {
 			return err
@@ -49,7 +54,7 @@ of written. Either way it needs root, as the specs name what it mounts.`,
 	return command
 }
 
-func printSpecFiles(w io.Writer, files []cdi.SpecFile) {
+func printSpecFiles(w io.Writer, files []specdir.File) {
 	for _, file := range files {
 		state := "written"
 		if file.Rival {

@@ -10,18 +10,19 @@ import (
 	"nri-nvidia-driver/internal/config"
 	"nri-nvidia-driver/internal/publish"
 	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/specdir"
 )
 
 func cleanupCommand(cfg *config.Config) *cobra.Command {
 	command := &cobra.Command{Use: "cleanup", Short: "Remove all that was put on this node, once the plugin has stopped", Args: cobra.NoArgs}
 	output := addOutputFlag(command, "table", "json")
 	command.RunE = func(*cobra.Command, []string) error {
-		host, err := rootfs.Open(cfg.Discover.HostRoot)
+		host, err := rootfs.OpenHost(cfg.Discover.HostRoot)
 		if err != nil {
-			return fmt.Errorf("%w; set --host-root to where the host's / is mounted", err)
+			return err
 		}
 		defer host.Close()
-		removed, err := publish.Cleanup(host, cfg.StateDir, cfg.SpecDir().Remove)
+		removed, err := publish.Cleanup(host, cfg.StateDir, specdir.Dir{Host: host, Path: cfg.CDIDir}.Paths())
 		if err != nil && len(removed) == 0 {
 			return err
 		}

@@ -19,7 +19,7 @@ type outputFlag struct {
 
 func addOutputFlag(command *cobra.Command, formats ...string) *outputFlag {
 	output := &outputFlag{formats[0], formats}
-	command.Flags().VarP(output, "output", "o", strings.Join(formats, " or "))
+	command.Flags().VarP(output, "output", "o", "one of "+strings.Join(formats, ", "))
 	return output
 }
 

@@ -16,7 +16,6 @@ import (
 	"github.com/containerd/nri/pkg/api"
 	"github.com/spf13/pflag"
 
-	"nri-nvidia-driver/pkg/cdi"
 	"nri-nvidia-driver/pkg/discover"
 	"nri-nvidia-driver/pkg/inject"
 )
@@ -73,9 +72,6 @@ func New() *Config {
 
 // Flags returns the flags, which are to be parsed before Load.
 func (c *Config) Flags() *pflag.FlagSet { return c.flags }
-
-// SpecDir returns the directory of CDI specs.
-func (c *Config) SpecDir() cdi.Dir { return cdi.Dir{HostRoot: c.Discover.HostRoot, Path: c.CDIDir} }
 
 // Load fills what no flag has set from the environment, and then from the file.
 func (c *Config) Load(environ []string) error {

@@ -5,6 +5,7 @@ package daemon
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"net"
 	"runtime/debug"
 	"sync"
@@ -16,6 +17,7 @@ import (
 	"nri-nvidia-driver/internal/monitor"
 	"nri-nvidia-driver/internal/plugin"
 	"nri-nvidia-driver/internal/publish"
+	"nri-nvidia-driver/internal/specdir"
 	"nri-nvidia-driver/pkg/cdi"
 )
 
@@ -46,18 +48,19 @@ func Run(ctx context.Context, cfg *config.Config, version string, log logrus.Fie
 		defer server.Close()
 	}
 	log.WithField("version", version).Info("starting")
-	if err := w.start(ctx); errors.Is(err, publish.ErrNewerFormat) {
+	if err := w.start(ctx); errors.Is(err, publish.ErrNewerFormat) || errors.Is(err, fs.ErrPermission) {
 		return err
 	}
 
 	ctx, cancel := context.WithCancel(ctx)
+	nri := plugin.New(cfg.Policy, w.snapshot, w.monitor, log)
 	var serving sync.WaitGroup
 	serving.Go(func() {
 		defer cancel()
 		dial := func() (net.Conn, error) { return plugin.Dial(w.root, cfg.NRISocket) }
-		plugin.New(cfg.Policy, w.snapshot, w.monitor, log).Serve(ctx, inherited, dial, w.reporter)
+		nri.Serve(ctx, inherited, dial, w.reporter)
 	})
-	w.follow(ctx)
+	w.follow(ctx, nri.ReviewUnserved)
 	serving.Wait()
 	log.Info("stopped")
 	return nil
@@ -65,7 +68,7 @@ func Run(ctx context.Context, cfg *config.Config, version string, log logrus.Fie
 
 // Publish does the daemon's work once, and returns the driver's description.
 // With writeSpecs it also returns the specs that are in force.
-func Publish(ctx context.Context, cfg *config.Config, writeSpecs bool, log logrus.FieldLogger) (*cdi.Catalog, []cdi.SpecFile, error) {
+func Publish(ctx context.Context, cfg *config.Config, writeSpecs bool, log logrus.FieldLogger) (*cdi.Catalog, []specdir.File, error) {
 	w, err := newWatcher(cfg, monitor.New(""), log)
 	if err != nil {
 		return nil, nil, err
@@ -89,8 +92,8 @@ func (w *watcher) start(ctx context.Context) error {
 	return err
 }
 
-// follow reconciles whenever the host changes or a retry is due.
-func (w *watcher) follow(ctx context.Context) {
+// follow reconciles whenever the host changes or a retry is due, and then calls changed.
+func (w *watcher) follow(ctx context.Context, changed func()) {
 	for {
 		interval := pollServing
 		if w.snapshot().Catalog == nil || w.nvml.awaited() {
@@ -104,6 +107,7 @@ func (w *watcher) follow(ctx context.Context) {
 		w.monitor.Beat()
 		if w.due() {
 			_ = w.reconcile(ctx) // reported there
+			changed()
 			debug.FreeOSMemory()
 		}
 	}

@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"errors"
+	"fmt"
 	"path"
 	"slices"
 	"time"
@@ -43,7 +44,7 @@ func (w *watcher) publishFiles(module *discover.Module, moduleErr error) (*publi
 	w.attempt(monitor.PartRelease, w.releaseUnused(state, generation))
 
 	hook, cdiHook := publish.HookPaths(w.cfg.StateDir)
-	for _, written := range []string{w.cfg.StateDir, hook, cdiHook, tree.OperatorRoot} {
+	for _, written := range []string{w.cfg.StateDir, hook, cdiHook, tree.OperatorRoot, publish.OperatorTree} {
 		w.published.Path(written)
 	}
 	for _, node := range nodes {
@@ -100,21 +101,25 @@ func (w *watcher) chooseGeneration(state *publish.State, module *discover.Module
 	install, err := w.host.Install(module.Version)
 	switch {
 	case err != nil:
-	case adopted != nil && !adopted.Outgrown(install):
+	case adopted != nil && !state.Supersedes(install, adopted):
 	case !w.settled(install):
 		err = errSettling
 		w.retryIn(0)
 	default:
 		var built *publish.Generation
 		if built, err = state.Build(module, install); err == nil {
-			return built, nil
+			adopted = built
+		} else {
+			w.retryIn(retryInterval)
 		}
-		w.retryIn(retryInterval)
 	}
-	if adopted != nil {
-		return adopted, nil
+	if adopted == nil {
+		return nil, err
 	}
-	return nil, err
+	if err != nil && !errors.Is(err, errSettling) {
+		w.filesErr = fmt.Errorf("%w; until the module is unloaded, containers still get the published copy", err)
+	}
+	return adopted, nil
 }
 
 func (w *watcher) settled(install *discover.Install) bool {

@@ -7,6 +7,7 @@ import (
 
 	"nri-nvidia-driver/internal/monitor"
 	"nri-nvidia-driver/internal/publish"
+	"nri-nvidia-driver/internal/specdir"
 	"nri-nvidia-driver/pkg/cdi"
 )
 
@@ -33,10 +34,10 @@ func (w *watcher) publishSpecs(catalog *cdi.Catalog) {
 	}
 }
 
-func (w *watcher) writeSpecs(catalog *cdi.Catalog) ([]cdi.SpecFile, error) {
+func (w *watcher) writeSpecs(catalog *cdi.Catalog) ([]specdir.File, error) {
+	dir := specdir.Dir{Host: w.root, Path: w.cfg.CDIDir}
 	if catalog == nil {
-		_, err := w.cfg.SpecDir().Remove()
-		return nil, err
+		return nil, dir.Remove()
 	}
 	// Its lock makes instances take turns.
 	state, err := publish.Open(w.root, w.cfg.StateDir)
@@ -44,7 +45,9 @@ func (w *watcher) writeSpecs(catalog *cdi.Catalog) ([]cdi.SpecFile, error) {
 		return nil, err
 	}
 	defer state.Close()
-	// Write names the fix if this fails.
-	_ = state.MkdirAll(w.cfg.CDIDir)
-	return w.cfg.SpecDir().Write(catalog)
+	for _, file := range dir.Paths() {
+		// Write names the fix if this fails.
+		_ = state.PrepareFile(file)
+	}
+	return dir.Write(catalog)
 }

@@ -14,6 +14,7 @@ import (
 	"nri-nvidia-driver/internal/monitor"
 	"nri-nvidia-driver/internal/publish"
 	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/specdir"
 	"nri-nvidia-driver/internal/watch"
 	"nri-nvidia-driver/pkg/cdi"
 	"nri-nvidia-driver/pkg/discover"
@@ -42,9 +43,11 @@ type watcher struct {
 	hookSource    string
 	hookInstalled bool
 	presence      *os.File
+	// filesErr says why the host could not supply the generation that is being served.
+	filesErr error
 	// unusedSince tells when each generation was first found to be of no use.
 	unusedSince map[string]time.Time
-	specs       []cdi.SpecFile
+	specs       []specdir.File
 	specsErr    error
 
 	// published watches what we wrote, as host watches what it read.
@@ -99,9 +102,10 @@ func (w *watcher) retryIn(wait time.Duration) {
 // reconcile makes the next snapshot, and returns why it has no driver, if so.
 func (w *watcher) reconcile(ctx context.Context) error {
 	w.published.Reset()
-	w.retryAt = time.Time{}
+	w.retryAt, w.filesErr = time.Time{}, nil
 	module, err := w.host.Module()
 	generation, err := w.publishFiles(module, err)
+	w.reporter.Report(monitor.PartFiles, w.filesErr)
 
 	var driver *discover.Driver
 	next := inject.Snapshot{Err: err}

@@ -29,8 +29,8 @@ func (e *exam) checkDriver() {
 	install, err := e.host.Install(e.module.Version)
 	switch {
 	case err == nil:
-		e.pass("files", fmt.Sprintf("%d libraries (NVML in %s) and %d programs (nvidia-smi in %s) match the module",
-			len(install.Libraries), path.Dir(install.NVML().Source), len(install.Programs), path.Dir(install.Programs[0].Source)))
+		e.pass("files", fmt.Sprintf("%d libraries (NVML in %s) and nvidia-smi (in %s) match the module",
+			len(install.Libraries), path.Dir(install.NVML().Source), path.Dir(install.Programs[0].Source)))
 	case e.generation != nil:
 		cause, fix := explain(err)
 		e.warn("files", cause+"; containers still get the published copy", fix)

@@ -9,14 +9,21 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"nri-nvidia-driver/internal/plugin"
 	"nri-nvidia-driver/internal/publish"
+	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/specdir"
 	"nri-nvidia-driver/internal/tree"
 	"nri-nvidia-driver/pkg/cdi"
 	"nri-nvidia-driver/pkg/inject"
 )
 
-const surveyTimeout = 15 * time.Second
+const (
+	surveyTimeout       = 15 * time.Second
+	maxPluginDirEntries = 4096
+)
 
 func (e *exam) checkPublished() {
 	if err := publish.CheckPropagation(e.root, e.cfg.StateDir); err == nil {
@@ -31,7 +38,7 @@ func (e *exam) checkPublished() {
 		cause, fix := explain(e.stateErr)
 		e.fail("plugin", cause, fix)
 	case e.state == nil || !e.state.DaemonRunning():
-		e.warn("plugin", "nri-nvidia-driver is not running with state directory "+e.cfg.StateDir, "install the chart, or start nri-nvidia-driver run")
+		e.explainAbsence()
 	case e.driver != nil && e.generation == nil:
 		e.fail("plugin", "it is running but has published no driver", "read its log, which names the cause")
 	default:
@@ -46,6 +53,23 @@ func (e *exam) checkPublished() {
 	default:
 		e.warn("operator-root", tree.OperatorRoot+" holds something else, and the GPU Operator looks there", "unmount or empty it; the driver appears there by itself")
 	}
+}
+
+// explainAbsence fails only for a pre-installed plugin, whose errors containerd discards.
+func (e *exam) explainAbsence() {
+	installed := rootfs.Glob("/opt/nri/plugins/[0-9][0-9]-nri-nvidia-driver", func(dir string) []fs.DirEntry {
+		entries, _ := e.root.ReadDir(dir, maxPluginDirEntries)
+		return entries
+	})
+	if len(installed) == 0 {
+		e.warn("plugin", "nri-nvidia-driver is not running with state directory "+e.cfg.StateDir, "install the chart, or start nri-nvidia-driver run")
+		return
+	}
+	fix := "run it by hand with --config and its file in /etc/nri/conf.d to see any error, then restart containerd"
+	if hook := "/opt/nri/plugins/nri-nvidia-driver.d/" + tree.HookName; !e.root.Has(hook, unix.S_IFREG) {
+		fix = "install " + hook + ", which is missing, and restart containerd"
+	}
+	e.fail("plugin", installed[0]+" is installed but is not running with state directory "+e.cfg.StateDir, fix)
 }
 
 // checkRuntime asks the runtime itself, so it also works while the plugin is down.
@@ -81,7 +105,7 @@ func (e *exam) checkRuntime(ctx context.Context) {
 }
 
 func (e *exam) checkSpecs() {
-	files, _ := e.cfg.SpecDir().List()
+	files := specdir.Dir{Host: e.root, Path: e.cfg.CDIDir}.List()
 	before := len(e.checks)
 	for _, file := range files {
 		if file.Rival {
@@ -90,7 +114,7 @@ func (e *exam) checkSpecs() {
 		}
 	}
 	for _, kind := range []string{cdi.KindGPU, cdi.KindManagement} {
-		if e.generation != nil && !slices.ContainsFunc(files, func(file cdi.SpecFile) bool { return file.Kind == kind }) {
+		if e.generation != nil && !slices.ContainsFunc(files, func(file specdir.File) bool { return file.Kind == kind }) {
 			e.warn("cdi", "there is no spec of kind "+kind+"; NRI injection is unaffected", fmt.Sprintf("make %q writable and give it room, or change --cdi-dir", e.cfg.CDIDir))
 		}
 	}

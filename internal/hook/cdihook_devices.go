@@ -85,29 +85,6 @@ func disableDeviceNodeModification(*flag.FlagSet) func(*container) error {
 	}
 }
 
-// updateApplicationProfile limits EGL and Vulkan to the container's own GPUs.
 func updateApplicationProfile(*flag.FlagSet) func(*container) error {
-	const profile = "/etc/nvidia/nvidia-application-profiles-rc.d/10-container.conf"
-	return func(c *container) error {
-		entries, _ := c.withVolumes.ReadDir("/dev", maxEntries)
-		var mask uint64
-		for _, entry := range entries {
-			number, isNVIDIA := strings.CutPrefix(entry.Name(), "nvidia")
-			if _, err := strconv.ParseUint(number, 10, 8); !isNVIDIA || err != nil {
-				continue
-			}
-			if info, err := c.withVolumes.Lstat("/dev/" + entry.Name()); err == nil && info.Is(unix.S_IFCHR) {
-				mask |= 1 << info.Rdev_minor
-			}
-		}
-		if mask == 0 {
-			return nil
-		}
-		content := fmt.Appendf(nil, `{
-  "profiles": [{"name": "_container_", "settings": ["EGLVisibleDGPUDevices", %#x]}],
-  "rules": [{"pattern": [], "profile": "_container_"}]
-}
-`, mask)
-		return extra(profile, c.root.WriteFile(profile, content, 0o444))
-	}
+	return (*container).limitGraphics
 }

@@ -19,6 +19,8 @@ import (
 	"nri-nvidia-driver/internal/tree"
 )
 
+const purpose = "a container runtime runs this program as a hook, and it only needs to be installed beside nri-nvidia-driver"
+
 // A command declares its flags and returns what to do once they are parsed.
 type command func(flags *flag.FlagSet) func(c *container) error
 
@@ -49,13 +51,13 @@ func Run(argv []string, stdin io.Reader, stderr io.Writer) error {
 	for len(args) > 0 && slices.Contains([]string{"hook", "--debug", "--quiet", "-d"}, args[0]) {
 		args = args[1:]
 	}
-	if len(args) == 0 {
-		return errors.New("no subcommand; a container runtime runs this program from a CDI spec or an NRI adjustment")
+	if len(args) == 0 || args[0] == "--help" || args[0] == "-h" {
+		return errors.New("no subcommand; " + purpose)
 	}
 	declare := lookup(args[0])
 	if declare == nil {
 		if path.Base(argv[0]) == tree.HookName {
-			return fmt.Errorf("unknown subcommand %q; a container runtime runs this program, see nri-nvidia-driver --help", args[0])
+			return fmt.Errorf("unknown subcommand %q; %s", args[0], purpose)
 		}
 		// Specs written for a newer nvidia-cdi-hook rely on this being no error.
 		_, _ = fmt.Fprintf(stderr, "%s: skipping unknown subcommand %q\n", tree.HookName, args[0])

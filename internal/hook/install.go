@@ -44,7 +44,7 @@ func (c *container) install(published fs.FS, compatFor string) error {
 	}
 	libDir := path.Join(tree.ContainerDir, tree.Lib)
 	for _, entry := range names {
-		if loadedByName(entry, names) {
+		if !entry.IsDir() {
 			libraries = append(libraries, library{entry.Name(), path.Join(libDir, entry.Name())})
 		}
 	}
@@ -55,19 +55,10 @@ func (c *container) install(published fs.FS, compatFor string) error {
 	if err := c.linkLibraries(libraries, inImage); err != nil {
 		return err
 	}
-	return c.linkFiles(published)
-}
-
-// loadedByName tells SONAMEs and development links, which a cache lists, from
-// the versioned files behind them.
-func loadedByName(entry fs.DirEntry, siblings []fs.DirEntry) bool {
-	if entry.IsDir() {
-		return false
+	if err := c.limitGraphics(); err != nil {
+		return err
 	}
-	stem, _, _ := strings.Cut(entry.Name(), ".so.")
-	return entry.Type() == fs.ModeSymlink || !slices.ContainsFunc(siblings, func(link fs.DirEntry) bool {
-		return link.Type() == fs.ModeSymlink && strings.HasPrefix(link.Name(), stem+".so.")
-	})
+	return c.linkFiles(published)
 }
 
 // linkLibraries serves programs that bypass the cache. It links the names that
@@ -119,7 +110,7 @@ func (c *container) linkFiles(published fs.FS) error {
 		if name == tree.Lib {
 			return fs.SkipDir
 		}
-		if err != nil || entry.IsDir() {
+		if err != nil || entry.IsDir() || name == tree.Marker {
 			return err
 		}
 		link := path.Join("/usr", name)
@@ -127,8 +118,8 @@ func (c *container) linkFiles(published fs.FS) error {
 			link = path.Join("/etc", data)
 		}
 		err = c.root.Symlink(path.Join(tree.ContainerDir, name), link)
-		if link == "/usr/bin/nvidia-smi" && !errors.Is(err, unix.EBUSY) {
-			return required(link, err)
+		if link == "/usr/bin/nvidia-smi" {
+			return optional(link, err)
 		}
 		return extra(link, err)
 	})

@@ -21,6 +21,7 @@ type Part string
 // The parts.
 const (
 	PartDriver       Part = "driver"
+	PartFiles        Part = "files"
 	PartNVML         Part = "nvml"
 	PartCDI          Part = "cdi"
 	PartNodes        Part = "nodes"

@@ -2,18 +2,19 @@ package plugin
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"net"
+	"maps"
+	"slices"
 
 	"github.com/containerd/nri/pkg/api"
+	"github.com/sirupsen/logrus"
 
 	"nri-nvidia-driver/pkg/inject"
 )
 
 // Missed is a container that lacks the driver it is entitled to.
 type Missed struct {
-	ID, Namespace, Pod, Container string
+	Namespace, Pod, Container string
 }
 
 // Remedy says what to do. We restart nothing: the container may hold work.
@@ -21,48 +22,122 @@ func (m Missed) Remedy() string {
 	return fmt.Sprintf("recreate the pod: kubectl delete pod --namespace %q %q", m.Namespace, m.Pod)
 }
 
-// FindMissed picks the containers that would be served or refused if they were
-// created now. One that was served has our mount, and is passed over.
-func FindMissed(policy inject.Policy, snapshot inject.Snapshot, pods []*api.PodSandbox, containers []*api.Container) []Missed {
+// created is a container that exists already.
+type created struct {
+	pod       *api.PodSandbox
+	container *api.Container
+}
+
+func unstopped(pods []*api.PodSandbox, containers []*api.Container) []created {
 	podByID := make(map[string]*api.PodSandbox, len(pods))
 	for _, pod := range pods {
 		podByID[pod.GetId()] = pod
 	}
-	var missed []Missed
+	var all []created
 	for _, container := range containers {
-		if container.GetState() == api.ContainerState_CONTAINER_STOPPED {
-			continue
-		}
-		pod := podByID[container.GetPodSandboxId()]
-		if decision := inject.Decide(policy, snapshot, pod, container); decision.Adjustment != nil || decision.Err != nil {
-			missed = append(missed, Missed{container.GetId(), pod.GetNamespace(), pod.GetName(), container.GetName()})
+		if container.GetState() != api.ContainerState_CONTAINER_STOPPED {
+			all = append(all, created{podByID[container.GetPodSandboxId()], container})
 		}
 	}
-	return missed
+	return all
 }
 
-// Survey registers as a plugin that changes nothing, just long enough to be
-// told of the runtime's pods and containers.
-func Survey(ctx context.Context, conn net.Conn) ([]*api.PodSandbox, []*api.Container, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	told := make(surveyor, 1)
-	ended := make(chan error, 1)
-	go func() { ended <- session(ctx, conn, name+"-doctor", told) }()
-	select {
-	case listing := <-told:
-		return listing.GetPods(), listing.GetContainers(), nil
-	case err := <-ended:
-		return nil, nil, errors.Join(errors.New("the runtime did not list its containers"), err)
+// judge tells whether a container would be served or refused if it were created
+// now, or would be once there is a driver. One that was served has our mount.
+func (c created) judge(policy inject.Policy, snapshot inject.Snapshot) (missed, unserved bool) {
+	decision := inject.Decide(policy, snapshot, c.pod, c.container)
+	missed = decision.Adjustment != nil || decision.Err != nil
+	return missed, !missed && snapshot.Catalog == nil && len(decision.Notes) > 0
+}
+
+func (c created) names() Missed {
+	return Missed{c.pod.GetNamespace(), c.pod.GetName(), c.container.GetName()}
+}
+
+// FindMissed picks the missed containers from a runtime's listing.
+func FindMissed(policy inject.Policy, snapshot inject.Snapshot, pods []*api.PodSandbox, containers []*api.Container) []Missed {
+	var found []Missed
+	for _, c := range unstopped(pods, containers) {
+		if missed, _ := c.judge(policy, snapshot); missed {
+			found = append(found, c.names())
+		}
 	}
+	return found
 }
 
-type surveyor chan *api.SynchronizeRequest
-
-func (s surveyor) Synchronize(_ context.Context, pods []*api.PodSandbox, containers []*api.Container) ([]*api.ContainerUpdate, error) {
-	s <- &api.SynchronizeRequest{Pods: pods, Containers: containers}
+// Synchronize reports the containers that were created while we were away.
+func (p *Plugin) Synchronize(_ context.Context, pods []*api.PodSandbox, containers []*api.Container) ([]*api.ContainerUpdate, error) {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	for id := range p.missed {
+		p.forget(id)
+	}
+	clear(p.unserved)
+	p.review(unstopped(pods, containers), "while the plugin was away")
+	p.monitor.SetConnected(true)
+	count := len(p.missed)
+	p.later(func() { p.log.WithField("missed", count).Info("connected to the runtime") })
 	return nil, nil
 }
 
-// RemovePodSandbox is here because a plugin must subscribe to some event.
-func (surveyor) RemovePodSandbox(context.Context, *api.PodSandbox) error { return nil }
+const beforeTheDriver = "before there was one to give"
+
+// ReviewUnserved reports the containers that a driver has come too late for.
+// Call it after each new snapshot.
+func (p *Plugin) ReviewUnserved() {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	waiting := slices.Collect(maps.Values(p.unserved))
+	clear(p.unserved)
+	p.review(waiting, beforeTheDriver)
+}
+
+// track follows a container that starts unserved. The driver may have come meanwhile.
+func (p *Plugin) track(c created) {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	p.review([]created{c}, beforeTheDriver)
+}
+
+// review files containers as missed or unserved. The mutex must be held.
+func (p *Plugin) review(containers []created, when string) {
+	snapshot := p.snapshot()
+	var found []Missed
+	for _, c := range containers {
+		switch missed, unserved := c.judge(p.policy, snapshot); {
+		case missed:
+			m := c.names()
+			p.missed[c.container.GetId()], found = m, append(found, m)
+			p.monitor.SetMissed(m.Namespace, m.Pod, m.Container, true)
+		case unserved:
+			p.unserved[c.container.GetId()] = c
+		}
+	}
+	p.later(func() {
+		for _, m := range found {
+			p.log.WithFields(logrus.Fields{"namespace": m.Namespace, "pod": m.Pod, "container": m.Container, "remedy": m.Remedy()}).
+				Error("a container was created without the driver " + when)
+		}
+	})
+}
+
+// StopContainer ends the report on a missed container.
+func (p *Plugin) StopContainer(ctx context.Context, pod *api.PodSandbox, container *api.Container) ([]*api.ContainerUpdate, error) {
+	return nil, p.RemoveContainer(ctx, pod, container)
+}
+
+// RemoveContainer does the same for one that never started.
+func (p *Plugin) RemoveContainer(_ context.Context, _ *api.PodSandbox, container *api.Container) error {
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	p.forget(container.GetId())
+	return nil
+}
+
+func (p *Plugin) forget(id string) {
+	delete(p.unserved, id)
+	if m, ok := p.missed[id]; ok {
+		delete(p.missed, id)
+		p.monitor.SetMissed(m.Namespace, m.Pod, m.Container, false)
+	}
+}

@@ -29,8 +29,11 @@ type Plugin struct {
 	log      logrus.FieldLogger
 	backlog  chan func()
 
+	// mutex guards these maps, which are keyed by container ID.
 	mutex  sync.Mutex
 	missed map[string]Missed
+	// unserved holds the containers that started when there was no driver to give.
+	unserved map[string]created
 }
 
 // New returns a plugin that is not connected yet.
@@ -40,7 +43,10 @@ func New(policy inject.Policy, snapshot func() inject.Snapshot, m *monitor.Monit
 		inject.ReasonDeviceNode, inject.ReasonDeviceMount, inject.ReasonTrustedNamespace} {
 		m.Decisions(outcomeFailed, string(reason))
 	}
-	return &Plugin{policy: policy, snapshot: snapshot, monitor: m, log: log, backlog: make(chan func(), logBacklog)}
+	return &Plugin{
+		policy: policy, snapshot: snapshot, monitor: m, log: log, backlog: make(chan func(), logBacklog),
+		missed: map[string]Missed{}, unserved: map[string]created{},
+	}
 }
 
 // The outcomes of a decision.
@@ -63,6 +69,7 @@ func (p *Plugin) CreateContainer(_ context.Context, pod *api.PodSandbox, contain
 		outcome = outcomeServed
 	case len(decision.Notes) > 0:
 		outcome, level = outcomeUnserved, logrus.WarnLevel
+		p.track(created{pod, container})
 	}
 	p.monitor.Decisions(outcome, string(decision.Reason)).Inc()
 	p.monitor.ObserveHandler(time.Since(start))
@@ -75,50 +82,6 @@ func (p *Plugin) CreateContainer(_ context.Context, pod *api.PodSandbox, contain
 	}
 	p.later(func() { p.log.WithFields(fields).Log(level, "decided") })
 	return decision.Adjustment, nil, decision.Err
-}
-
-// Synchronize reports the containers that were created while we were away.
-func (p *Plugin) Synchronize(_ context.Context, pods []*api.PodSandbox, containers []*api.Container) ([]*api.ContainerUpdate, error) {
-	missed := FindMissed(p.policy, p.snapshot(), pods, containers)
-	p.mutex.Lock()
-	defer p.mutex.Unlock()
-	for id := range p.missed {
-		p.forget(id)
-	}
-	p.missed = make(map[string]Missed, len(missed))
-	for _, m := range missed {
-		p.missed[m.ID] = m
-		p.monitor.SetMissed(m.Namespace, m.Pod, m.Container, true)
-	}
-	p.monitor.SetConnected(true)
-	p.later(func() {
-		for _, m := range missed {
-			p.log.WithFields(logrus.Fields{"namespace": m.Namespace, "pod": m.Pod, "container": m.Container, "remedy": m.Remedy()}).
-				Error("a container was created without the driver while the plugin was away")
-		}
-		p.log.WithField("missed", len(missed)).Info("connected to the runtime")
-	})
-	return nil, nil
-}
-
-// StopContainer ends the report on a missed container.
-func (p *Plugin) StopContainer(ctx context.Context, pod *api.PodSandbox, container *api.Container) ([]*api.ContainerUpdate, error) {
-	return nil, p.RemoveContainer(ctx, pod, container)
-}
-
-// RemoveContainer does the same for one that never started.
-func (p *Plugin) RemoveContainer(_ context.Context, _ *api.PodSandbox, container *api.Container) error {
-	p.mutex.Lock()
-	defer p.mutex.Unlock()
-	p.forget(container.GetId())
-	return nil
-}
-
-func (p *Plugin) forget(id string) {
-	if m, ok := p.missed[id]; ok {
-		delete(p.missed, id)
-		p.monitor.SetMissed(m.Namespace, m.Pod, m.Container, false)
-	}
 }
 
 // later queues work on the log. A blocked log loses lines, never containers.

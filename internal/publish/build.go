@@ -3,6 +3,7 @@ package publish
 import (
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path"
@@ -22,6 +23,9 @@ func (s *State) Build(module *discover.Module, install *discover.Install) (*Gene
 	g := &Generation{
 		Dir:     path.Join(s.dir, tree.Generations, name),
 		Version: module.Version, Load: module.Load, Install: *install, Binds: map[string]identity{},
+	}
+	if previous := s.Adopt(module); previous != nil {
+		g.Serial = previous.Serial + 1
 	}
 	if err := s.build(g); err != nil {
 		return nil, fmt.Errorf("cannot publish driver %s: %w", g.Version, explainDenied(err))
@@ -61,7 +65,7 @@ func (s *State) build(g *Generation) error {
 	if err != nil {
 		return err
 	}
-	if err := files.WriteFile(tree.Record, record, 0o444); err != nil {
+	if err := errors.Join(files.WriteFile(recordFile, record, 0o444), files.WriteFile(path.Join("usr", tree.Marker), nil, 0o444)); err != nil {
 		return err
 	}
 	finished, err := s.assemble(files, binds)

@@ -2,74 +2,109 @@ package publish
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
+	"path"
+	"strings"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
 	"nri-nvidia-driver/internal/rootfs"
-	"nri-nvidia-driver/internal/tree"
 )
 
 // Cleanup removes all that was published under a state directory, and returns
-// the host paths that it removed. removeSpecs runs first, so that no spec
-// outlives what it names.
-func Cleanup(host *rootfs.Root, dir string, removeSpecs func() ([]string, error)) ([]string, error) {
+// the host paths that it removed. It also removes the given spec files, which
+// outlast a reboot if they are on a disk.
+func Cleanup(host *rootfs.Root, dir string, specs []string) ([]string, error) {
+	c := &cleaner{host: host}
 	s, err := Inspect(host, dir)
-	if errors.Is(err, fs.ErrNotExist) {
-		removed, err := removeSpecs()
-		return removed, errors.Join(err, withdraw(host))
-	}
-	if err != nil {
-		return nil, err
-	}
-	defer s.Close()
-	if err := s.acquire(); err != nil {
-		return nil, explainDenied(err)
-	}
-	if s.DaemonRunning() {
-		return nil, errors.New("nri-nvidia-driver is still running on this node and would publish again; stop or uninstall it first")
-	}
-	if err := CheckPropagation(host, dir); err != nil {
-		return nil, err
-	}
-	removed, err := removeSpecs()
-	if err != nil {
-		return removed, err
-	}
-	created := s.created()
-	if isOurMount(host, tree.OperatorRoot) {
-		removed = append(removed, tree.OperatorRoot+" (mount)")
-	}
-	if err := errors.Join(s.Withdraw(), s.SyncNodes(nil), s.checkNotCovered()); err != nil {
-		return removed, err
-	}
-	if err := detach(host, dir); err != nil {
-		return removed, err
-	}
-	removed = append(removed, dir+" (mount)")
-	for _, hostPath := range created {
-		if info, err := host.Lstat(hostPath); err == nil && info.Is(unix.S_IFDIR) {
-			// One that others have come to use is not empty, and stays.
-			_ = host.Remove(hostPath)
+	switch {
+	case err == nil:
+		defer s.Close()
+		err = c.removeState(s, specs)
+	case errors.Is(err, fs.ErrNotExist):
+		if other := findStateDir(host); other != "" {
+			return nil, fmt.Errorf("the state directory on this node is %q, not %q; run cleanup with --state-dir %[1]q", other, dir)
 		}
-		if _, err := host.Lstat(hostPath); errors.Is(err, fs.ErrNotExist) {
-			removed = append(removed, hostPath)
-		}
+		err = c.removeWhatNamesState(specs)
 	}
-	return removed, nil
+	return c.removed, explainDenied(err)
 }
 
-// checkNotCovered fails while our tree lies under another mount, out of reach.
-func (s *State) checkNotCovered() error {
-	if top, err := s.host.Stat(tree.OperatorRoot); err == nil && top.IsMountRoot() {
-		cover := mountOf(top)
-		beneath, _ := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
-			return m.ID != cover.Parent || m.Source != mountSource, false
-		})
-		if len(beneath) > 0 {
-			return errors.New("another driver is mounted over ours at " + tree.OperatorRoot + "; stop its driver container, then run cleanup again")
+type cleaner struct {
+	host    *rootfs.Root
+	removed []string
+}
+
+func (c *cleaner) removeState(s *State, specs []string) error {
+	if err := s.acquire(); err != nil {
+		return err
+	}
+	if s.DaemonRunning() {
+		return errors.New("nri-nvidia-driver is still running on this node and would publish again; stop or uninstall it first")
+	}
+	if err := CheckPropagation(c.host, s.dir); err != nil {
+		return err
+	}
+	var nodes, dirs []string
+	for _, hostPath := range s.created() {
+		switch info, err := c.host.Lstat(hostPath); {
+		case err != nil:
+		case info.Is(unix.S_IFDIR):
+			dirs = append(dirs, hostPath)
+		case strings.HasPrefix(hostPath, "/dev/"):
+			nodes = append(nodes, hostPath)
+		case info.Is(unix.S_IFREG):
+			specs = append(specs, hostPath)
+		}
+	}
+	if err := errors.Join(c.removeWhatNamesState(specs), s.SyncNodes(nil), checkNotCovered(c.host)); err != nil {
+		return err
+	}
+	if err := detach(c.host, s.dir); err != nil {
+		return err
+	}
+	c.removed = append(c.removed, s.dir+" (mount)")
+	for _, dir := range dirs {
+		// One that others have come to use is not empty, and stays.
+		_ = c.host.Remove(dir)
+	}
+	for _, hostPath := range append(nodes, dirs...) {
+		if _, err := c.host.Lstat(hostPath); errors.Is(err, fs.ErrNotExist) {
+			c.removed = append(c.removed, hostPath)
 		}
 	}
 	return nil
+}
+
+// removeWhatNamesState goes first, so that nothing outlives what it names.
+func (c *cleaner) removeWhatNamesState(specs []string) error {
+	for _, spec := range specs {
+		existed, err := c.host.RemoveAtomic(spec)
+		if err != nil {
+			return err
+		}
+		if existed {
+			c.removed = append(c.removed, spec)
+		}
+	}
+	exposed := isOurMount(c.host, OperatorTree)
+	err := withdraw(c.host)
+	if exposed && err == nil {
+		c.removed = append(c.removed, OperatorTree+" (mount)")
+	}
+	return err
+}
+
+// findStateDir returns the host path of any state directory that is mounted.
+func findStateDir(host *rootfs.Root) string {
+	top, _ := host.RealPath("/")
+	mounts, _ := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) { return m.Source != mountSource, false })
+	for _, mount := range mounts {
+		if dir, ok := strings.CutPrefix(mount.Mountpoint, strings.TrimSuffix(top, "/")); ok && host.Has(path.Join(dir, formatFile), unix.S_IFREG) {
+			return dir
+		}
+	}
+	return ""
 }

@@ -33,8 +33,18 @@ func (s *State) created() []string {
 	return paths
 }
 
-// MkdirAll makes a directory on the host that cleanup will remove once it is empty.
-func (s *State) MkdirAll(dir string) error {
+// PrepareFile makes the directory of a host file that cleanup will remove.
+func (s *State) PrepareFile(hostPath string) error { return s.prepare(hostPath, "") }
+
+func (s *State) prepare(hostPath, linkTarget string) error {
+	if err := s.mkdirAll(path.Dir(hostPath)); err != nil {
+		return err
+	}
+	return s.remember(hostPath, linkTarget)
+}
+
+// mkdirAll makes a directory on the host that cleanup will remove once it is empty.
+func (s *State) mkdirAll(dir string) error {
 	for _, missing := range missingDirs(s.host, dir) {
 		if err := s.remember(missing, ""); err != nil {
 			return err

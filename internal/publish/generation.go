@@ -13,7 +13,11 @@ import (
 	"nri-nvidia-driver/pkg/discover"
 )
 
-const maxRecordSize = 4 << 20
+const (
+	// recordFile lies at the top of a generation and describes it.
+	recordFile    = "record.json"
+	maxRecordSize = 4 << 20
+)
 
 // Generation is one published driver.
 type Generation struct {
@@ -23,6 +27,8 @@ type Generation struct {
 	Version string           `json:"version"`
 	Load    uint64           `json:"load"`
 	Install discover.Install `json:"install"`
+	// Serial orders the generations of one load of the module.
+	Serial int `json:"serial"`
 	// Binds tells, by path in the generation, which file is mounted there.
 	Binds map[string]identity `json:"binds"`
 }
@@ -42,18 +48,6 @@ func (g *Generation) Tree() string { return path.Join(g.Dir, "usr") }
 
 // NVML returns the host path of the published libnvidia-ml.
 func (g *Generation) NVML() string { return path.Join(g.Tree(), tree.Lib, g.Install.NVML().Name) }
-
-// Outgrown reports whether install has all that g has and more. Nothing less
-// replaces a generation: a package upgrade takes files away one at a time.
-func (g *Generation) Outgrown(install *discover.Install) bool {
-	published, found := contents(&g.Install), contents(install)
-	for name := range published {
-		if _, ok := found[name]; !ok {
-			return false
-		}
-	}
-	return len(found) > len(published)
-}
 
 // contents maps paths in a generation to the files that belong there.
 func contents(install *discover.Install) map[string]discover.File {
@@ -76,13 +70,13 @@ func (s *State) Generations() []string {
 	return dirs
 }
 
-// Adopt returns the fullest sound generation of a loaded module, or nil. Its
+// Adopt returns the latest sound generation of a loaded module, or nil. Its
 // mounts keep the files alive even if the host has deleted them since.
 func (s *State) Adopt(module *discover.Module) *Generation {
 	var best *Generation
 	for _, dir := range s.Generations() {
 		g, err := readGeneration(s.host, dir)
-		if err == nil && g.Version == module.Version && g.Load == module.Load && (best == nil || best.Outgrown(&g.Install)) {
+		if err == nil && g.Version == module.Version && g.Load == module.Load && (best == nil || g.Serial > best.Serial) {
 			best = g
 		}
 	}
@@ -102,21 +96,26 @@ func (s *State) Release(dir string) error {
 	}
 }
 
-// readGeneration reads the generation at a host path and checks it bind by bind.
+// readGeneration reads and checks the generation at a host path.
 func readGeneration(host *rootfs.Root, dir string) (*Generation, error) {
 	g := &Generation{Dir: dir}
-	record, err := host.ReadFile(path.Join(dir, tree.Record), maxRecordSize)
+	record, err := host.ReadFile(path.Join(dir, recordFile), maxRecordSize)
 	if err == nil {
 		err = json.Unmarshal(record, g)
 	}
 	if err == nil && g.Install.NVML().Name == "" {
 		err = errors.New("its record names no NVML")
 	}
-	if err == nil {
-		err = checkSealed(host, dir)
-	}
 	if err != nil {
 		return nil, err
+	}
+	return g, g.check(host, dir)
+}
+
+// check verifies, bind by bind, that the usr under a host path is g's.
+func (g *Generation) check(host *rootfs.Root, dir string) error {
+	if err := checkSealed(host, path.Join(dir, "usr")); err != nil {
+		return err
 	}
 	for name, file := range contents(&g.Install) {
 		published := path.Join(dir, name)
@@ -132,10 +131,10 @@ func readGeneration(host *rootfs.Root, dir string) (*Generation, error) {
 			}
 		}
 		if err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return g, nil
+	return nil
 }
 
 func checkSealed(host *rootfs.Root, mount string) error {

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"path"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -75,13 +74,6 @@ func (s *State) makeCharLink(node discover.Node) error {
 		return err
 	}
 	return s.host.Symlink(target, link)
-}
-
-func (s *State) prepare(hostPath, linkTarget string) error {
-	if err := s.MkdirAll(path.Dir(hostPath)); err != nil {
-		return err
-	}
-	return s.remember(hostPath, linkTarget)
 }
 
 // removeNode removes a node or link of ours, unless it was replaced since.

@@ -4,9 +4,15 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/moby/sys/mountinfo"
+
 	"nri-nvidia-driver/internal/rootfs"
 	"nri-nvidia-driver/internal/tree"
 )
+
+// OperatorTree is where a generation's usr is mounted for the operator. Its
+// parent stays a plain directory, so that pods which mount that see each change.
+const OperatorTree = tree.OperatorRoot + "/usr"
 
 // ErrOperatorRootTaken means that another driver lives where the operator looks.
 var ErrOperatorRootTaken = errors.New(tree.OperatorRoot + " holds something that is not ours, and is left alone")
@@ -19,45 +25,69 @@ func (s *State) Expose(g *Generation) error {
 	if err := s.Withdraw(); err != nil {
 		return err
 	}
-	if err := s.MkdirAll(tree.OperatorRoot); err != nil {
-		return explainDenied(err)
-	}
-	info, err := s.host.Stat(tree.OperatorRoot)
-	if err != nil {
-		return err
-	}
-	if _, err := s.host.ReadDir(tree.OperatorRoot, 0); err != nil || info.IsMountRoot() {
+	// A driver container that is being restarted will want its place back.
+	if g.Install.Root == tree.OperatorRoot || !s.operatorRootIsFree() {
 		return ErrOperatorRootTaken
 	}
-	// No peer of the generation, or a driver container mounted here would cover that too.
-	copied, err := sealedCopy(s.host, g.Dir)
+	if err := s.mkdirAll(OperatorTree); err != nil {
+		return explainDenied(err)
+	}
+	// No peer of the generation, or whatever is mounted here would cover that too.
+	copied, err := sealedCopy(s.host, g.Tree())
 	if err != nil {
 		return err
 	}
 	defer copied.Close()
-	return attach(int(copied.Fd()), s.host, tree.OperatorRoot)
+	return attach(int(copied.Fd()), s.host, OperatorTree)
+}
+
+// operatorRootIsFree accepts a missing or empty directory, and one with an empty usr.
+func (s *State) operatorRootIsFree() bool {
+	allowed := 0
+	for _, dir := range []string{OperatorTree, tree.OperatorRoot} {
+		info, err := s.host.Stat(dir)
+		if err != nil {
+			continue
+		}
+		if _, err := s.host.ReadDir(dir, allowed); err != nil || info.IsMountRoot() {
+			return false
+		}
+		allowed = 1
+	}
+	return true
 }
 
 // Exposed reports whether the operator's driver root shows g, whole.
 func Exposed(host *rootfs.Root, g *Generation) bool {
-	shown, err := host.Stat(tree.OperatorRoot)
+	shown, err := host.Stat(OperatorTree)
 	if err != nil {
 		return false
 	}
-	if original, err := host.Stat(g.Dir); err != nil || original.ID() != shown.ID() {
-		return false
-	}
-	_, err = readGeneration(host, tree.OperatorRoot)
-	return err == nil
+	original, err := host.Stat(g.Tree())
+	return err == nil && original.ID() == shown.ID() && g.check(host, tree.OperatorRoot) == nil
 }
 
 // Withdraw takes our tree, and nobody else's, from the operator's driver root.
 func (s *State) Withdraw() error { return withdraw(s.host) }
 
 func withdraw(host *rootfs.Root) error {
-	for isOurMount(host, tree.OperatorRoot) {
-		if err := detach(host, tree.OperatorRoot); err != nil {
+	for isOurMount(host, OperatorTree) {
+		if err := detach(host, OperatorTree); err != nil {
 			return fmt.Errorf("cannot withdraw the driver: %w", explainDenied(err))
+		}
+	}
+	return nil
+}
+
+// checkNotCovered fails while our tree lies under another mount, out of reach.
+func checkNotCovered(host *rootfs.Root) error {
+	if top, err := host.Stat(tree.OperatorRoot); err == nil && top.IsMountRoot() {
+		cover := mountOf(top)
+		beneath, _ := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
+			return m.Parent != cover.Parent || m.Mountpoint != cover.Mountpoint+"/usr" || m.Source != mountSource, false
+		})
+		if len(beneath) > 0 {
+			return errors.New("another driver is mounted over ours at " + tree.OperatorRoot + "; stop its driver container, then run cleanup again")
 		}
 	}
 	return nil

@@ -64,7 +64,7 @@ func Open(host *rootfs.Root, dir string) (*State, error) {
 	}
 	if err != nil {
 		s.Close()
-		return nil, fmt.Errorf("state directory %q: %w", dir, err)
+		return nil, fmt.Errorf("state directory %q: %w", dir, explainDenied(err))
 	}
 	return s, nil
 }
@@ -199,8 +199,11 @@ func mountState(host *rootfs.Root, dir string) (made []string, err error) {
 }
 
 func explainDenied(err error) error {
-	if errors.Is(err, fs.ErrPermission) || errors.Is(err, unix.EROFS) {
-		return fmt.Errorf("%w; run as root, and in a pod run privileged with the host's /run mounted writable under --host-root", err)
+	switch {
+	case errors.Is(err, fs.ErrPermission):
+		return fmt.Errorf("%w; run as root, and in a pod run privileged", err)
+	case errors.Is(err, unix.EROFS):
+		return fmt.Errorf("%w; use a directory under /run, and in a pod mount the host's /run writable under --host-root", err)
 	}
 	return err
 }

@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"os"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -38,6 +39,15 @@ func Open(dir string) (*Root, error) {
 	if _, err := root.Stat("/"); err != nil {
 		root.Close()
 		return nil, fmt.Errorf("%s: %w; Linux 5.12 or later is needed, with openat2 allowed", dir, err)
+	}
+	return root, nil
+}
+
+// OpenHost opens the directory that --host-root names.
+func OpenHost(dir string) (*Root, error) {
+	root, err := Open(dir)
+	if err != nil {
+		return nil, fmt.Errorf("%w; set --host-root to where the host's / is mounted", err)
 	}
 	return root, nil
 }
@@ -80,7 +90,8 @@ func (r *Root) RealPath(unsafePath string) (resolved string, err error) {
 		resolved, err = os.Readlink(ProcPath(fd))
 		return err
 	})
-	return resolved, err
+	// A mount keeps a deleted file reachable, and the kernel still marks its name.
+	return strings.TrimSuffix(resolved, " (deleted)"), err
 }
 
 // ProcPath names an open descriptor.

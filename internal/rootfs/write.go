@@ -50,11 +50,11 @@ func (r *Root) WriteFile(unsafePath string, content []byte, mode uint32) error {
 // WriteFileAtomic is WriteFile for files that others read meanwhile. Writers
 // of one path must exclude each other, as they share a temporary name.
 func (r *Root) WriteFileAtomic(unsafePath string, content []byte, mode uint32) error {
-	temporary := unsafePath + TemporarySuffix
+	temporary := unsafePath + temporarySuffix
 	err := r.WriteFile(temporary, content, mode)
 	if err == nil {
 		err = r.InParent("rename", unsafePath, func(dir int, name string) error {
-			return unix.Renameat(dir, name+TemporarySuffix, dir, name)
+			return unix.Renameat(dir, name+temporarySuffix, dir, name)
 		})
 	}
 	if err != nil {
@@ -63,8 +63,18 @@ func (r *Root) WriteFileAtomic(unsafePath string, content []byte, mode uint32) e
 	return err
 }
 
-// TemporarySuffix ends the name of a file that WriteFileAtomic is writing.
-const TemporarySuffix = ".tmp"
+// temporarySuffix ends the name of a file that WriteFileAtomic is writing.
+const temporarySuffix = ".tmp"
+
+// RemoveAtomic deletes a file of WriteFileAtomic, and what a killed writer left of one.
+func (r *Root) RemoveAtomic(unsafePath string) (existed bool, failure error) {
+	for _, name := range []string{unsafePath, unsafePath + temporarySuffix} {
+		if _, err := r.Lstat(name); err == nil {
+			existed, failure = true, errors.Join(failure, r.Remove(name))
+		}
+	}
+	return existed, failure
+}
 
 // Symlink puts a link at a path, in place of any file or link there.
 func (r *Root) Symlink(target, unsafePath string) error {

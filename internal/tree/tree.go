@@ -15,8 +15,8 @@ const (
 	// Generations is the directory of the state directory that holds them.
 	Generations = "generations"
 
-	// Record lies at the top of a generation, describes it and marks it as ours.
-	Record = "nri-nvidia-driver.json"
+	// Marker is an empty file in a generation's usr, by which discovery knows our own tree.
+	Marker = ".nri-nvidia-driver"
 
 	// OperatorRoot is the host path where NVIDIA's operator, device plugin and
 	// DRA driver look for a driver.

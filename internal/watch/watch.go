@@ -58,6 +58,9 @@ func (s *Set) Missing(path string) { s.seen[subject{path, metadata}] = state{} }
 // KernelFile reads and watches a file whose times mean nothing.
 func (s *Set) KernelFile(path string) string { return s.add(subject{path, content}).text }
 
+// KernelFileWas watches such a file that was just read.
+func (s *Set) KernelFileWas(path, text string) { s.seen[subject{path, content}] = state{text: text} }
+
 // KernelDir lists and watches a directory whose times mean nothing.
 func (s *Set) KernelDir(path string) []string {
 	return strings.Fields(s.add(subject{path, names}).text)

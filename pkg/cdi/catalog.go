@@ -166,9 +166,10 @@ func shares(driver *discover.Driver, class discover.Class) []*specs.Mount {
 
 func installHook(driver *discover.Driver, usr, hook string) *specs.Hook {
 	args := []string{tree.HookName, "install", "--tree", usr}
-	// Forward compatibility fails on consumer GPUs.
+	// Forward compatibility fails on consumer GPUs. The model is known even without NVML.
 	if !slices.ContainsFunc(driver.GPUs, func(gpu discover.GPU) bool {
-		return strings.HasPrefix(gpu.Brand, "geforce") || strings.HasPrefix(gpu.Brand, "titan")
+		names := strings.ToLower(gpu.Brand + " " + gpu.Model)
+		return strings.Contains(names, "geforce") || strings.Contains(names, "titan")
 	}) {
 		args = append(args, "--cuda-compat-for", driver.Version)
 	}

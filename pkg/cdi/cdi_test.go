@@ -1,6 +1,7 @@
 package cdi
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"testing"
@@ -26,9 +27,17 @@ func sampleDriver(gpus, migEach int) *discover.Driver {
 	return driver
 }
 
-// devices returns what the CDI library makes of a directory.
-func devices(t *testing.T, dir Dir) []string {
-	cache, err := cdi.NewCache(cdi.WithSpecDirs(dir.HostRoot+dir.Path), cdi.WithAutoRefresh(false))
+// devices returns what the CDI library makes of a catalog's specs.
+func devices(t *testing.T, catalog *Catalog) []string {
+	files := Files{}
+	for i, kind := range []string{KindGPU, KindManagement} {
+		spec, err := catalog.Spec(kind)
+		Must(t, err)
+		content, err := json.Marshal(spec)
+		Must(t, err)
+		files[fmt.Sprint(i, ".json")] = string(content)
+	}
+	cache, err := cdi.NewCache(cdi.WithSpecDirs(New(t, files)), cdi.WithAutoRefresh(false))
 	Must(t, err)
 	if errors := cache.GetErrors(); len(errors) > 0 {
 		t.Fatal(errors)
@@ -46,28 +55,9 @@ func TestTheCDILibraryReadsOurSpecs(t *testing.T) {
 		{driver, []string{"management.nvidia.com/gpu=all", "nvidia.com/gpu=1", "nvidia.com/gpu=1:0", "nvidia.com/gpu=2", "nvidia.com/gpu=GPU-1", "nvidia.com/gpu=MIG-1-0", "nvidia.com/gpu=all", "nvidia.com/gpu=none"}},
 		{sampleDriver(0, 0), []string{"management.nvidia.com/gpu=none", "nvidia.com/gpu=none"}},
 	} {
-		dir := Dir{New(t), "/run/cdi"}
-		_, err := dir.Write(Describe(c.driver, "/usr", "/hook"))
-		Must(t, err)
-		if got := devices(t, dir); !slices.Equal(got, c.want) {
+		if got := devices(t, Describe(c.driver, "/usr", "/hook")); !slices.Equal(got, c.want) {
 			t.Errorf("got %v, want %v", got, c.want)
 		}
-	}
-}
-
-func TestOnlyARivalOfTheSameKindDisplacesOurs(t *testing.T) {
-	dir, catalog := Dir{New(t), "/run/cdi"}, Describe(sampleDriver(1, 0), "/usr", "/hook")
-	_, err := dir.Write(catalog)
-	Must(t, err)
-	Files{
-		"run/cdi/nvidia.json": `{"cdiVersion": "9.0.0", "kind": "nvidia.com/gpu", "fromTheFuture": true}`,
-		"run/cdi/other.yaml":  "kind: k8s.device-plugin.nvidia.com/gpu", "run/cdi/management.bak": "kind: management.nvidia.com/gpu",
-	}.Write(t, dir.HostRoot)
-	files, err := dir.Write(catalog)
-	Must(t, err)
-	want := []SpecFile{{KindGPU, "/run/cdi/nvidia.json", true}, {KindManagement, "/run/cdi/nri-nvidia-driver-management.json", false}}
-	if removed, err := dir.Remove(); !slices.Equal(files, want) || !slices.Equal(removed, []string{want[1].Path}) {
-		t.Errorf("in force: %v; removed: %v, %v", files, removed, err)
 	}
 }
 

@@ -8,8 +8,6 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
-
-	"nri-nvidia-driver/internal/tree"
 )
 
 // diagnose names the likeliest reason why a search found no whole driver.
@@ -77,7 +75,7 @@ func (s *search) describeRoots(missing string) string {
 			state = "does not exist as a directory"
 		case len(s.list(root)) == 0:
 			state = "is empty"
-		case s.root.Has(path.Join(root, tree.Record), unix.S_IFREG):
+		case s.showsOurTree(root):
 			state = "is only our own published copy"
 		}
 		states = append(states, fmt.Sprintf("driver root %q %s", root, state))

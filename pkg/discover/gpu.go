@@ -45,10 +45,14 @@ type MIGDevice struct {
 func (h *Host) gpus(majors majors) []GPU {
 	gpus := []GPU{}
 	for _, busID := range h.seen.KernelDir(procDir + "/gpus") {
-		// Not watched: reading this file takes the driver's locks.
-		text, _ := h.root.ReadFile(path.Join(procDir, "gpus", busID, "information"), maxInformationSize)
+		file := path.Join(procDir, "gpus", busID, "information")
+		text, _ := h.root.ReadFile(file, maxInformationSize)
 		fields := parseFields(string(text))
 		minor, err := strconv.ParseUint(fields["Device Minor"], 10, 32)
+		// Reading this file takes the driver's locks, so it is watched only while it is of no use.
+		if err != nil {
+			h.seen.KernelFileWas(file, string(text))
+		}
 		if err != nil || !IsGPU(nvidiaMajor, int64(minor)) || fields["GPU Excluded"] == "Yes" {
 			continue
 		}

@@ -6,11 +6,12 @@
 // NVML knows. Together they make a [Driver], which nobody modifies afterwards.
 //
 // Every path in a result is a host path, free of the host root's prefix.
+//
+// AskNVML runs the calling program again as its child. An init function that
+// this package imports takes over there, so the program's main never runs in it.
 package discover
 
 import (
-	"fmt"
-
 	"nri-nvidia-driver/internal/elffile"
 	"nri-nvidia-driver/internal/rootfs"
 	"nri-nvidia-driver/internal/watch"
@@ -51,9 +52,9 @@ type Host struct {
 
 // Open prepares to read a host.
 func Open(options Options) (*Host, error) {
-	root, err := rootfs.Open(options.HostRoot)
+	root, err := rootfs.OpenHost(options.HostRoot)
 	if err != nil {
-		return nil, fmt.Errorf("%w; set --host-root to where the host's / is mounted", err)
+		return nil, err
 	}
 	return &Host{options: options, root: root, seen: watch.New(root), machine: elffile.Native(), lstats: map[string]lstatResult{}}, nil
 }

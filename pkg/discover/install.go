@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"nri-nvidia-driver/internal/rootfs"
-	"nri-nvidia-driver/internal/tree"
 )
 
 // Install is the user-space part of one driver version.
@@ -125,7 +124,7 @@ func (s *search) missing() []string {
 // places expands some of a layout's directories.
 func (s *search) places(l *layout, patterns []string) []place {
 	s.seen.Path(l.root)
-	if !s.root.Has(l.root, unix.S_IFDIR) || s.root.Has(path.Join(l.root, tree.Record), unix.S_IFREG) {
+	if !s.root.Has(l.root, unix.S_IFDIR) || s.showsOurTree(l.root) {
 		return nil
 	}
 	fill := strings.NewReplacer("{version}", s.version, "{triplet}", s.machine.Triplet())

@@ -87,6 +87,7 @@ func TestLibrariesAreChosenBySuffixSONAMEAndDependency(t *testing.T) {
 		"usr/lib64/libnvidia-helper.so.2":               lib("libnvidia-helper.so.2"),
 		"usr/lib64/vdpau/libvdpau_nvidia.so." + version: lib("libvdpau_nvidia.so.1"),
 		"usr/lib64/libnvidia-egl-gbm.so.1.1.3":          lib("libnvidia-egl-gbm.so.1"),
+		"usr/lib64/libnvidia-egl-gbm.so.1.1.20":         lib("libnvidia-egl-gbm.so.1"),
 		"usr/lib64/libnvidia-egl-gbm.so.1":              "-> libnvidia-egl-gbm.so.1.1.3",
 		"usr/lib64/libc.so.6":                           lib("libc.so.6"),
 		"usr/lib64/libnvidia-container.so.1":            lib("libnvidia-container.so.1"),
@@ -95,7 +96,7 @@ func TestLibrariesAreChosenBySuffixSONAMEAndDependency(t *testing.T) {
 		"usr/lib64/libnvidia-cut.so." + version:         lib("libnvidia-cut.so.1")[:200],
 		"usr/lib64/libnvidia-32.so." + version:          strings.Replace(lib("libnvidia-32.so.1"), "ELF\x02", "ELF\x01", 1),
 	})
-	want := []string{"libcuda", "libnvidia-egl-gbm.so.1.1.3", "libnvidia-future", "libnvidia-helper.so.2", "libnvidia-ml", "libvdpau_nvidia"}
+	want := []string{"libcuda", "libnvidia-egl-gbm.so.1.1.20", "libnvidia-future", "libnvidia-helper.so.2", "libnvidia-ml", "libvdpau_nvidia"}
 	if got := names(install.Libraries); !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}

@@ -3,6 +3,7 @@ package discover
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"path"
 	"regexp"
 	"slices"
@@ -55,11 +56,13 @@ func (s *search) findLibraries() {
 	}
 	clear(visited)
 	for _, p := range s.libraryDirs {
-		// Backwards, so that the newest of several versions is taken.
-		for _, entry := range slices.Backward(s.entries(p, visited)) {
-			if ownVersion.MatchString(entry.Name()) {
-				s.takeLibrary(p, entry.Name())
-			}
+		entries := slices.DeleteFunc(s.entries(p, visited), func(entry fs.DirEntry) bool { return !ownVersion.MatchString(entry.Name()) })
+		// Of several versions, the newest is taken.
+		slices.SortStableFunc(entries, func(a, b fs.DirEntry) int {
+			return dotted.Compare(ownVersion.ReplaceAllString(b.Name(), ""), ownVersion.ReplaceAllString(a.Name(), ""))
+		})
+		for _, entry := range entries {
+			s.takeLibrary(p, entry.Name())
 		}
 	}
 	for i := 0; i < len(s.Libraries); i++ { //nolint:intrange // the list grows as it is walked, to take dependencies of dependencies

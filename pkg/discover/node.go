@@ -20,6 +20,8 @@ const (
 	controlMinor = 255
 )
 
+const controlPath = "/dev/nvidiactl"
+
 // Node is a character device, with the numbers that the kernel uses now.
 type Node struct {
 	Path  string `json:"path"`
@@ -102,7 +104,7 @@ func parseMajors(procDevices string) majors {
 }
 
 func (h *Host) controlNodes(majors majors) []Node {
-	nodes := []Node{h.moduleNode("/dev/nvidiactl", nvidiaMajor, controlMinor)}
+	nodes := []Node{h.moduleNode(controlPath, nvidiaMajor, controlMinor)}
 	if major, ok := majors["nvidia-uvm"]; ok {
 		nodes = append(nodes,
 			Node{Path: "/dev/nvidia-uvm", Major: major, Minor: 0, Mode: 0o666},

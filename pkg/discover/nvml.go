@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"nri-nvidia-driver/internal/dotted"
 	"nri-nvidia-driver/internal/nvmlprobe"
 )
@@ -34,6 +36,9 @@ func (h *Host) AskNVML(ctx context.Context, module *Module, options NVMLOptions)
 		request.BusIDs = append(request.BusIDs, gpu.BusID)
 	}
 	report, err := nvmlprobe.Ask(ctx, request)
+	if err != nil && options.ReadOnly && !h.root.Has(controlPath, unix.S_IFCHR) {
+		err = fmt.Errorf("%w, as the host has no %s until the plugin creates it", err, controlPath)
+	}
 	if err != nil {
 		return nil, err
 	}

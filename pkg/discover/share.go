@@ -6,7 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Share is a socket, directory or file that containers share with the host.
+// Share is a directory or file that containers share with the host.
 type Share struct {
 	Source      string `json:"source"`
 	Destination string `json:"destination"`
@@ -17,11 +17,12 @@ type Share struct {
 
 var knownShares = []struct {
 	Share
+	// fileType is S_IFSOCK for a directory that holds a daemon's socket.
 	fileType uint16
 }{
 	// Connecting to a socket needs no writable mount.
-	{Share{Source: "/run/nvidia-persistenced/socket", Destination: "/var/run/nvidia-persistenced/socket"}, unix.S_IFSOCK},
-	{Share{Source: "/run/nvidia-fabricmanager/socket", Destination: "/var/run/nvidia-fabricmanager/socket"}, unix.S_IFSOCK},
+	{Share{Source: "/run/nvidia-persistenced", Destination: "/var/run/nvidia-persistenced"}, unix.S_IFSOCK},
+	{Share{Source: "/run/nvidia-fabricmanager", Destination: "/var/run/nvidia-fabricmanager"}, unix.S_IFSOCK},
 	{Share{Source: "/tmp/nvidia-mps", Destination: "/tmp/nvidia-mps", Writable: true}, unix.S_IFDIR},
 	{Share{Source: "/run/udev", Destination: "/run/udev", Class: ClassGDS}, unix.S_IFDIR},
 	{Share{Source: "/etc/cufile.json", Destination: "/etc/cufile.json", Class: ClassGDS}, unix.S_IFREG},
@@ -34,14 +35,7 @@ func (h *Host) Shares(installRoot string) []Share {
 	var shares []Share
 	for _, known := range knownShares {
 		for _, root := range []string{installRoot, "/"} {
-			hostPath := path.Join(root, known.Source)
-			source, err := h.resolve(h.linkBase(root), hostPath, true)
-			if known.fileType == unix.S_IFSOCK && source == hostPath {
-				// A daemon's own user holds its directory. With no link on the
-				// way, a socket is all that it can pass off.
-				err = nil
-			}
-			if err == nil && h.root.Has(source, known.fileType) {
+			if source, ok := h.findShare(root, known.Source, known.fileType); ok {
 				known.Source = source
 				shares = append(shares, known.Share)
 				break
@@ -49,4 +43,22 @@ func (h *Host) Shares(installRoot string) []Share {
 		}
 	}
 	return shares
+}
+
+func (h *Host) findShare(root, name string, fileType uint16) (string, bool) {
+	hostPath := path.Join(root, name)
+	if fileType != unix.S_IFSOCK {
+		source, err := h.resolve(h.linkBase(root), hostPath, true)
+		return source, err == nil && h.root.Has(source, fileType)
+	}
+	// The daemon's own user holds the directory, and could swap the socket for a
+	// link to any host file. So we share the directory, which it cannot swap.
+	parent, err := h.resolve(h.linkBase(root), path.Dir(hostPath), false)
+	if err != nil {
+		return "", false
+	}
+	dir := path.Join(parent, path.Base(hostPath))
+	h.seen.Path(dir)
+	info, err := h.lstat(dir)
+	return dir, err == nil && info.Is(unix.S_IFDIR) && h.root.Has(path.Join(dir, "socket"), unix.S_IFSOCK)
 }

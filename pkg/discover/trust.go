@@ -62,11 +62,16 @@ func (h *Host) resolve(base, hostPath string, shared bool) (string, error) {
 	}
 	h.seen.Path(hostPath)
 	h.seen.Path(current)
-	// Programs and libraries lie three names below the top of a generation.
-	if _, err := h.lstat(path.Join(current, "../../..", tree.Record)); err == nil {
+	// Programs and libraries lie two names below the usr of a generation.
+	if _, err := h.lstat(path.Join(current, "../..", tree.Marker)); err == nil {
 		return "", errOurs
 	}
 	return current, untrusted
+}
+
+// showsOurTree reports whether a driver root holds only what we published there.
+func (h *Host) showsOurTree(root string) bool {
+	return h.root.Has(path.Join(root, "usr", tree.Marker), unix.S_IFREG)
 }
 
 // lstat remembers its answers for one search, in which most paths share their directories.

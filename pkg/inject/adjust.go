@@ -1,6 +1,8 @@
 package inject
 
 import (
+	"slices"
+
 	"github.com/containerd/nri/pkg/api"
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
@@ -23,8 +25,7 @@ func adjust(r *request, common specs.ContainerEdits, devices []*cdi.Device) *api
 			}
 		}
 		for _, mount := range edits.Mounts {
-			// What the pod mounts itself wins.
-			if !r.hasMountAt(mount.ContainerPath) {
+			if r.hasRoomFor(mount.ContainerPath) {
 				adjustment.AddMount(&api.Mount{Source: mount.HostPath, Destination: mount.ContainerPath, Type: mount.Type, Options: mount.Options})
 			}
 		}
@@ -37,6 +38,13 @@ func adjust(r *request, common specs.ContainerEdits, devices []*cdi.Device) *api
 		apply(device.Edits)
 	}
 	return adjustment
+}
+
+// hasRoomFor is false where the pod mounts something itself, and inside a
+// read-only volume, in which the runtime could make no mount point.
+func (r *request) hasRoomFor(destination string) bool {
+	volume := r.volumeOver(destination)
+	return volume == nil || (samePlace(volume.GetDestination()) != samePlace(destination) && !slices.Contains(volume.GetOptions(), "ro"))
 }
 
 // usable reports whether a container's node has the live numbers and lets any user in.

@@ -110,8 +110,24 @@ func (r *request) mountsDriverRoot(catalog *cdi.Catalog) bool {
 		(r.gkeSource == catalog.Driver().Root || strings.HasPrefix(catalog.Driver().NVML().Source, r.gkeSource+"/"))
 }
 
-func (r *request) hasMountAt(destination string) bool {
-	return slices.ContainsFunc(r.container.GetMounts(), func(mount *api.Mount) bool { return path.Clean(mount.GetDestination()) == destination })
+// volumeOver returns the innermost of the container's own mounts that holds a path, or nil.
+func (r *request) volumeOver(file string) (volume *api.Mount) {
+	longest, resolved := 0, samePlace(file)
+	for _, mount := range r.container.GetMounts() {
+		if dir := samePlace(mount.GetDestination()); (strings.HasPrefix(file, dir) || strings.HasPrefix(resolved, dir)) && len(dir) > longest {
+			volume, longest = mount, len(dir)
+		}
+	}
+	return volume
+}
+
+// samePlace spells a path with a final slash, and /var/run as the /run that it links to.
+func samePlace(file string) string {
+	file = path.Clean(file) + "/"
+	if rest, ok := strings.CutPrefix(file, "/var/run/"); ok {
+		return "/run/" + rest
+	}
+	return file
 }
 
 // isGPUKind accepts nvidia.com/gpu and its variants, such as runtime.nvidia.com/gpu.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/containerd/nri/pkg/api"
 
+	"nri-nvidia-driver/internal/ldcache"
 	"nri-nvidia-driver/internal/tree"
 	"nri-nvidia-driver/pkg/cdi"
 	"nri-nvidia-driver/pkg/discover"
@@ -39,8 +40,10 @@ type selection struct {
 }
 
 func serve(policy Policy, catalog *cdi.Catalog, r *request, g grant) (*api.ContainerAdjustment, []string, error) {
-	if r.hasMountAt(tree.ContainerDir) {
-		return nil, nil, unavailableError{errors.New("a volume is mounted at " + tree.ContainerDir + ", where the driver goes; mount it elsewhere")}
+	for _, needed := range []string{tree.ContainerDir, ldcache.Path} {
+		if volume := r.volumeOver(needed); volume != nil {
+			return nil, nil, unavailableError{fmt.Errorf("a volume is mounted at %q, and the driver needs %s; mount it elsewhere", volume.GetDestination(), needed)}
+		}
 	}
 	s := &selection{request: r, catalog: catalog, chosen: map[*cdi.Device]bool{}}
 	err := s.addNamed(g.names)
@@ -53,7 +56,8 @@ func serve(policy Policy, catalog *cdi.Catalog, r *request, g grant) (*api.Conta
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := checkRequirements(r.env, catalog.Driver(), s.gpus); err != nil && g.firm {
+	// GKE checks no requirements, so a workload that runs there today may not meet its own.
+	if err := checkRequirements(r.env, catalog.Driver(), s.gpus); err != nil && g.firm && g.reason != ReasonDriverRootMount {
 		return nil, nil, err
 	} else if err != nil {
 		s.notes = append(s.notes, err.Error())
@@ -126,7 +130,7 @@ func (s *selection) addHeld() error {
 	for _, minor := range s.heldGPUs {
 		device := s.catalog.GPU(minor)
 		if device == nil {
-			return fmt.Errorf("it holds /dev/nvidia%d, which is no GPU of the loaded driver; restart the device plugin", minor)
+			return fmt.Errorf("it holds /dev/nvidia%d, which is no GPU of the loaded driver; look for NVRM messages in the kernel log, and restart the device plugin", minor)
 		}
 		if err := errors.Join(s.add(device), s.checkHeldMIG(device.GPUs[0])); err != nil {
 			return err

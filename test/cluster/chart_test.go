@@ -42,7 +42,7 @@ func TestDefaultInstallPassesTheOperatorsValidation(t *testing.T) {
 				// The host's own files are writable meanwhile, so only our mounts stand in the way.
 				c.Change(func() {
 					c.run(pod{name: "writer", privileged: true, env: allGPUs, hostPaths: map[string]string{"/host-run": "/run"},
-						script: `for file in $(find /usr/lib/nri-nvidia-driver /host-run/nvidia/driver /host-run/nri-nvidia-driver/generations/*/ ! -type l); do
+						script: `for file in $(find /usr/lib/nri-nvidia-driver /host-run/nvidia/driver/usr /host-run/nri-nvidia-driver/generations/*/ ! -type l); do
 							if touch $file 2>/dev/null; then echo wrote $file; else echo kept $file; fi; done`,
 					}).Has("kept /usr/lib/nri-nvidia-driver/bin/nvidia-smi", "kept /host-run/nvidia/driver/usr/bin/nvidia-smi").Lacks("wrote")
 				})

@@ -138,6 +138,19 @@ func TestCleanupRemovesOursAndOnlyThat(t *testing.T) {
 	})
 }
 
+func TestCleanupFindsWhatOtherSettingsPublished(t *testing.T) {
+	node.Test(t, node.Config{NoPlugin: true}, func(n *node.Node) {
+		bare := n.Mounts()
+		n.Command(node.Binary, "cdi", "generate", "--state-dir", "/run/state", "--cdi-dir", "/run/specs").OK()
+		published := hostState(n)
+		if n.Command(node.Binary, "cleanup").Fails(`--state-dir "/run/state"`); hostState(n) != published {
+			t.Error("a cleanup that was refused changed the node")
+		}
+		n.Command(node.Binary, "cleanup", "--state-dir", "/run/state").OK("removed /run/specs/nri-nvidia-driver.json", "removed /run/specs\n")
+		requireMounts(n, bare)
+	})
+}
+
 func TestStateDirectoryWithOtherFilesIsRefused(t *testing.T) {
 	node.Test(t, node.Config{NoPlugin: true}, func(n *node.Node) {
 		n.Write("/var/lib/mine/notes", "keep")

@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"slices"
+	"syscall"
 	"testing"
 
 	"nri-nvidia-driver/test/node"
@@ -136,6 +137,20 @@ func TestDaemonSocketsReachContainers(t *testing.T) {
 		n.Eventually("the sockets", func() bool { return n.Run(workload).Code == 0 })
 		n.Must(os.Remove("/tmp/nvidia-mps/pipe"))
 
+		// There is no room for them inside a read-only volume, and the container starts without.
+		n.Mkdir("/var/lib/empty")
+		sealed := node.Workload("nvidia-smi")
+		sealed.Mounts, sealed.ReadOnlyMounts = map[string]string{"/tmp": "/var/lib/empty", "/var": "/var/lib/empty"}, true
+		n.Run(sealed).OK(gpu0)
+
+		// A daemon's user can replace its socket at any moment, here just before a container starts.
+		n.Must(n.Plugin.Process.Signal(syscall.SIGSTOP))
+		n.Link(node.Socket, "/run/nvidia-persistenced/socket")
+		swapped := node.Container{CDIDevices: []string{"nvidia.com/gpu=all"}, Script: "test -L /var/run/nvidia-persistenced/socket; test ! -S /var/run/nvidia-persistenced/socket"}
+		n.Run(swapped).OK()
+		n.Must(n.Plugin.Process.Signal(syscall.SIGCONT))
+		n.Plugin.AwaitCount("connected to the runtime", 2)
+
 		// Any user of the host can make this link.
 		n.Must(os.Remove("/tmp/nvidia-mps"))
 		n.Link("/etc", "/tmp/nvidia-mps")
@@ -196,5 +211,16 @@ func TestRequirementsOfAnImageAreChecked(t *testing.T) {
 		n.Run(tooNew.WithEnv("NVIDIA_DISABLE_REQUIRE=1")).OK()
 		n.Run(tooNew.WithEnv("NVIDIA_REQUIRE_CUDA=cuda>=13.0 brand=nvidia,driver>=550,driver<551")).OK()
 		n.Run(node.Workload("probe load libnvidia-encode.so.1").WithEnv("NVIDIA_DRIVER_CAPABILITIES=utility")).OK()
+	})
+}
+
+func TestGPUThatProcfsDescribesLateIsPickedUp(t *testing.T) {
+	var information string
+	blank := func(n *node.Node) { information = n.Read(node.Information(0)); n.Write(node.Information(0), "") }
+	node.Test(t, node.Config{Prepare: blank}, func(n *node.Node) {
+		n.Plugin.Await("with 1 GPUs")
+		n.Write(node.Information(0), information)
+		n.Plugin.Await("with 2 GPUs")
+		n.Run(node.Workload("nvidia-smi")).OK(gpu0)
 	})
 }

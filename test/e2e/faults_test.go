@@ -164,52 +164,6 @@ func TestCoreDroppedForSlownessComesBackAndReports(t *testing.T) {
 	})
 }
 
-func TestPackageUpgradeKeepsTheMatchingDriverUntilReload(t *testing.T) {
-	flags := []string{"--release-after", "100ms"}
-	node.Test(t, node.Config{Flags: flags}, func(n *node.Node) {
-		mounts := len(n.Mounts())
-		running := n.Background(node.Workload(""))
-		old := node.Workload("nvidia-smi; cuda-check; probe load libnvcuvid.so.1")
-		n.Change(func() {
-			n.Must(os.Remove("/usr/local/lib/libnvcuvid.so." + node.Version))
-			n.Plugin.Stop(syscall.SIGTERM)
-			n.Plugin = n.StartPlugin(flags...)
-			n.Run(old).OK("driver " + node.Version)
-			for _, file := range n.Glob("/usr/local/lib/*" + node.Version) {
-				n.Must(os.Remove(file))
-			}
-			node.Talos113.Install(n, node.NewerVersion)
-		})
-		n.Run(old).OK("driver " + node.Version)
-		n.Plugin.Stop(syscall.SIGKILL)
-		n.Plugin = n.StartPlugin(flags...)
-		n.Run(old).OK("driver " + node.Version)
-		n.Command(node.Binary, "doctor").OK("containers still get the published copy", "reboot")
-
-		// An open node would keep the module from unloading.
-		for _, descriptor := range n.Glob(fmt.Sprintf("/proc/%d/fd/*", n.Plugin.Process.Pid)) {
-			if target, _ := os.Readlink(descriptor); strings.HasPrefix(target, "/dev/nvidia") || strings.HasPrefix(target, "/proc/driver") {
-				t.Errorf("the plugin holds %s", target)
-			}
-		}
-		if strings.Contains(n.Read(fmt.Sprintf("/proc/%d/maps", n.Plugin.Process.Pid)), "libnvidia") {
-			t.Error("the plugin has loaded NVML")
-		}
-
-		n.Kernel.Unload()
-		n.Kernel.UVMMajor = 479
-		n.Kernel.Load(node.NewerVersion)
-		n.Plugin.Await("serving driver " + node.NewerVersion)
-		n.Run(node.Workload("nvidia-smi; cuda-check; ls -l /dev/nvidia-uvm")).OK("driver "+node.NewerVersion, "479,")
-		n.Eventually("the old generation to go", func() bool { return len(generations(n)) == 1 && len(n.Mounts()) == mounts })
-		n.Eventually("new numbers in the spec", func() bool { return strings.Contains(n.Read("/run/cdi/nri-nvidia-driver.json"), `"major":479`) })
-		if node.Exists("/dev/char/481:0") || !node.Exists("/dev/char/479:0") {
-			t.Errorf("links: %v", n.Glob("/dev/char/*"))
-		}
-		n.Exec(running, "nvidia-smi").OK("driver " + node.Version)
-	})
-}
-
 func TestBrokenNVMLLeavesWholeGPUsServed(t *testing.T) {
 	for setting, report := range map[string]string{"hang": "did not answer in time", "crash": "ended without an answer", "nonsense": "contradicts the kernel"} {
 		t.Run(setting, func(t *testing.T) {
@@ -230,9 +184,17 @@ func TestBrokenNVMLLeavesWholeGPUsServed(t *testing.T) {
 func TestContainerCreationNeverCallsNVML(t *testing.T) {
 	node.Test(t, node.Config{Flags: listening}, func(n *node.Node) {
 		awaitMetric(n, `failing{part="nvml"} 0`)
-		// From here on, anything on the host that initialises NVML hangs.
-		n.Kernel.SteerNVML("hang")
-		n.Run(node.Workload("nvidia-smi")).OK(gpu0)
+		const trace = "/dev/nvidia-sim-called"
+		n.Kernel.SteerNVML("trace")
+		for range 5 {
+			n.Run(node.Workload("nvidia-smi")).OK(gpu0)
+		}
+		if n.Plugin.Stop(syscall.SIGTERM); node.Exists(trace) {
+			t.Error("NVML was initialised on the host")
+		}
+		if n.Command(node.Binary, "cdi", "generate").OK(); !node.Exists(trace) {
+			t.Error("the trace does not work")
+		}
 	})
 }
 

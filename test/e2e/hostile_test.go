@@ -33,7 +33,7 @@ func worksOrExplains(n *node.Node, c node.Container, path string) (worked bool) 
 	if result.Code == 0 {
 		result.Has(gpu0, "CUDA works")
 	} else {
-		result.Has("nri-nvidia-hook: ", path, "; ").Lacks("panic", "timeout")
+		result.Has("nri-nvidia-", path, "; ").Lacks("panic", "timeout")
 	}
 	if after := treeState(n, canary); after != before {
 		n.Fatalf("with an odd %s, the host changed from\n%s\nto\n%s", path, before, after)
@@ -109,7 +109,11 @@ func TestVolumesAreNeverWritten(t *testing.T) {
 		}
 		covering := node.Workload("true")
 		covering.Mounts = map[string]string{mounted: canary + "/dir"}
-		n.Run(covering).Fails("a volume is mounted at " + mounted)
+		n.Run(covering).Fails(`a volume is mounted at "` + mounted)
+		// One that only inherits the variable starts anyway.
+		inheriting := node.Validator(noDriver)
+		inheriting.Mounts = map[string]string{"/etc": canary + "/dir"}
+		n.Run(inheriting).OK()
 	})
 }
 

@@ -126,7 +126,7 @@ func TestGKEWorkloadLoadsTheDriverWithoutALibraryPath(t *testing.T) {
 		n.Change(func() {
 			before := treeState(n, root)
 			n.Run(node.Container{
-				Devices: []string{"/dev/nvidia0"}, Env: []string{"NVIDIA_VISIBLE_DEVICES=void", "LD_LIBRARY_PATH=/opt/app/lib"},
+				Devices: []string{"/dev/nvidia0"}, Env: []string{"NVIDIA_VISIBLE_DEVICES=void", "LD_LIBRARY_PATH=/opt/app/lib", "NVIDIA_REQUIRE_CUDA=driver>=999"},
 				Mounts: map[string]string{"/usr/local/nvidia": root, "/etc/vulkan/icd.d": root + "/vulkan/icd.d"},
 				Script: "cuda-check; ldconfig -p; echo path=$LD_LIBRARY_PATH",
 			}).OK("CUDA works on 1 GPUs", "libcuda.so (", "path=/opt/app/lib\n")

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"os"
+	"strings"
 	"testing"
 
 	"nri-nvidia-driver/internal/elffile"
@@ -76,6 +77,27 @@ func TestForwardCompatLosesOnAConsumerGPU(t *testing.T) {
 	node.Test(t, node.Config{Flags: listening, Prepare: func(n *node.Node) { n.Kernel.SteerNVML("brand 5") }}, func(n *node.Node) {
 		awaitMetric(n, `failing{part="nvml"} 0`)
 		n.Run(node.Workload(loadCUDA).From(withCompat(n, node.NewerVersion))).OK(hostCUDA).Lacks(compatDir)
+	})
+}
+
+func TestForwardCompatLosesOnAConsumerGPUWithoutNVML(t *testing.T) {
+	node.Test(t, node.Config{Prepare: func(n *node.Node) {
+		n.Kernel.SteerNVML("crash")
+		n.Write(node.Information(0), strings.Replace(n.Read(node.Information(0)), "Simulated GPU", "NVIDIA GeForce RTX 4090", 1))
+	}}, func(n *node.Node) {
+		n.Run(node.Workload(loadCUDA).From(withCompat(n, node.NewerVersion))).OK(hostCUDA).Lacks(compatDir)
+	})
+}
+
+func TestGraphicsAreLimitedToTheContainersGPUs(t *testing.T) {
+	node.Test(t, node.Config{}, func(n *node.Node) {
+		n.Run(node.Container{Devices: []string{"/dev/nvidia1"}, Script: "cat /etc/nvidia/nvidia-application-profiles-rc.d/*"}).OK(`"EGLVisibleDGPUDevices", 0x2]`)
+	})
+}
+
+func TestLibrariesLoadByTheirFullNames(t *testing.T) {
+	node.Test(t, node.Config{}, func(n *node.Node) {
+		n.Run(node.Workload("probe load libcuda.so." + node.Version)).OK(libDir)
 	})
 }
 
@@ -168,7 +190,7 @@ func TestSharedRootLeaksNoMountToTheHost(t *testing.T) {
 	node.Test(t, node.Config{}, func(n *node.Node) {
 		before := n.Mounts()
 		agent := node.Validator("nvidia-smi")
-		agent.Mounts, agent.Bidirectional = map[string]string{"/host": "/"}, true
+		agent.Mounts, agent.Propagation = map[string]string{"/host": "/"}, node.Bidirectional
 		for range 5 {
 			n.Run(agent).OK(gpu0)
 		}

@@ -103,3 +103,23 @@ func TestCorePreInstalledPluginLeavesNoGap(t *testing.T) {
 		n.Eventually("each plugin to end with its containerd", func() bool { return strings.Count(n.Read("/tmp/plugin.log"), "msg=stopped") == 2 })
 	})
 }
+
+func TestContainerThatStartedBeforeTheDriverIsReportedOnceItComes(t *testing.T) {
+	node.Test(t, node.Config{NoDriver: true, NoPlugin: true}, func(n *node.Node) {
+		n.Background(node.Validator(""))
+		plugin := n.StartPlugin(listening...)
+		n.Background(node.Validator(""))
+		n.Run(node.Validator(noDriver)).OK()
+		awaitMetric(n, "missed_containers 0")
+		n.Kernel.Load(node.COS.Install(n, node.Version))
+		awaitMetric(n, "missed_containers 2")
+		plugin.AwaitCount("before there was one to give", 2)
+	})
+}
+
+func TestDoctorFailsAPreInstalledPluginThatIsNotRunning(t *testing.T) {
+	noHook := func(n *node.Node) { n.Copy(node.Binary, "/opt/nri/plugins/90-nri-nvidia-driver") }
+	node.Test(t, node.Config{NoPlugin: true, Prepare: noHook}, func(n *node.Node) {
+		n.Command(node.Binary, "doctor").Fails("is installed but is not running", "nri-nvidia-hook, which is missing")
+	})
+}

@@ -1,10 +1,8 @@
 package node
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
 	"strings"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
@@ -27,8 +25,9 @@ type Container struct {
 	CDIDevices []string
 	// Mounts maps paths in the container to host paths.
 	Mounts map[string]string
-	// Bidirectional applies to all of Mounts.
-	Bidirectional bool
+	// These apply to all of Mounts.
+	Propagation    cri.MountPropagation
+	ReadOnlyMounts bool
 
 	// The rest is about its pod. Containers that agree on it share one.
 	Namespace string
@@ -37,6 +36,12 @@ type Container struct {
 	Handler       string
 	UserNamespace bool
 }
+
+// The kinds of propagation, as a pod names them.
+const (
+	HostToContainer = cri.MountPropagation_PROPAGATION_HOST_TO_CONTAINER
+	Bidirectional   = cri.MountPropagation_PROPAGATION_BIDIRECTIONAL
+)
 
 // Validator is privileged and asks by variable, like the GPU Operator's own containers.
 func Validator(script string) Container {
@@ -132,80 +137,4 @@ func (n *Node) status(id string, verbose bool) *cri.ContainerStatusResponse {
 	status, err := n.CRI.ContainerStatus(context.Background(), &cri.ContainerStatusRequest{ContainerId: id, Verbose: verbose})
 	n.Must(err)
 	return status
-}
-
-// Request turns a container into a CRI request, and starts its pod if need be.
-func (n *Node) Request(c Container) *cri.CreateContainerRequest {
-	n.Helper()
-	name := n.name("container")
-	pod := n.sandboxFor(c, name)
-	if c.Command == nil {
-		c.Command = []string{"sh", "-ec", c.Script}
-	}
-	config := &cri.ContainerConfig{
-		Metadata: &cri.ContainerMetadata{Name: name},
-		Image:    &cri.ImageSpec{Image: cmp.Or(c.Image, BaseImage)},
-		Command:  c.Command,
-		LogPath:  name + ".log",
-		Linux: &cri.LinuxContainerConfig{SecurityContext: &cri.LinuxContainerSecurityContext{
-			Privileged: c.Privileged, RunAsUser: &cri.Int64Value{Value: c.User}, ReadonlyRootfs: c.ReadOnlyRoot,
-			NamespaceOptions: pod.config.GetLinux().GetSecurityContext().GetNamespaceOptions(),
-		}},
-	}
-	for _, variable := range c.Env {
-		key, value, _ := strings.Cut(variable, "=")
-		config.Envs = append(config.Envs, &cri.KeyValue{Key: key, Value: []byte(value)})
-	}
-	for _, device := range c.Devices {
-		config.Devices = append(config.Devices, &cri.Device{HostPath: device, ContainerPath: device, Permissions: "rw"})
-	}
-	for _, device := range c.CDIDevices {
-		config.CDIDevices = append(config.CDIDevices, &cri.CDIDevice{Name: device})
-	}
-	for inside, host := range c.Mounts {
-		mount := &cri.Mount{ContainerPath: inside, HostPath: host}
-		if c.Bidirectional {
-			mount.Propagation = cri.MountPropagation_PROPAGATION_BIDIRECTIONAL
-		}
-		config.Mounts = append(config.Mounts, mount)
-	}
-	return &cri.CreateContainerRequest{PodSandboxId: pod.id, SandboxConfig: pod.config, Config: config}
-}
-
-type sandbox struct {
-	id     string
-	config *cri.PodSandboxConfig
-}
-
-func (n *Node) sandboxFor(c Container, containerName string) *sandbox {
-	n.Helper()
-	var annotations map[string]string
-	if c.Annotation != "" {
-		annotations = map[string]string{"nvidia.cdi.k8s.io/container." + containerName: c.Annotation}
-	}
-	key := fmt.Sprint(c.Namespace, "/", c.Handler, c.UserNamespace, annotations)
-	if pod := n.pods[key]; pod != nil {
-		return pod
-	}
-	name := n.name("pod")
-	namespaces := &cri.NamespaceOption{Network: cri.NamespaceMode_NODE, Pid: cri.NamespaceMode_CONTAINER}
-	if c.UserNamespace {
-		ids := []*cri.IDMapping{{HostId: 1 << 20, Length: 1 << 16}}
-		namespaces.Network, namespaces.UsernsOptions = cri.NamespaceMode_POD, &cri.UserNamespace{Mode: cri.NamespaceMode_POD, Uids: ids, Gids: ids}
-	}
-	config := &cri.PodSandboxConfig{
-		Metadata:     &cri.PodSandboxMetadata{Name: name, Uid: name, Namespace: cmp.Or(c.Namespace, "default")},
-		Annotations:  annotations,
-		LogDirectory: "/var/log/" + name,
-		Linux:        &cri.LinuxPodSandboxConfig{SecurityContext: &cri.LinuxSandboxSecurityContext{Privileged: !c.UserNamespace, NamespaceOptions: namespaces}},
-	}
-	started, err := n.CRI.RunPodSandbox(context.Background(), &cri.RunPodSandboxRequest{Config: config, RuntimeHandler: c.Handler})
-	n.Must(err)
-	n.pods[key] = &sandbox{started.GetPodSandboxId(), config}
-	return n.pods[key]
-}
-
-// MemoryLimit returns the resources of a container that may use so many bytes.
-func MemoryLimit(bytes int64) *cri.LinuxContainerResources {
-	return &cri.LinuxContainerResources{MemoryLimitInBytes: bytes}
 }

@@ -135,17 +135,6 @@ func (n *Node) CopyLibraries(version, dir string) {
 	}
 }
 
-// Mount mounts a tmpfs.
-func (n *Node) Mount(dir string, flags uintptr, options string) {
-	n.Mkdir(dir)
-	n.Must(unix.Mount("tmpfs", dir, "tmpfs", flags, "mode=755,"+options))
-}
-
-// Ldconfig makes the host's loader cache list some directories.
-func (n *Node) Ldconfig(dirs ...string) {
-	n.Change(func() { n.Command("/sbin/ldconfig", append([]string{"-X"}, dirs...)...).OK() })
-}
-
 func installRealDebian(n *Node) string {
 	n.Must(os.CopyFS("/", os.DirFS(Tools+"/debian")))
 	for link, target := range Debian.Links {

@@ -49,7 +49,7 @@ func (k *Kernel) Load(version string) {
 	n := k.node
 	k.Register()
 	for minor := range k.GPUs {
-		n.Write(procDir+"/gpus/"+BusID(minor)+"/information", fmt.Sprintf(
+		n.Write(Information(minor), fmt.Sprintf(
 			"Model: \t\t Simulated GPU\nGPU UUID: \t %s\nBus Location: \t %s\nDevice Minor: \t %d\nGPU Excluded:\t No\n", UUID(minor), BusID(minor), minor))
 	}
 	n.Write(procDir+"/params", "ModifyDeviceFiles: 1\nDeviceFileUID: 0\nDeviceFileGID: 0\nDeviceFileMode: 438\n")
@@ -84,6 +84,9 @@ func (k *Kernel) SteerNVML(setting string) {
 	k.settings = append(k.settings, setting+"\n")
 	k.node.Write("/dev/nvidia-sim", strings.Join(k.settings, ""))
 }
+
+// Information returns the path of what procfs says of a GPU.
+func Information(minor int) string { return procDir + "/gpus/" + BusID(minor) + "/information" }
 
 // AddMIG creates a MIG device, and returns the paths of its capability nodes.
 func (k *Kernel) AddMIG(minor, gi, ci int) (giNode, ciNode string) {

@@ -1,7 +1,7 @@
 // A simulated libnvidia-ml, with the calls that we and NVIDIA's device plugin make.
 //
 // A test steers it through the plain file /dev/nvidia-sim, one setting a line:
-// hang, crash, nonsense, "brand N", "lost MINOR" or "mig MINOR GI CI".
+// hang, crash, nonsense, trace, "brand N", "lost MINOR" or "mig MINOR GI CI".
 #include "sim.h"
 #include <stdlib.h>
 #include <string.h>
@@ -37,6 +37,8 @@ static void obey(const char *line) {
 		pause();
 	if (!strcmp(line, "crash\n"))
 		abort();
+	if (!strcmp(line, "trace\n"))
+		fclose(fopen("/dev/nvidia-sim-called", "w"));
 	nonsense |= !strcmp(line, "nonsense\n");
 	sscanf(line, "brand %d", &brand);
 	if (sscanf(line, "lost %d", &minor) == 1 && (gpu = by_minor(minor)))

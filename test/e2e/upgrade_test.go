@@ -1,0 +1,111 @@
+//go:build node
+
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"nri-nvidia-driver/test/node"
+)
+
+func TestPackageUpgradeKeepsTheMatchingDriverUntilReload(t *testing.T) {
+	flags := slices.Concat(listening, trusting, []string{"--release-after", "100ms"})
+	node.Test(t, node.Config{Flags: flags, Prepare: func(n *node.Node) { n.Kernel.AddMIG(1, 1, 0) }}, func(n *node.Node) {
+		mounts := len(n.Mounts())
+		running := n.Background(node.Workload(""))
+		old := node.Workload("nvidia-smi; cuda-check; probe load libnvcuvid.so.1")
+		n.Change(func() {
+			n.Must(os.Remove("/usr/local/lib/libnvcuvid.so." + node.Version))
+			n.Plugin.Stop(syscall.SIGTERM)
+			n.Plugin = n.StartPlugin(flags...)
+			n.Run(old).OK("driver " + node.Version)
+			for _, file := range n.Glob("/usr/local/lib/*" + node.Version) {
+				n.Must(os.Remove(file))
+			}
+			node.Talos113.Install(n, node.NewerVersion)
+		})
+		n.Run(old).OK("driver " + node.Version)
+		n.Plugin.Stop(syscall.SIGKILL)
+		n.Plugin = n.StartPlugin(flags...)
+		n.Run(old).OK("driver " + node.Version)
+		// Only NVML knows this name, and its file is deleted too.
+		n.Run(asks(node.MIGUUID(1, 1, 0), "true")).OK()
+		awaitMetric(n, `failing{part="files"} 1`)
+		n.Command(node.Binary, "doctor").OK("containers still get the published copy", "reboot")
+
+		// An open node would keep the module from unloading.
+		for _, descriptor := range n.Glob(fmt.Sprintf("/proc/%d/fd/*", n.Plugin.Process.Pid)) {
+			if target, _ := os.Readlink(descriptor); strings.HasPrefix(target, "/dev/nvidia") || strings.HasPrefix(target, "/proc/driver") {
+				t.Errorf("the plugin holds %s", target)
+			}
+		}
+		if strings.Contains(n.Read(fmt.Sprintf("/proc/%d/maps", n.Plugin.Process.Pid)), "libnvidia") {
+			t.Error("the plugin has loaded NVML")
+		}
+
+		n.Kernel.Unload()
+		n.Kernel.UVMMajor = 479
+		n.Kernel.Load(node.NewerVersion)
+		n.Plugin.Await("serving driver " + node.NewerVersion)
+		awaitMetric(n, `failing{part="files"} 0`)
+		n.Run(node.Workload("nvidia-smi; cuda-check; ls -l /dev/nvidia-uvm")).OK("driver "+node.NewerVersion, "479,")
+		n.Eventually("the old generation to go", func() bool { return len(generations(n)) == 1 && len(n.Mounts()) == mounts })
+		n.Eventually("new numbers in the spec", func() bool { return strings.Contains(n.Read("/run/cdi/nri-nvidia-driver.json"), `"major":479`) })
+		if node.Exists("/dev/char/481:0") || !node.Exists("/dev/char/479:0") {
+			t.Errorf("links: %v", n.Glob("/dev/char/*"))
+		}
+		n.Exec(running, "nvidia-smi").OK("driver " + node.Version)
+	})
+}
+
+func TestRunningPodSeesEachChangeOfTheOperatorRoot(t *testing.T) {
+	video := "/usr/local/lib/libnvcuvid.so." + node.Version
+	node.Test(t, node.Config{Prepare: func(n *node.Node) { n.Must(os.Remove(video)) }}, func(n *node.Node) {
+		pod := n.Background(node.Container{Privileged: true, Mounts: map[string]string{"/driver": "/run/nvidia/driver"}, Propagation: node.HostToContainer})
+		const smi = "test -s /driver/usr/lib64/libnvcuvid.so.1; LD_PRELOAD=/driver/usr/lib64/libnvidia-ml.so.1 /driver/usr/bin/nvidia-smi"
+		n.Change(func() { n.Copy(node.DriverFile(node.Version, "libnvcuvid.so.1"), video) })
+		n.Plugin.AwaitCount("serving driver", 2)
+		n.Exec(pod, smi).OK("driver " + node.Version)
+
+		n.Kernel.Unload()
+		n.Plugin.Await("waiting for the NVIDIA kernel module")
+		n.Exec(pod, "test ! -e /driver/usr/bin").OK()
+		n.Kernel.Load(node.Talos113.Install(n, node.NewerVersion))
+		n.Plugin.Await("serving driver " + node.NewerVersion)
+		n.Exec(pod, smi).OK("driver " + node.NewerVersion)
+	})
+}
+
+func TestReinstalledFilesCanBeMountedOneByOne(t *testing.T) {
+	node.Test(t, node.Config{}, func(n *node.Node) {
+		// As the specs of NVIDIA's device plugin and DRA driver do.
+		byFile := node.Container{Script: "test -s /libcuda; test -s /smi", Mounts: map[string]string{
+			"/libcuda": "/run/nvidia/driver/usr/lib64/libcuda.so." + node.Version, "/smi": "/run/nvidia/driver/usr/bin/nvidia-smi",
+		}}
+		node.Talos113.Install(n, node.Version)
+		n.Eventually("the new files", func() bool { return n.Run(byFile).Code == 0 && strings.Count(n.Plugin.Log(), "serving driver") > 1 })
+		n.Plugin.Stop(syscall.SIGTERM)
+		n.StartPlugin()
+		n.Run(byFile).OK()
+	})
+}
+
+func TestUnversionedFileOfAnUpgradeIsNotMixedIn(t *testing.T) {
+	const program = "/usr/local/bin/nvidia-debugdump"
+	prepare := func(n *node.Node) { n.Copy(node.DriverFile(node.Version, "nvidia-smi"), program) }
+	node.Test(t, node.Config{NoPlugin: true, Prepare: prepare}, func(n *node.Node) {
+		n.Command(node.Binary, "cdi", "generate").OK()
+		n.Change(func() { n.Copy(node.DriverFile(node.NewerVersion, "nvidia-smi"), program) })
+		n.StartPlugin()
+		n.Command(node.Binary, "cdi", "generate").OK()
+		if found := generations(n); len(found) != 1 {
+			t.Errorf("generations: %v", found)
+		}
+		n.Run(node.Workload("grep -c " + node.Version + " /usr/bin/nvidia-debugdump")).OK()
+	})
+}

@@ -1,0 +1,82 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+)
+
+// Request turns a container into a CRI request, and starts its pod if need be.
+func (n *Node) Request(c Container) *cri.CreateContainerRequest {
+	n.Helper()
+	name := n.name("container")
+	pod := n.sandboxFor(c, name)
+	if c.Command == nil {
+		c.Command = []string{"sh", "-ec", c.Script}
+	}
+	config := &cri.ContainerConfig{
+		Metadata: &cri.ContainerMetadata{Name: name},
+		Image:    &cri.ImageSpec{Image: cmp.Or(c.Image, BaseImage)},
+		Command:  c.Command,
+		LogPath:  name + ".log",
+		Linux: &cri.LinuxContainerConfig{SecurityContext: &cri.LinuxContainerSecurityContext{
+			Privileged: c.Privileged, RunAsUser: &cri.Int64Value{Value: c.User}, ReadonlyRootfs: c.ReadOnlyRoot,
+			NamespaceOptions: pod.config.GetLinux().GetSecurityContext().GetNamespaceOptions(),
+		}},
+	}
+	for _, variable := range c.Env {
+		key, value, _ := strings.Cut(variable, "=")
+		config.Envs = append(config.Envs, &cri.KeyValue{Key: key, Value: []byte(value)})
+	}
+	for _, device := range c.Devices {
+		config.Devices = append(config.Devices, &cri.Device{HostPath: device, ContainerPath: device, Permissions: "rw"})
+	}
+	for _, device := range c.CDIDevices {
+		config.CDIDevices = append(config.CDIDevices, &cri.CDIDevice{Name: device})
+	}
+	for inside, host := range c.Mounts {
+		config.Mounts = append(config.Mounts, &cri.Mount{ContainerPath: inside, HostPath: host, Propagation: c.Propagation, Readonly: c.ReadOnlyMounts})
+	}
+	return &cri.CreateContainerRequest{PodSandboxId: pod.id, SandboxConfig: pod.config, Config: config}
+}
+
+type sandbox struct {
+	id     string
+	config *cri.PodSandboxConfig
+}
+
+func (n *Node) sandboxFor(c Container, containerName string) *sandbox {
+	n.Helper()
+	var annotations map[string]string
+	if c.Annotation != "" {
+		annotations = map[string]string{"nvidia.cdi.k8s.io/container." + containerName: c.Annotation}
+	}
+	key := fmt.Sprint(c.Namespace, "/", c.Handler, c.UserNamespace, annotations)
+	if pod := n.pods[key]; pod != nil {
+		return pod
+	}
+	name := n.name("pod")
+	namespaces := &cri.NamespaceOption{Network: cri.NamespaceMode_NODE, Pid: cri.NamespaceMode_CONTAINER}
+	if c.UserNamespace {
+		ids := []*cri.IDMapping{{HostId: 1 << 20, Length: 1 << 16}}
+		namespaces.Network, namespaces.UsernsOptions = cri.NamespaceMode_POD, &cri.UserNamespace{Mode: cri.NamespaceMode_POD, Uids: ids, Gids: ids}
+	}
+	config := &cri.PodSandboxConfig{
+		Metadata:     &cri.PodSandboxMetadata{Name: name, Uid: name, Namespace: cmp.Or(c.Namespace, "default")},
+		Annotations:  annotations,
+		LogDirectory: "/var/log/" + name,
+		Linux:        &cri.LinuxPodSandboxConfig{SecurityContext: &cri.LinuxSandboxSecurityContext{Privileged: !c.UserNamespace, NamespaceOptions: namespaces}},
+	}
+	started, err := n.CRI.RunPodSandbox(context.Background(), &cri.RunPodSandboxRequest{Config: config, RuntimeHandler: c.Handler})
+	n.Must(err)
+	n.pods[key] = &sandbox{started.GetPodSandboxId(), config}
+	return n.pods[key]
+}
+
+// MemoryLimit returns the resources of a container that may use so many bytes.
+func MemoryLimit(bytes int64) *cri.LinuxContainerResources {
+	return &cri.LinuxContainerResources{MemoryLimitInBytes: bytes}
+}
