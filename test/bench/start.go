@@ -14,14 +14,21 @@ const warmUpRounds = 3
 
 // imageResult holds the time that each way of serving adds to a plain container.
 type imageResult struct {
-	title                string
-	toolkit, ours, floor sample
+	title                          string
+	toolkit, ours, floor, idleHook sample
 }
 
 // generatePeerSpec has the toolkit describe the driver, in its mode that needs no GPU.
 func generatePeerSpec(n *node.Node) {
 	n.Command(node.Tools+"/toolkit/nvidia-ctk", "cdi", "generate", "--mode=management", "--vendor=peer.nvidia.com", "--output=/run/cdi/peer.json",
 		"--nvidia-cdi-hook-path="+node.Tools+"/toolkit/nvidia-cdi-hook").OK()
+}
+
+// writeIdleSpec copies our spec with a hook that exits at once, which leaves
+// the cost of the mount, the devices and starting a program.
+func writeIdleSpec(n *node.Node) {
+	idle := strings.NewReplacer(`"nvidia.com/gpu"`, `"idle.test/gpu"`, `"nri-nvidia-hook","install"`, `"nvidia-cdi-hook","nothing"`)
+	n.Write("/run/cdi/idle.json", idle.Replace(n.Read("/run/cdi/nri-nvidia-driver.json")))
 }
 
 // timeStart times create plus start, and then checks the container with a script.
@@ -41,6 +48,7 @@ func timeStart(n *node.Node, times *sample, c node.Container, check string) {
 
 func compareStarts(n *node.Node, rounds int) []imageResult {
 	generatePeerSpec(n)
+	writeIdleSpec(n)
 	const hasDriver = "probe load libcuda.so.1 libnvidia-ml.so.1; command -v nvidia-smi; probe open /dev/nvidia0 /dev/nvidiactl | grep -c granted | grep 2"
 	ways := []struct {
 		container node.Container
@@ -50,10 +58,11 @@ func compareStarts(n *node.Node, rounds int) []imageResult {
 		{node.Container{CDIDevices: []string{"peer.nvidia.com/gpu=all"}}, hasDriver + "; test ! -e " + tree.ContainerDir},
 		{node.Workload(""), hasDriver},
 		{node.Container{Mounts: map[string]string{tree.ContainerDir: n.Glob(node.StateDir + "/generations/*/usr")[0]}}, "test -s " + tree.ContainerDir + "/bin/nvidia-smi"},
+		{node.Container{CDIDevices: []string{"idle.test/gpu=" + node.UUID(0)}}, "test -c /dev/nvidia0; test ! -e /usr/bin/nvidia-smi"},
 	}
 	random := rand.New(rand.NewPCG(1, 1))
 	var results []imageResult
-	fmt.Print("| Image | Plain container | The toolkit adds | We add | Our share | The mount alone adds |\n|---|---|---|---|---|---|\n")
+	fmt.Print("| Image | Plain container | The toolkit adds | We add | Our share | The mount alone adds | With devices and an idle hook |\n|---|---|---|---|---|---|---|\n")
 	for _, root := range []string{"image", "large"} {
 		image := n.ImageOf(node.Tools + "/roots/" + root)
 		entries := strings.Fields(n.Run(node.Container{Image: image, Script: "ldconfig -p"}).OK().Output)[0]
@@ -67,8 +76,8 @@ func compareStarts(n *node.Node, rounds int) []imageResult {
 			}
 		}
 		plain := times[0]
-		r := imageResult{entries + " library entries", times[1].minus(plain), times[2].minus(plain), times[3].minus(plain)}
-		fmt.Printf("| %s | %s | %s | %s | 1/%.1f | %s |\n", r.title, plain, r.toolkit, r.ours, r.toolkit.median()/r.ours.median(), r.floor)
+		r := imageResult{entries + " library entries", times[1].minus(plain), times[2].minus(plain), times[3].minus(plain), times[4].minus(plain)}
+		fmt.Printf("| %s | %s | %s | %s | 1/%.1f | %s | %s |\n", r.title, plain, r.toolkit, r.ours, r.toolkit.median()/r.ours.median(), r.floor, r.idleHook)
 		results = append(results, r)
 	}
 	return results
