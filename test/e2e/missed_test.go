@@ -123,3 +123,14 @@ func TestDoctorFailsAPreInstalledPluginThatIsNotRunning(t *testing.T) {
 		n.Command(node.Binary, "doctor").Fails("is installed but is not running", "nri-nvidia-hook, which is missing")
 	})
 }
+
+func TestPodThatRequiresThePluginWaitsForIt(t *testing.T) {
+	node.Test(t, node.Config{NoPlugin: true, NRIValidator: true}, func(n *node.Node) {
+		workload := node.Validator("nvidia-smi")
+		workload.RequirePlugin = true
+		n.Run(workload).Fails(`required plugin "nri-nvidia-driver" not present`)
+		n.Run(node.Container{Script: "true"}).OK()
+		n.StartPlugin()
+		n.Run(workload).OK(gpu0)
+	})
+}

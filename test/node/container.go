@@ -33,6 +33,7 @@ type Container struct {
 	Namespace string
 	// Annotation is the value of the pod's nvidia.cdi.k8s.io annotation for this container.
 	Annotation    string
+	RequirePlugin bool
 	Handler       string
 	UserNamespace bool
 }

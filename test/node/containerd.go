@@ -26,9 +26,10 @@ const containerdConfig = `version = 2
 [debug]
   level = "warn"
 [plugins."io.containerd.nri.v1.nri"]
-  disable = %t
+  disable = %[1]t
+  default_validator = { enable = %[4]t }
 [plugins."io.containerd.grpc.v1.cri"]
-  sandbox_image = %q
+  sandbox_image = %[2]q
   restrict_oom_score_adj = true
   disable_apparmor = true
   enable_cdi = true
@@ -61,7 +62,7 @@ func (n *Node) StartContainerd() {
 			}
 		})
 	}
-	n.Write("/tmp/containerd.toml", fmt.Sprintf(containerdConfig, n.config.NRIOff, BaseImage, runtime))
+	n.Write("/tmp/containerd.toml", fmt.Sprintf(containerdConfig, n.config.NRIOff, BaseImage, runtime, n.config.NRIValidator))
 	n.Write("/var/lib/cni-config/pods.conflist", cniConfig)
 	n.Must(os.Setenv("PATH", containerdDir()+":/usr/bin:/usr/sbin"))
 	n.Containerd = n.Spawn(containerdDir()+"/containerd", "--config", "/tmp/containerd.toml")

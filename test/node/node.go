@@ -36,6 +36,8 @@ type Config struct {
 	Runtime  string
 	NRIOff   bool
 	NoPlugin bool
+	// NRIValidator turns on containerd's check of required plugins.
+	NRIValidator bool
 	// Flags are the plugin's.
 	Flags []string
 	// Needs names the directories of .tools that not every machine can build.

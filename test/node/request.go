@@ -50,9 +50,12 @@ type sandbox struct {
 
 func (n *Node) sandboxFor(c Container, containerName string) *sandbox {
 	n.Helper()
-	var annotations map[string]string
+	annotations := map[string]string{}
 	if c.Annotation != "" {
-		annotations = map[string]string{"nvidia.cdi.k8s.io/container." + containerName: c.Annotation}
+		annotations["nvidia.cdi.k8s.io/container."+containerName] = c.Annotation
+	}
+	if c.RequirePlugin {
+		annotations["required-plugins.noderesource.dev"] = "[nri-nvidia-driver]"
 	}
 	key := fmt.Sprint(c.Namespace, "/", c.Handler, c.UserNamespace, annotations)
 	if pod := n.pods[key]; pod != nil {
