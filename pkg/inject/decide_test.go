@@ -204,6 +204,17 @@ func TestNoTenantGainsADevice(t *testing.T) {
 	}
 }
 
+func TestInnermostVolumeIsFoundUnderEitherSpellingOfRun(t *testing.T) {
+	for _, inner := range []string{"/run", "/var/run"} {
+		outerMount, innerMount := "mount:/outer>/var", "mount:/inner>"+inner
+		for _, words := range [][]string{{outerMount, innerMount}, {innerMount, outerMount}} {
+			if volume := readRequest(build(words...)).volumeOver("/var/run/nvidia-persistenced"); volume.GetSource() != "/inner" {
+				t.Errorf("%v: got %v", words, volume)
+			}
+		}
+	}
+}
+
 func FuzzDecide(f *testing.F) {
 	f.Add(true, "GPU-1, 2:0", "nvidia.com/gpu=all", "NVIDIA_REQUIRE_CUDA=cuda>=12.4 brand=tesla,driver<536", deviceMountDir+"/1")
 	f.Fuzz(func(t *testing.T, holder bool, visible, annotation, variable, destination string) {

@@ -114,8 +114,14 @@ func (r *request) mountsDriverRoot(catalog *cdi.Catalog) bool {
 func (r *request) volumeOver(file string) (volume *api.Mount) {
 	longest, resolved := 0, samePlace(file)
 	for _, mount := range r.container.GetMounts() {
-		if dir := samePlace(mount.GetDestination()); (strings.HasPrefix(file, dir) || strings.HasPrefix(resolved, dir)) && len(dir) > longest {
-			volume, longest = mount, len(dir)
+		dir := samePlace(mount.GetDestination())
+		depth := len(dir)
+		if strings.HasPrefix(dir, "/run/") {
+			// Its other spelling lies inside a volume at /var.
+			depth += len("/var")
+		}
+		if (strings.HasPrefix(file, dir) || strings.HasPrefix(resolved, dir)) && depth > longest {
+			volume, longest = mount, depth
 		}
 	}
 	return volume
