@@ -142,5 +142,7 @@ func TestDescribePodGivesTheCauseAndTheFix(t *testing.T) {
 		c.await("cannot serve this GPU container", "describe", "pod", "workload").
 			Has("module is version "+node.NewerVersion, "files are "+node.Version, "reboot the node")
 		c.helm("template", chart, "--set=trustedNamespace={typo}").Fails("trustedNamespace")
+		c.helm("template", chart, "--set=nvmlTimeout=0s").Fails("nvmlTimeout")
+		c.helm("template", chart, "--set=nvmlTimeout=0.5m").OK("0.5m")
 	})
 }
