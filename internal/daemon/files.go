@@ -99,9 +99,12 @@ func (w *watcher) openState() (*publish.State, error) {
 func (w *watcher) chooseGeneration(state *publish.State, module *discover.Module) (*publish.Generation, error) {
 	adopted := state.Adopt(module)
 	install, err := w.host.Install(module.Version)
+	wanted := err == nil
+	if wanted && adopted != nil {
+		wanted, err = state.Supersedes(install, adopted)
+	}
 	switch {
-	case err != nil:
-	case adopted != nil && !state.Supersedes(install, adopted):
+	case !wanted:
 	case !w.settled(install):
 		err = errSettling
 		w.retryIn(0)
@@ -136,8 +139,9 @@ func (w *watcher) expose(state *publish.State, generation *publish.Generation) {
 	}
 	err := state.Expose(generation)
 	if errors.Is(err, publish.ErrOperatorRootTaken) {
-		w.announce("operator root", w.log, err.Error())
-		err = nil
+		// No retry is needed, as the place is watched.
+		w.reporter.Report(monitor.PartOperatorRoot, err)
+		return
 	}
 	w.attempt(monitor.PartOperatorRoot, err)
 }

@@ -7,6 +7,8 @@ import (
 	"path"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"nri-nvidia-driver/internal/publish"
 	"nri-nvidia-driver/pkg/discover"
 )
@@ -27,6 +29,9 @@ func (e *exam) checkDriver() {
 		e.generation = e.state.Adopt(e.module)
 	}
 	install, err := e.host.Install(e.module.Version)
+	if err == nil && e.generation != nil {
+		_, err = e.state.Supersedes(install, e.generation)
+	}
 	switch {
 	case err == nil:
 		e.pass("files", fmt.Sprintf("%d libraries (NVML in %s) and nvidia-smi (in %s) match the module",
@@ -116,5 +121,16 @@ func (e *exam) checkNodes() {
 	if len(tight) > 0 {
 		e.warn("node-modes", "pods with hostUsers: false get the host's nodes and cannot open "+strings.Join(tight, ", "),
 			"load the module with NVreg_DeviceFileMode=0666, and remove any udev rule that tightens the nodes")
+	}
+}
+
+func (e *exam) checkShares() {
+	if e.driver == nil {
+		return
+	}
+	for _, share := range e.host.Shares(e.driver.Root) {
+		if info, err := e.root.Stat(share.Source); err == nil && info.Is(unix.S_IFDIR) && info.Mode&0o001 == 0 {
+			e.warn("shares", fmt.Sprintf("containers that do not run as root cannot enter %q (%#o)", share.Source, info.Mode&0o777), "run chmod o+x on it, if they need that daemon")
+		}
 	}
 }

@@ -44,14 +44,20 @@ func (e *exam) checkPublished() {
 	default:
 		e.pass("plugin", "it is running")
 	}
+}
+
+func (e *exam) checkOperatorRoot() {
+	const dev = tree.OperatorRoot + "/dev"
 	switch {
 	case e.generation == nil:
-	case publish.Exposed(e.root, e.generation):
-		e.pass("operator-root", tree.OperatorRoot+" shows the published driver")
-	case e.driver.Root == tree.OperatorRoot:
+	case e.generation.FromOperatorRoot():
 		e.pass("operator-root", tree.OperatorRoot+" is the driver's own root")
-	default:
+	case !publish.Exposed(e.root, e.generation):
 		e.warn("operator-root", tree.OperatorRoot+" holds something else, and the GPU Operator looks there", "unmount or empty it; the driver appears there by itself")
+	case e.root.Has(dev, unix.S_IFDIR):
+		e.warn("operator-root", dev+" exists, so the GPU Operator looks for device nodes there and not in /dev", "remove it, and any pod that mounts a volume there")
+	default:
+		e.pass("operator-root", tree.OperatorRoot+" shows the published driver")
 	}
 }
 

@@ -3,6 +3,8 @@ package publish
 import (
 	"errors"
 	"fmt"
+	"io/fs"
+	"strings"
 
 	"github.com/moby/sys/mountinfo"
 
@@ -14,10 +16,10 @@ import (
 // parent stays a plain directory, so that pods which mount that see each change.
 const OperatorTree = tree.OperatorRoot + "/usr"
 
-// ErrOperatorRootTaken means that another driver lives where the operator looks.
-var ErrOperatorRootTaken = errors.New(tree.OperatorRoot + " holds something that is not ours, and is left alone")
+// ErrOperatorRootTaken means that something else lives where the operator looks.
+var ErrOperatorRootTaken = errors.New(tree.OperatorRoot + " holds something that is not ours, and is left alone; unmount or empty it, and the driver appears there by itself")
 
-// Expose shows a generation at the operator's driver root.
+// Expose shows a generation at the operator's driver root, unless it came from there.
 func (s *State) Expose(g *Generation) error {
 	if Exposed(s.host, g) {
 		return nil
@@ -26,7 +28,10 @@ func (s *State) Expose(g *Generation) error {
 		return err
 	}
 	// A driver container that is being restarted will want its place back.
-	if g.Install.Root == tree.OperatorRoot || !s.operatorRootIsFree() {
+	if g.FromOperatorRoot() {
+		return nil
+	}
+	if !s.operatorRootIsFree() {
 		return ErrOperatorRootTaken
 	}
 	if err := s.mkdirAll(OperatorTree); err != nil {
@@ -41,20 +46,21 @@ func (s *State) Expose(g *Generation) error {
 	return attach(int(copied.Fd()), s.host, OperatorTree)
 }
 
-// operatorRootIsFree accepts a missing or empty directory, and one with an empty usr.
+// FromOperatorRoot reports whether g was found in the operator's driver root, under any of its names.
+func (g *Generation) FromOperatorRoot() bool {
+	return strings.HasPrefix(g.Install.NVML().Source, tree.OperatorRoot+"/")
+}
+
+// operatorRootIsFree reports whether our usr would cover nothing and join no
+// other mount. What lies beside it, such as a pod's mount point, is no obstacle.
 func (s *State) operatorRootIsFree() bool {
-	allowed := 0
-	for _, dir := range []string{OperatorTree, tree.OperatorRoot} {
-		info, err := s.host.Stat(dir)
-		if err != nil {
-			continue
-		}
-		if _, err := s.host.ReadDir(dir, allowed); err != nil || info.IsMountRoot() {
+	for _, dir := range []string{tree.OperatorRoot, OperatorTree} {
+		if info, err := s.host.Stat(dir); err == nil && info.IsMountRoot() {
 			return false
 		}
-		allowed = 1
 	}
-	return true
+	_, err := s.host.ReadDir(OperatorTree, 0)
+	return err == nil || errors.Is(err, fs.ErrNotExist)
 }
 
 // Exposed reports whether the operator's driver root shows g, whole.

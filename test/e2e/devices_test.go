@@ -143,6 +143,9 @@ func TestDaemonSocketsReachContainers(t *testing.T) {
 		sealed.Mounts, sealed.ReadOnlyMounts = map[string]string{"/tmp": "/var/lib/empty", "/var": "/var/lib/empty"}, true
 		n.Run(sealed).OK(gpu0)
 
+		n.Must(os.Chmod("/run/nvidia-fabricmanager", 0o750))
+		n.Command(node.Binary, "doctor").OK(`cannot enter "/run/nvidia-fabricmanager"`, "chmod o+x")
+
 		// A daemon's user can replace its socket at any moment, here just before a container starts.
 		n.Must(n.Plugin.Process.Signal(syscall.SIGSTOP))
 		n.Link(node.Socket, "/run/nvidia-persistenced/socket")

@@ -63,6 +63,7 @@ func TestLateDriverIsPickedUpAndLetGo(t *testing.T) {
 				host.Install(n, node.Version)
 				n.Plugin.Await("serving driver")
 				n.Run(node.Workload("nvidia-smi")).OK(gpu0)
+				n.Command(node.Binary, "doctor").OK("operator-root").Lacks("holds something else")
 
 				n.Kernel.Unload()
 				if host == node.DriverContainer {
@@ -89,7 +90,7 @@ func TestLibraryInstalledLaterReachesNewContainers(t *testing.T) {
 }
 
 func TestOperatorRootIsOneConventionalTree(t *testing.T) {
-	node.Test(t, node.Config{Host: node.GentooOpt}, func(n *node.Node) {
+	node.Test(t, node.Config{Host: node.GentooOpt, Flags: listening}, func(n *node.Node) {
 		validator := node.Container{Privileged: true, Mounts: map[string]string{"/driver": "/run/nvidia/driver"},
 			Script: "test ! -e /driver/dev; test ! -L /driver/usr/bin/nvidia-smi; env -i LD_PRELOAD=/driver/usr/lib64/libnvidia-ml.so.1 /driver/usr/bin/nvidia-smi"}
 		n.Run(validator).OK(gpu0, gpu1)
@@ -97,6 +98,7 @@ func TestOperatorRootIsOneConventionalTree(t *testing.T) {
 		// A driver container that mounts over it covers nothing else.
 		n.Mount("/run/nvidia/driver", 0, "")
 		n.Plugin.Await("is not ours")
+		awaitMetric(n, `failing{part="operator-root"} 1`)
 		n.Run(node.Workload("nvidia-smi")).OK(gpu0)
 		n.Plugin.Stop(syscall.SIGTERM)
 		n.Command(node.Binary, "cleanup").Fails("mounted over ours")

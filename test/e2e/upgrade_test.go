@@ -101,11 +101,47 @@ func TestUnversionedFileOfAnUpgradeIsNotMixedIn(t *testing.T) {
 	node.Test(t, node.Config{NoPlugin: true, Prepare: prepare}, func(n *node.Node) {
 		n.Command(node.Binary, "cdi", "generate").OK()
 		n.Change(func() { n.Copy(node.DriverFile(node.NewerVersion, "nvidia-smi"), program) })
-		n.StartPlugin()
+		n.StartPlugin(listening...)
 		n.Command(node.Binary, "cdi", "generate").OK()
 		if found := generations(n); len(found) != 1 {
 			t.Errorf("generations: %v", found)
 		}
 		n.Run(node.Workload("grep -c " + node.Version + " /usr/bin/nvidia-debugdump")).OK()
+		awaitMetric(n, `failing{part="files"} 1`)
+		n.Command(node.Binary, "doctor").OK(program, "has changed", "install all of "+node.Version)
+	})
+}
+
+func TestRebuildOfTheLoadedVersionIsTaken(t *testing.T) {
+	const program = "/usr/local/bin/nvidia-debugdump"
+	original := node.DriverFile(node.Version, "nvidia-smi")
+	node.Test(t, node.Config{Flags: listening, Prepare: func(n *node.Node) { n.Copy(original, program) }}, func(n *node.Node) {
+		n.Write("/tmp/rebuilt", n.Read(original)+"second build")
+		awaitRebuilt := func(file string) {
+			n.Eventually("the rebuilt "+file, func() bool { return n.Run(node.Workload("grep -q 'second build' "+file)).Code == 0 })
+		}
+		n.Change(func() { n.Copy("/tmp/rebuilt", "/usr/local/bin/nvidia-smi") })
+		awaitRebuilt("/usr/bin/nvidia-smi")
+
+		n.Change(func() { n.Copy("/tmp/rebuilt", program) })
+		awaitMetric(n, `failing{part="files"} 1`)
+		node.Talos113.Install(n, node.Version)
+		awaitRebuilt("/usr/bin/nvidia-debugdump")
+		awaitMetric(n, `failing{part="files"} 0`)
+
+		n.Change(func() { n.Must(os.Remove("/usr/local/lib/libnvcuvid.so." + node.Version)) })
+		n.Plugin.Await("is gone")
+		n.Run(node.Workload("probe load libnvcuvid.so.1")).OK()
+	})
+}
+
+func TestMountPointThatAPodLeftDoesNotBlockTheOperatorRoot(t *testing.T) {
+	node.Test(t, node.Config{}, func(n *node.Node) {
+		n.Run(node.Container{Script: "true", Mounts: map[string]string{"/driver": "/run/nvidia/driver", "/driver/dev": "/dev"}}).OK()
+		n.Kernel.Unload()
+		n.Kernel.Load(node.Talos113.Install(n, node.NewerVersion))
+		n.Plugin.Await("serving driver " + node.NewerVersion)
+		n.Read("/run/nvidia/driver/usr/lib64/libcuda.so." + node.NewerVersion)
+		n.Command(node.Binary, "doctor").OK("/run/nvidia/driver/dev exists")
 	})
 }
