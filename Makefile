@@ -57,9 +57,10 @@ test-arm64:
 soak: node
 	TEST_SOAK=10 $(GO_TEST_NODE) -v -run 'TestKills|TestContainersStartedAcrossARestart' ./test/e2e
 
+# Left to itself, Go spends up to a minute on shrinking each new input.
 fuzz:
 	@for package in $$(go list ./...); do for target in $$(go test -list '^Fuzz' $$package | grep '^Fuzz'); do \
-		echo "==> $$package $$target"; go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZ_TIME) $$package || exit; \
+		echo "==> $$package $$target"; go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZ_TIME) -fuzzminimizetime 20x $$package || exit; \
 	done; done
 
 bench: node $(TOOLS)/toolkit/done $(TOOLS)/debian/done
