@@ -110,7 +110,7 @@ func (w *watcher) chooseGeneration(state *publish.State, module *discover.Module
 		w.retryIn(0)
 	default:
 		var built *publish.Generation
-		if built, err = state.Build(module, install); err == nil {
+		if built, err = state.Build(module, install, adopted); err == nil {
 			adopted = built
 		} else {
 			w.retryIn(retryInterval)

@@ -16,15 +16,16 @@ import (
 	"nri-nvidia-driver/pkg/discover"
 )
 
-// Build publishes an install as a new generation. The tree is finished out of
-// sight and attached in one step, so nobody sees half of it.
-func (s *State) Build(module *discover.Module, install *discover.Install) (*Generation, error) {
+// Build publishes an install as the generation after previous, which is what
+// Adopt returned. The tree is finished out of sight and attached in one step,
+// so nobody sees half of it.
+func (s *State) Build(module *discover.Module, install *discover.Install, previous *Generation) (*Generation, error) {
 	name := module.Version + "-" + strings.ToLower(rand.Text()[:8])
 	g := &Generation{
 		Dir:     path.Join(s.dir, tree.Generations, name),
 		Version: module.Version, Load: module.Load, Install: *install, Binds: map[string]identity{},
 	}
-	if previous := s.Adopt(module); previous != nil {
+	if previous != nil {
 		g.Serial = previous.Serial + 1
 	}
 	if err := s.build(g); err != nil {
