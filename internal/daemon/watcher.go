@@ -65,7 +65,7 @@ func newWatcher(cfg *config.Config, m *monitor.Monitor, log logrus.FieldLogger) 
 	if err != nil {
 		return nil, err
 	}
-	root, err := rootfs.Open(cfg.Discover.HostRoot)
+	root, err := rootfs.OpenHost(cfg.Discover.HostRoot)
 	if err != nil {
 		host.Close()
 		return nil, err

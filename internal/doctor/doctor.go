@@ -105,7 +105,7 @@ func begin(cfg *config.Config) (*exam, error) {
 	if err != nil {
 		return nil, err
 	}
-	root, err := rootfs.Open(cfg.Discover.HostRoot)
+	root, err := rootfs.OpenHost(cfg.Discover.HostRoot)
 	if err != nil {
 		host.Close()
 		return nil, err
