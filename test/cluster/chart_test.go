@@ -106,12 +106,9 @@ func TestUpgradeRestartAndUninstallLeaveNothing(t *testing.T) {
 		c.start(pod{name: "running", privileged: true, env: allGPUs, script: "while nvidia-smi >/dev/null; do echo fine; sleep 0.2; done; exit 1"})
 		c.await("fine", "logs", "running")
 
-		// Containers keep coming during the rolling update, and none may be missed.
+		// Pods keep coming during the rolling update, and none may be missed.
 		c.helm("upgrade", "nri-nvidia-driver", chart, "--set=logFormat=json").OK()
-		for c.kubectl("rollout", "status", namespace, "daemonset/nri-nvidia-driver", "--timeout=200ms").Code != 0 {
-			c.Run(node.Workload("nvidia-smi")).OK(gpu0)
-		}
-		c.awaitPlugin()
+		c.runValidatorsUntil("the end of the rolling update", c.pluginSettled)
 		c.await(`"missed":0`, "logs", namespace, "daemonset/nri-nvidia-driver")
 		for range 2 {
 			c.kubectl("delete", "pods", namespace, "--all").OK()

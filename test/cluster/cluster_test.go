@@ -54,6 +54,8 @@ var kubeletSysctls = map[string]string{
 	"kernel/keys/root_maxkeys": "1000000", "kernel/keys/root_maxbytes": "25000000",
 }
 
+// cluster is a node with a kubelet, which kills every pod that it did not
+// create. So tests start pods through the API, never through the node's CRI.
 type cluster struct{ *node.Node }
 
 // test runs body on a cluster of one node, with our image loaded and nothing installed.
@@ -145,9 +147,14 @@ func (c cluster) install() {
 	c.awaitPlugin()
 }
 
-// awaitPlugin waits until one ready pod is left.
 func (c cluster) awaitPlugin() {
 	c.Helper()
-	c.kubectl("rollout", "status", namespace, "daemonset/nri-nvidia-driver", "--timeout=90s").OK()
-	c.await("[true ]", "get", "pods", namespace, "--output=jsonpath=[{range .items[*]}{.status.containerStatuses[0].ready} {end}]")
+	c.Eventually("the plugin's pod", c.pluginSettled)
+}
+
+// pluginSettled reports whether the rollout is over and one ready pod is left.
+func (c cluster) pluginSettled() bool {
+	rollout := c.kubectl("rollout", "status", namespace, "daemonset/nri-nvidia-driver", "--watch=false")
+	return strings.Contains(rollout.Output, "successfully rolled out") &&
+		c.kubectl("get", "pods", namespace, "--output=jsonpath={range .items[*]}[{.status.containerStatuses[0].ready}]{end}").Output == "[true]"
 }

@@ -64,6 +64,30 @@ func (c cluster) run(p pod) node.Result {
 	return c.finish(p.name)
 }
 
+// runValidatorsUntil keeps a few validator pods on their way until a condition
+// holds, and requires that each of them ran nvidia-smi.
+func (c cluster) runValidatorsUntil(what string, holds func() bool) {
+	c.Helper()
+	// Enough to leave the kubelet no pause, and too few to starve a small machine.
+	const atOnce = 4
+	var names []string
+	finished := 0
+	finishAllBut := func(left int) {
+		for ; finished < len(names)-left; finished++ {
+			c.finish(names[finished]).Has(gpu0)
+		}
+	}
+	c.Eventually(what, func() bool {
+		finishAllBut(atOnce - 1)
+		name := fmt.Sprint("validator-", len(names))
+		c.start(pod{name: name, privileged: true, env: allGPUs, script: "nvidia-smi"})
+		names = append(names, name)
+		return holds()
+	})
+	finishAllBut(0)
+	c.Logf("%d validators ran until %s", len(names), what)
+}
+
 // startDevicePlugin runs NVIDIA's own device plugin, as the operator does.
 func (c cluster) startDevicePlugin(strategy string) {
 	c.Helper()
