@@ -136,6 +136,11 @@ func (w *watcher) describe(driver *discover.Driver, generation *publish.Generati
 		w.announce("driver", w.log, "waiting for the NVIDIA kernel module")
 		return
 	}
+	if errors.Is(err, errSettling) {
+		// Neither a failure nor the end of one.
+		w.announce("driver", w.log, "waiting for the driver that is being installed")
+		return
+	}
 	if w.reporter.Report(monitor.PartDriver, err); err != nil {
 		delete(w.announced, "driver")
 		return

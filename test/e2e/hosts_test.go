@@ -78,6 +78,24 @@ func TestLateDriverIsPickedUpAndLetGo(t *testing.T) {
 	}
 }
 
+func TestWaitForAnInstallToSettleIsNoFailure(t *testing.T) {
+	node.Test(t, node.Config{NoPlugin: true}, func(n *node.Node) {
+		var plugin *node.Process
+		// A slow machine may start the plugin too late to find the file fresh.
+		n.Eventually("a start that has to wait", func() bool {
+			n.Command(node.Binary, "cleanup").OK()
+			n.Change(func() { n.Copy(node.DriverFile(node.Version, "nvidia-smi"), "/usr/local/bin/nvidia-smi") })
+			plugin = n.StartPlugin()
+			n.Run(node.Workload("nvidia-smi")).OK(gpu0)
+			plugin.Stop(syscall.SIGTERM)
+			return strings.Contains(plugin.Log(), "being installed")
+		})
+		if log := plugin.Log(); strings.Contains(log, "level=warn") {
+			t.Errorf("warnings:\n%s", log)
+		}
+	})
+}
+
 func TestLibraryInstalledLaterReachesNewContainers(t *testing.T) {
 	video := "/usr/local/lib/libnvcuvid.so." + node.Version
 	node.Test(t, node.Config{Prepare: func(n *node.Node) { n.Must(os.Remove(video)) }}, func(n *node.Node) {
