@@ -37,51 +37,66 @@ func TestCoreMissedContainerIsReportedAndLeftRunning(t *testing.T) {
 
 func TestContainersStartedAcrossARestartAreServedOrReported(t *testing.T) {
 	node.Test(t, node.Config{}, func(n *node.Node) {
-		const count, parallel = 200, 4
+		const count, parallel, killAt, restartAt = 200, 4, 20, 50
 		type launch struct {
 			name, id string
 			err      error
+			served   bool
 		}
 		for range soak(1) {
-			slots, launches := make(chan struct{}, parallel), make(chan launch, count)
+			launches := make(chan launch, parallel)
+			var done []launch
+			var kept []string
+			collect := func() {
+				l := <-launches
+				l.served = l.err == nil && n.Spec(l.id).Hooks != nil
+				// Under cgroup v2 each running container takes one of root's 128 inotify
+				// instances, so only those stay that the new plugin has to judge.
+				if l.served && len(done) >= restartAt {
+					n.Remove(l.id)
+				} else if l.id != "" {
+					kept = append(kept, l.id)
+				}
+				done = append(done, l)
+			}
 			for i := range count {
+				if i >= parallel {
+					collect()
+				}
 				switch i {
-				case count / 4:
+				case killAt:
 					n.Plugin.Stop(syscall.SIGKILL)
-				case count / 2:
+				case restartAt:
 					n.Plugin = n.Spawn(node.Binary)
 				}
 				workload := node.Workload("")
 				workload.Command = []string{"sleep", "infinity"}
 				request := n.Request(workload)
-				slots <- struct{}{}
 				go func() {
 					id, err := n.Launch(request)
-					launches <- launch{request.GetConfig().GetMetadata().GetName(), id, err}
-					<-slots
+					launches <- launch{name: request.GetConfig().GetMetadata().GetName(), id: id, err: err}
 				}()
+			}
+			for range parallel {
+				collect()
 			}
 			n.Plugin.Await("connected to the runtime")
 			outcomes := map[string]int{}
-			var ids []string
-			for range count {
-				l := <-launches
+			for _, l := range done {
 				if l.err != nil {
 					// Its creation failed as the plugin died, so the kubelet would try again.
 					outcomes["refused"]++
 					continue
 				}
-				served := n.Spec(l.id).Hooks != nil
-				if reported := strings.Contains(n.Plugin.Log(), `away" container=`+l.name+" "); served == reported {
-					t.Errorf("%s: served %t, reported %t", l.name, served, reported)
+				if reported := strings.Contains(n.Plugin.Log(), `away" container=`+l.name+" "); l.served == reported {
+					t.Errorf("%s: served %t, reported %t", l.name, l.served, reported)
 				}
-				outcomes[fmt.Sprint("served: ", served)]++
-				ids = append(ids, l.id)
+				outcomes[fmt.Sprint("served: ", l.served)]++
 			}
 			if t.Log(outcomes); outcomes["served: true"] == 0 || outcomes["served: false"] == 0 || outcomes["refused"] > parallel {
 				t.Error("the restart was not exercised")
 			}
-			for _, id := range ids {
+			for _, id := range kept {
 				n.Remove(id)
 			}
 		}
