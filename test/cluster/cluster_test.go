@@ -54,14 +54,14 @@ var kubeletSysctls = map[string]string{
 	"kernel/keys/root_maxkeys": "1000000", "kernel/keys/root_maxbytes": "25000000",
 }
 
-// cluster is a node with a kubelet, which kills every pod that it did not
-// create. So tests start pods through the API, never through the node's CRI.
 type cluster struct{ *node.Node }
 
 // test runs body on a cluster of one node, with our image loaded and nothing installed.
 func test(t *testing.T, config node.Config, body func(c cluster)) {
 	config.NoPlugin, config.Runtime, config.Needs = true, "runc", []string{"conda", "device-plugin"}
 	node.Test(t, config, func(n *node.Node) {
+		// The kubelet kills every pod that it did not create, so using CRI must fail at once.
+		n.CRI = nil
 		c := cluster{n}
 		c.prepareNode()
 		c.startControlPlane()

@@ -167,17 +167,13 @@ func TestStateDirectoryWithOtherFilesIsRefused(t *testing.T) {
 
 func TestHealthReadinessAndMetrics(t *testing.T) {
 	node.Test(t, node.Config{NoDriver: true, Flags: listening}, func(n *node.Node) {
-		awaitStatus := func(page string, want int) {
-			n.Helper()
-			n.Eventually(page, func() bool { status, _ := fetch(n, page); return status == want })
-		}
-		awaitStatus("/readyz", http.StatusOK)
+		awaitStatus(n, "/readyz", http.StatusOK)
 		n.Kernel.Load(node.Version)
-		awaitStatus("/readyz", http.StatusServiceUnavailable)
-		awaitStatus("/healthz", http.StatusOK)
+		awaitStatus(n, "/readyz", http.StatusServiceUnavailable)
+		awaitStatus(n, "/healthz", http.StatusOK)
 		awaitMetric(n, `failing{part="driver"} 1`)
 		node.Talos113.Install(n, node.Version)
-		awaitStatus("/readyz", http.StatusOK)
+		awaitStatus(n, "/readyz", http.StatusOK)
 
 		n.Run(node.Workload("true")).OK()
 		for _, sample := range []string{`driver_info{version="` + node.Version + `"} 1`, "connected 1", `gpus{state="healthy"} 2`,
@@ -185,7 +181,7 @@ func TestHealthReadinessAndMetrics(t *testing.T) {
 			awaitMetric(n, sample)
 		}
 		n.Containerd.Stop(syscall.SIGTERM)
-		awaitStatus("/readyz", http.StatusServiceUnavailable)
+		awaitStatus(n, "/readyz", http.StatusServiceUnavailable)
 		awaitMetric(n, "connected 0")
 	})
 }

@@ -183,7 +183,7 @@ func TestBrokenNVMLLeavesWholeGPUsServed(t *testing.T) {
 
 func TestContainerCreationNeverCallsNVML(t *testing.T) {
 	node.Test(t, node.Config{Flags: listening}, func(n *node.Node) {
-		awaitMetric(n, `failing{part="nvml"} 0`)
+		awaitNVML(n)
 		const trace = "/dev/nvidia-sim-called"
 		n.Kernel.SteerNVML("trace")
 		for range 5 {

@@ -31,6 +31,18 @@ func fetch(n *node.Node, page string) (int, string) {
 	return response.StatusCode, string(body)
 }
 
+func awaitStatus(n *node.Node, page string, want int) {
+	n.Helper()
+	n.Eventually(page, func() bool { status, _ := fetch(n, page); return status == want })
+}
+
+// awaitNVML waits until containers are served with NVML's first answer. Its
+// metric would not do, as that is also 0 before NVML has been asked.
+func awaitNVML(n *node.Node) {
+	n.Helper()
+	awaitStatus(n, "/readyz", http.StatusOK)
+}
+
 func awaitMetric(n *node.Node, sample string) {
 	n.Helper()
 	n.Eventually("metric "+sample, func() bool {

@@ -75,7 +75,7 @@ func TestForwardCompatLosesWhenOlder(t *testing.T) {
 
 func TestForwardCompatLosesOnAConsumerGPU(t *testing.T) {
 	node.Test(t, node.Config{Flags: listening, Prepare: func(n *node.Node) { n.Kernel.SteerNVML("brand 5") }}, func(n *node.Node) {
-		awaitMetric(n, `failing{part="nvml"} 0`)
+		awaitNVML(n)
 		n.Run(node.Workload(loadCUDA).From(withCompat(n, node.NewerVersion))).OK(hostCUDA).Lacks(compatDir)
 	})
 }

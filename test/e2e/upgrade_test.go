@@ -38,12 +38,13 @@ func TestPackageUpgradeKeepsTheMatchingDriverUntilReload(t *testing.T) {
 		awaitMetric(n, `failing{part="files"} 1`)
 		n.Command(node.Binary, "doctor").OK("containers still get the published copy", "reboot")
 
-		// An open node would keep the module from unloading.
-		for _, descriptor := range n.Glob(fmt.Sprintf("/proc/%d/fd/*", n.Plugin.Process.Pid)) {
-			if target, _ := os.Readlink(descriptor); strings.HasPrefix(target, "/dev/nvidia") || strings.HasPrefix(target, "/proc/driver") {
-				t.Errorf("the plugin holds %s", target)
-			}
-		}
+		// An open node would keep the module from unloading. Each poll holds procfs for a moment.
+		n.Eventually("the plugin to hold no file of the module", func() bool {
+			return !slices.ContainsFunc(n.Glob(fmt.Sprintf("/proc/%d/fd/*", n.Plugin.Process.Pid)), func(descriptor string) bool {
+				target, _ := os.Readlink(descriptor)
+				return strings.HasPrefix(target, "/dev/nvidia") || strings.HasPrefix(target, "/proc/driver")
+			})
+		})
 		if strings.Contains(n.Read(fmt.Sprintf("/proc/%d/maps", n.Plugin.Process.Pid)), "libnvidia") {
 			t.Error("the plugin has loaded NVML")
 		}

@@ -72,10 +72,10 @@ func (k *Kernel) Register() {
 	k.node.Write("/proc/devices", devices+"\nBlock devices:\n254 virtblk\n")
 }
 
-// Unload unloads the module.
+// Unload unloads the module. As in the kernel, its sysfs directory goes last.
 func (k *Kernel) Unload() {
-	k.node.Must(os.RemoveAll("/sys/module/nvidia"))
 	k.node.Must(os.RemoveAll(procDir))
+	k.node.Must(os.RemoveAll("/sys/module/nvidia"))
 	k.node.Write("/proc/devices", "Character devices:\n  1 mem\n")
 }
 
