@@ -14,7 +14,7 @@ FUZZ_TIME := 1m
 # So that a later make without sudo can replace these.
 GIVE_BACK = test -z "$$SUDO_UID" || chown -R "$$SUDO_UID:$$SUDO_GID"
 
-.PHONY: build image demo test test-unit test-e2e test-cluster test-arm64 soak fuzz bench check-gpu lint vulncheck manifest clean root node extras
+.PHONY: build image demo test test-unit test-e2e test-cluster test-vm test-arm64 soak fuzz bench check-gpu lint vulncheck manifest clean root node vm extras
 
 build:
 	@echo "==> Building bin/nri-nvidia-driver and bin/nri-nvidia-hook"
@@ -36,7 +36,7 @@ demo: node
 	@go build -o $(TOOLS)/demo ./test/demo
 	@$(TOOLS)/demo
 
-test: root test-unit test-arm64 test-e2e test-cluster
+test: root test-unit test-arm64 test-e2e test-cluster test-vm
 
 test-unit:
 	go test -race ./...
@@ -48,6 +48,9 @@ test-e2e: node extras $(TOOLS)/containerd-1.7/done $(TOOLS)/containerd-2.4/done
 
 test-cluster: node image $(TOOLS)/conda/done $(TOOLS)/device-plugin/done
 	$(GO_TEST_NODE) ./test/cluster
+
+test-vm: vm
+	$(GO_TEST_NODE) -v ./test/vm
 
 test-arm64:
 	@hack/need.sh aarch64-linux-gnu-gcc:gcc-aarch64-linux-gnu /usr/aarch64-linux-gnu/lib/libc.a:libc6-dev-arm64-cross qemu-aarch64:qemu-user
@@ -79,7 +82,7 @@ lint: $(TOOLS)/conda/done
 	@test -z "$$(gofmt -l cmd hack internal pkg test | tee /dev/stderr)" || { echo "Run gofmt -w on the files above." >&2; exit 1; }
 	go vet -tags node,arm64cross ./...
 	golangci-lint run
-	shellcheck .ci/run hack/*.sh test/sim/*.sh
+	shellcheck .ci/run hack/*.sh test/*/*.sh test/vm/guest/init
 	helm lint --quiet $(CHART)
 	$(RENDER) | diff -u deployments/nri-nvidia-driver.yaml - || { echo "Run make manifest." >&2; exit 1; }
 

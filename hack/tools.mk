@@ -33,10 +33,26 @@ $(TOOLS)/roots/done: $(wildcard test/sim/*) hack/copy-programs.sh hack/cuda-chec
 	@hack/need.sh which:debianutils find:findutils mount:mount unshare:util-linux
 	@test/sim/build-roots.sh $(@D)
 
-$(TOOLS)/debian/done: hack/fetch-debian-driver.sh
+$(TOOLS)/debian/done: hack/fetch-debian-driver.sh hack/debian.sh
 	@echo "==> Unpacking Debian's NVIDIA packages (about 230 MB)"
 	@mkdir -p $(TOOLS)
 	@$< $(@D)
+	@touch $@
+
+vm: node $(TOOLS)/vm-root/done
+	@hack/need.sh qemu-system-x86_64:qemu-system-x86
+
+$(TOOLS)/vm-kernel/done: test/vm/build-kernel.sh test/vm/guest/emulated_gpu.c
+	@test "$$(uname -m)" = x86_64 || { echo "The emulated machine is amd64, and runs programs that are built here. Use an amd64 machine." >&2; exit 1; }
+	@echo "==> Compiling NVIDIA's modules for Debian's kernel (once; about 8 minutes of CPU)"
+	@hack/need.sh /usr/lib/x86_64-linux-gnu/libelf.so.1:libelf1
+	@$< $(@D)
+	@touch $@
+
+$(TOOLS)/vm-root/done: test/vm/build-root.sh $(wildcard test/vm/guest/*) $(TOOLS)/vm-kernel/done $(TOOLS)/debian/done
+	@echo "==> Building the emulated machine's disk"
+	@hack/need.sh mmdebstrap:mmdebstrap depmod:kmod mke2fs:e2fsprogs unshare:util-linux
+	@$< $(TOOLS)/vm-kernel $(TOOLS)/debian $(@D)
 	@touch $@
 
 # musl and the OpenCL ICD loader, for test images.

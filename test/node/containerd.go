@@ -1,11 +1,12 @@
 package node
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"os"
+	"path/filepath"
 
+	"github.com/containerd/nri/pkg/api"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
@@ -23,10 +24,13 @@ const (
 
 // containerdConfig is in version 2, which 1.7 and 2.x both read.
 const containerdConfig = `version = 2
+root = "%[5]s/lib/containerd"
 [debug]
   level = "warn"
 [plugins."io.containerd.nri.v1.nri"]
   disable = %[1]t
+  plugin_request_timeout = "%[7]s"
+  plugin_registration_timeout = "%[8]s"
   default_validator = { enable = %[4]t }
 [plugins."io.containerd.grpc.v1.cri"]
   sandbox_image = %[2]q
@@ -35,26 +39,20 @@ const containerdConfig = `version = 2
   enable_cdi = true
 [plugins."io.containerd.grpc.v1.cri".cni]
   bin_dir = "` + Tools + `/conda/lib/cni"
-  conf_dir = "/var/lib/cni-config"
+  conf_dir = "%[5]s/lib/cni-config"
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
   runtime_type = "io.containerd.runc.v2"
-  options = { BinaryName = %[3]q }
+  options = { BinaryName = %[3]q, SystemdCgroup = %[6]t }
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.nvidia]
   runtime_type = "io.containerd.runc.v2"
-  options = { BinaryName = %[3]q }
+  options = { BinaryName = %[3]q, SystemdCgroup = %[6]t }
 `
 
 const cniConfig = `{"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": {"type": "host-local", "subnet": "10.244.0.0/24"}}]}`
 
-func containerdDir() string {
-	return Tools + "/containerd-" + cmp.Or(os.Getenv("TEST_CONTAINERD"), "2.2")
-}
-
 // StartContainerd starts containerd, or starts it again, and waits for CRI.
 func (n *Node) StartContainerd() {
-	runtime := Tools + "/runc/runc"
 	if n.config.Runtime != "" {
-		runtime = Tools + "/conda/bin/" + n.config.Runtime
 		// Each runs a copy of itself, which loses its run path.
 		n.Change(func() {
 			for _, library := range []string{"libseccomp.so.2", "libcrun.so.0", "libyajl.so.2", "libcap.so.2"} {
@@ -62,10 +60,17 @@ func (n *Node) StartContainerd() {
 			}
 		})
 	}
-	n.Write("/tmp/containerd.toml", fmt.Sprintf(containerdConfig, n.config.NRIOff, BaseImage, runtime, n.config.NRIValidator))
-	n.Write("/var/lib/cni-config/pods.conflist", cniConfig)
-	n.Must(os.Setenv("PATH", containerdDir()+":/usr/bin:/usr/sbin"))
-	n.Containerd = n.Spawn(containerdDir()+"/containerd", "--config", "/tmp/containerd.toml")
+	m := n.machine
+	configFile := m.Var + "/lib/containerd.toml"
+	n.Write(configFile, fmt.Sprintf(containerdConfig, n.config.NRIOff, BaseImage, m.Runtime, n.config.NRIValidator,
+		m.Var, m.Systemd, m.allow(api.DefaultPluginRequestTimeout), m.allow(api.DefaultPluginRegistrationTimeout)))
+	n.Write(m.Var+"/lib/cni-config/pods.conflist", cniConfig)
+	if m.Systemd {
+		n.Command("systemctl", "start", "containerd").OK()
+	} else {
+		n.Must(os.Setenv("PATH", m.Containerd+":/usr/bin:/usr/sbin"))
+		n.Containerd = n.Spawn(m.Containerd+"/containerd", "--config", configFile)
+	}
 	n.Eventually("containerd", func() bool {
 		conn, err := grpc.NewClient("unix://"+Socket, grpc.WithTransportCredentials(insecure.NewCredentials()))
 		n.Must(err)
@@ -80,7 +85,7 @@ func (n *Node) StartContainerd() {
 // Ctr runs containerd's own client.
 func (n *Node) Ctr(args ...string) Result {
 	n.Helper()
-	return n.Command(containerdDir()+"/ctr", append([]string{"--namespace", "k8s.io"}, args...)...)
+	return n.Command(n.machine.Containerd+"/ctr", append([]string{"--namespace", "k8s.io"}, args...)...)
 }
 
 // Image makes an image of the base image and a layer that fill writes under dir.
@@ -95,12 +100,13 @@ func (n *Node) Image(fill func(dir string)) string {
 // ImageOf makes an image with one layer for each directory.
 func (n *Node) ImageOf(layerDirs ...string) string {
 	name := n.name("localhost/image:")
-	n.importImage(name, layerDirs...)
+	n.ImportAs(name, layerDirs...)
 	return name
 }
 
-func (n *Node) importImage(name string, layerDirs ...string) {
-	archive, err := os.Create("/tmp/image.tar")
+// ImportAs is ImageOf with a given name.
+func (n *Node) ImportAs(name string, layerDirs ...string) {
+	archive, err := os.Create(filepath.Join(os.TempDir(), "image.tar"))
 	n.Must(err)
 	defer archive.Close()
 	// The command is for when the image serves as the pod sandbox.
@@ -112,8 +118,11 @@ func (n *Node) importImage(name string, layerDirs ...string) {
 func (n *Node) Import(archive, name string) {
 	n.Helper()
 	n.Ctr("images", "import", archive).OK()
-	n.Eventually("image "+name, func() bool {
-		status, _ := n.images.ImageStatus(context.Background(), &cri.ImageStatusRequest{Image: &cri.ImageSpec{Image: name}})
-		return status.GetImage() != nil
-	})
+	n.Eventually("image "+name, func() bool { return n.HasImage(name) })
+}
+
+// HasImage reports whether CRI knows an image.
+func (n *Node) HasImage(name string) bool {
+	status, _ := n.images.ImageStatus(context.Background(), &cri.ImageStatusRequest{Image: &cri.ImageSpec{Image: name}})
+	return status.GetImage() != nil
 }

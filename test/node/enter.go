@@ -8,17 +8,15 @@ package node
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"log"
 	"os"
-	"os/exec"
-	"os/signal"
 	"path/filepath"
 	"regexp"
 	"strings"
-	"syscall"
 	"testing"
+
+	"nri-nvidia-driver/test/isolate"
 )
 
 // Repo is where the node sees the repository.
@@ -38,30 +36,42 @@ func Test(t *testing.T, config Config, body func(n *Node)) {
 	t.Helper()
 	if Inside() {
 		n := Start(t, config)
-		defer func() {
-			if t.Failed() {
-				n.dumpLogs()
-			}
-		}()
+		t.Cleanup(func() { n.LogIfFailed(t) })
 		body(n)
 		return
 	}
-	for _, tool := range config.Needs {
-		if _, err := os.Stat(filepath.Join(findRepo(), ".tools", tool, "done")); err != nil && os.Getenv("CI") == "" {
+	Need(t, config.Needs...)
+	t.Parallel()
+	Rerun(t, func(args []string) (string, error) {
+		var output strings.Builder
+		err := Enter(&output, &output, args...)
+		return output.String(), err
+	})
+}
+
+// Need skips a test that lacks some directories of .tools. In CI it fails it.
+func Need(t *testing.T, tools ...string) {
+	t.Helper()
+	for _, tool := range tools {
+		if _, err := os.Stat(filepath.Join(FindRepo(), ".tools", tool, "done")); err != nil && os.Getenv("CI") == "" {
 			t.Skipf(".tools/%s is missing; make test sets it up", tool)
 		} else if err != nil {
 			t.Fatal(err)
 		}
 	}
-	t.Parallel()
-	var output strings.Builder
+}
+
+// Rerun has run start this program elsewhere for just this test, and takes over its result and log.
+func Rerun(t *testing.T, run func(args []string) (output string, err error)) {
+	t.Helper()
 	only := "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
-	err := Enter(&output, &output, "-test.v", "-test.timeout=40m", "-test.run="+only)
-	if err != nil || !strings.Contains(output.String(), "--- PASS: "+t.Name()) {
-		t.Fatalf("%v\n%s", err, &output)
+	output, err := run([]string{"-test.v", "-test.timeout=40m", "-test.run=" + only})
+	if err != nil || !strings.Contains(output, "--- PASS: "+t.Name()) {
+		t.Fatalf("%v\n%s", err, output)
 	}
-	for line := range strings.Lines(output.String()) {
-		if strings.Contains(line, ".go:") {
+	for line := range strings.Lines(output) {
+		// A message's further lines are indented more deeply.
+		if strings.Contains(line, ".go:") || strings.HasPrefix(line, "        ") {
 			t.Log(strings.TrimSpace(line))
 		}
 	}
@@ -77,33 +87,12 @@ func Enter(stdout, stderr io.Writer, args ...string) (err error) {
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, removeCgroups(filepath.Base(disk)), os.RemoveAll(disk)) }()
-
-	// An interrupt ends the node, and leaves us to clean up.
-	interrupted := make(chan os.Signal, 1)
-	signal.Notify(interrupted, syscall.SIGINT, syscall.SIGTERM)
-	defer signal.Stop(interrupted)
-	first := exec.Command("/proc/self/exe", args...)
-	first.Env = append(os.Environ(), stageVariable+"=init", repoVariable+"="+findRepo(), diskVariable+"="+disk)
-	first.Stdout, first.Stderr = stdout, stderr
-	first.SysProcAttr = &syscall.SysProcAttr{
-		Cloneflags: syscall.CLONE_NEWNS | syscall.CLONE_NEWPID | syscall.CLONE_NEWNET | syscall.CLONE_NEWUTS | syscall.CLONE_NEWIPC,
-		Pdeathsig:  syscall.SIGKILL,
-	}
-	if err := first.Start(); err != nil {
-		return fmt.Errorf("cannot make the node's namespaces: %w", err)
-	}
-	ended := make(chan error, 1)
-	go func() { ended <- first.Wait() }()
-	select {
-	case err := <-ended:
-		return err
-	case <-interrupted:
-		return errors.Join(errors.New("interrupted"), first.Process.Kill(), <-ended)
-	}
+	defer func() { err = errors.Join(err, os.RemoveAll(disk)) }()
+	return isolate.Run(stdout, stderr, []string{stageVariable + "=init", repoVariable + "=" + FindRepo(), diskVariable + "=" + disk}, args...)
 }
 
-func findRepo() string {
+// FindRepo returns the repository's path outside a node.
+func FindRepo() string {
 	dir, _ := os.Getwd()
 	for ; dir != "/"; dir = filepath.Dir(dir) {
 		if _, err := os.Stat(filepath.Join(dir, "hack/tools.mk")); err == nil {

@@ -4,9 +4,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"nri-nvidia-driver/test/isolate"
 )
 
 // init is the node's first process: it builds the machine, starts the program
@@ -19,14 +20,7 @@ func init() {
 	check(os.Setenv(stageVariable, "inside"))
 	check(os.Setenv("PATH", "/usr/bin:/usr/sbin"))
 	check(os.Unsetenv("TMPDIR"))
-	program, err := syscall.ForkExec("/proc/self/exe", os.Args, &syscall.ProcAttr{Dir: "/", Env: os.Environ(), Files: []uintptr{0, 1, 2}})
-	check(err)
-	for {
-		var status unix.WaitStatus
-		if pid, _ := unix.Wait4(-1, &status, 0, nil); pid == program {
-			os.Exit(status.ExitStatus())
-		}
-	}
+	check(isolate.Supervise())
 }
 
 func check(err error) {
@@ -37,19 +31,11 @@ func check(err error) {
 }
 
 func mount(source, target, fstype string, flags uintptr, data string) {
-	if _, err := os.Stat(target); err != nil {
-		check(os.MkdirAll(target, 0o755))
-	}
-	if err := unix.Mount(source, target, fstype, flags, data); err != nil {
-		check(fmt.Errorf("mount %s on %s: %w", source, target, err))
-	}
+	check(isolate.Mount(source, target, fstype, flags, data))
 }
 
 func buildMachine(repo, disk string) {
-	unix.Umask(0o022)
-	mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "")
-	hierarchies := joinCgroups(filepath.Base(disk))
-
+	check(isolate.Begin())
 	root := filepath.Join(disk, "root")
 	mount("tmpfs", root, "tmpfs", 0, "mode=755")
 	check(os.CopyFS(root, os.DirFS(filepath.Join(repo, ".tools/roots/node"))))
@@ -72,7 +58,7 @@ func buildMachine(repo, disk string) {
 	check(os.WriteFile("run/devices", nil, 0o644))
 	mount("run/devices", "proc/devices", "", unix.MS_BIND, "")
 	populateDev()
-	mountCgroups(hierarchies)
+	check(isolate.MountCgroups("."))
 
 	check(unix.PivotRoot(".", "."))
 	check(unix.Unmount(".", unix.MNT_DETACH))
@@ -84,7 +70,6 @@ func buildMachine(repo, disk string) {
 		check(os.WriteFile("/etc/"+file, []byte(content), 0o644))
 	}
 	check(unix.Sethostname([]byte("node")))
-	check(raiseLoopback())
 	mount("", "/", "", unix.MS_REC|unix.MS_SHARED, "")
 }
 
@@ -95,18 +80,4 @@ func populateDev() {
 	}
 	mount("tmpfs", "dev/shm", "tmpfs", 0, "")
 	mount("devpts", "dev/pts", "devpts", 0, "newinstance")
-}
-
-func raiseLoopback() error {
-	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(socket)
-	request, err := unix.NewIfreq("lo")
-	if err != nil {
-		return err
-	}
-	request.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK)
-	return unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, request)
 }

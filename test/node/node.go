@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
+	"testing"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -54,12 +55,14 @@ type Reporter interface {
 // Node is the machine that this process runs in. Its methods fail the test.
 type Node struct {
 	Reporter
+	// Kernel is nil where the module is real.
 	Kernel     *Kernel
 	Containerd *Process
 	Plugin     *Process
 	CRI        cri.RuntimeServiceClient
 
 	config    Config
+	machine   Machine
 	images    cri.ImageServiceClient
 	processes []*Process
 	pods      map[string]*sandbox
@@ -67,9 +70,14 @@ type Node struct {
 	writable  int
 }
 
-// Start boots the node around a process that is Inside.
+// On returns the node around this process, with nothing started or changed.
+func On(reporter Reporter, machine Machine, config Config) *Node {
+	return &Node{Reporter: reporter, config: config, machine: machine, pods: map[string]*sandbox{}}
+}
+
+// Start boots the simulated node around a process that is Inside.
 func Start(reporter Reporter, config Config) *Node {
-	n := &Node{Reporter: reporter, config: config, pods: map[string]*sandbox{}}
+	n := On(reporter, simulated(config.Runtime), config)
 	n.Kernel = &Kernel{node: n, GPUs: 2, UVMMajor: 481}
 	host := cmp.Or(config.Host, Talos113)
 	n.Change(func() {
@@ -83,7 +91,7 @@ func Start(reporter Reporter, config Config) *Node {
 		}
 	})
 	n.StartContainerd()
-	n.importImage(BaseImage, Tools+"/roots/image")
+	n.ImportAs(BaseImage, Tools+"/roots/image")
 	if !config.NoPlugin {
 		n.Plugin = n.StartPlugin(config.Flags...)
 	}
@@ -92,7 +100,7 @@ func Start(reporter Reporter, config Config) *Node {
 
 // StartPlugin starts an instance of the plugin, and waits until it is connected.
 func (n *Node) StartPlugin(flags ...string) *Process {
-	plugin := n.Spawn(Binary, append([]string{"run"}, flags...)...)
+	plugin := n.Spawn(n.machine.Plugin, append([]string{"run"}, flags...)...)
 	if !n.config.NRIOff {
 		plugin.Await("connected to the runtime")
 	}
@@ -121,7 +129,7 @@ func (n *Node) Must(err error) {
 func (n *Node) Eventually(what string, holds func() bool) {
 	n.Helper()
 	for start := time.Now(); !holds(); time.Sleep(min(time.Since(start)/8+2*time.Millisecond, 250*time.Millisecond)) {
-		if time.Since(start) > patience {
+		if time.Since(start) > n.machine.allow(patience) {
 			n.Fatalf("gave up waiting for %s", what)
 		}
 	}
@@ -145,7 +153,11 @@ func (n *Node) name(prefix string) string {
 	return fmt.Sprint(prefix, n.serial)
 }
 
-func (n *Node) dumpLogs() {
+// LogIfFailed shows the latest logs after a test that failed.
+func (n *Node) LogIfFailed(t *testing.T) {
+	if !t.Failed() {
+		return
+	}
 	for _, process := range n.processes[max(0, len(n.processes)-8):] {
 		lines := bytes.SplitAfter([]byte(process.Log()), []byte("\n"))
 		n.Logf("the log of %s ends with:\n%s", process.Path, bytes.Join(lines[max(0, len(lines)-25):], nil))

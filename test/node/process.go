@@ -19,7 +19,7 @@ type Process struct {
 // Spawn starts a program. It ends with the node, if not before.
 func (n *Node) Spawn(program string, args ...string) *Process {
 	n.Helper()
-	p := &Process{Cmd: exec.Command(program, args...), node: n, logFile: "/tmp/" + n.name(filepath.Base(program)+".log")}
+	p := &Process{Cmd: exec.Command(program, args...), node: n, logFile: filepath.Join(os.TempDir(), n.name(filepath.Base(program)+".log"))}
 	log, err := os.Create(p.logFile)
 	n.Must(err)
 	defer log.Close()

@@ -70,13 +70,28 @@ func (n *Node) sandboxFor(c Container, containerName string) *sandbox {
 	config := &cri.PodSandboxConfig{
 		Metadata:     &cri.PodSandboxMetadata{Name: name, Uid: name, Namespace: cmp.Or(c.Namespace, "default")},
 		Annotations:  annotations,
-		LogDirectory: "/var/log/" + name,
+		LogDirectory: n.machine.Var + "/log/" + name,
 		Linux:        &cri.LinuxPodSandboxConfig{SecurityContext: &cri.LinuxSandboxSecurityContext{Privileged: !c.UserNamespace, NamespaceOptions: namespaces}},
+	}
+	if n.machine.Systemd {
+		config.Linux.CgroupParent = "kubepods.slice"
 	}
 	started, err := n.CRI.RunPodSandbox(context.Background(), &cri.RunPodSandboxRequest{Config: config, RuntimeHandler: c.Handler})
 	n.Must(err)
 	n.pods[key] = &sandbox{started.GetPodSandboxId(), config}
 	return n.pods[key]
+}
+
+// RemovePods ends and removes every pod, with its containers.
+func (n *Node) RemovePods() {
+	n.Helper()
+	pods, err := n.CRI.ListPodSandbox(context.Background(), &cri.ListPodSandboxRequest{})
+	n.Must(err)
+	for _, pod := range pods.GetItems() {
+		_, err := n.CRI.RemovePodSandbox(context.Background(), &cri.RemovePodSandboxRequest{PodSandboxId: pod.GetId()})
+		n.Must(err)
+	}
+	clear(n.pods)
 }
 
 // MemoryLimit returns the resources of a container that may use so many bytes.

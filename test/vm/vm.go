@@ -1,0 +1,107 @@
+// Package vm runs cases of the node harness in an emulated machine, on NVIDIA's
+// real kernel module, with systemd, cgroup v2 and two GPUs that probe but never
+// initialise. Nothing is loaded into the kernel of the machine outside.
+//
+// Cases share a boot, and each leaves the machine as it found it.
+package vm
+
+import (
+	"log"
+	"os"
+	"strconv"
+	"syscall"
+	"testing"
+
+	"nri-nvidia-driver/test/node"
+)
+
+// stageVariable is unset outside the machine. Inside it is "agent", or the
+// number of the stage to run.
+const stageVariable = "TEST_VM_STAGE"
+
+// The paths agree with guest/containerd.service.
+var emulated = node.Machine{
+	Containerd: node.Tools + "/containerd-2.2", Runtime: node.Tools + "/runc/runc", Plugin: node.Binary,
+	Var: "/var", Systemd: true, Slowness: 5,
+}
+
+// running is nil until a case needs the machine.
+var running *machine
+
+// Main is the TestMain of a package with such cases.
+func Main(m *testing.M) {
+	if os.Getenv(stageVariable) == "agent" {
+		if err := serve(); err != nil {
+			log.Fatal(err)
+		}
+		return
+	}
+	m.Run()
+	if running != nil {
+		running.powerOff()
+	}
+}
+
+// Test runs the stages of a case in the machine, with a reboot between each and
+// the next. Of config it takes NoPlugin and Flags, and Prepare for the first stage.
+func Test(t *testing.T, config node.Config, stages ...func(n *node.Node)) {
+	t.Helper()
+	if stage, err := strconv.Atoi(os.Getenv(stageVariable)); err == nil {
+		if stage > 0 {
+			config.Prepare = nil
+		}
+		runStage(t, config, stages[stage])
+		return
+	}
+	node.Need(t, "vm-kernel", "vm-root")
+	// A case that failed, or that set something up to outlast a reboot, has spoilt the machine.
+	defer func() {
+		if running == nil || (!t.Failed() && len(stages) == 1) {
+			return
+		}
+		if console := running.powerOff(); t.Failed() {
+			t.Logf("the console ends with:\n%s", console)
+		}
+		running = nil
+	}()
+	for stage := range stages {
+		node.Rerun(t, func(args []string) (output string, err error) {
+			if running == nil {
+				running, err = powerOn()
+			} else if stage > 0 {
+				err = running.reboot()
+			}
+			if err != nil {
+				return "", err
+			}
+			return running.run(stage, args)
+		})
+	}
+}
+
+func runStage(t *testing.T, config node.Config, body func(n *node.Node)) {
+	n := node.On(t, emulated, config)
+	t.Cleanup(func() {
+		if n.LogIfFailed(t); t.Failed() {
+			t.Logf("the journal ends with:\n%s", n.Command("journalctl", "--no-pager", "--lines=30").Output)
+		}
+	})
+	if config.Prepare != nil {
+		config.Prepare(n)
+	}
+	n.StartContainerd()
+	if !n.HasImage(node.BaseImage) {
+		n.ImportAs(node.BaseImage, node.Tools+"/roots/image")
+	}
+	if !config.NoPlugin {
+		n.Plugin = n.StartPlugin(config.Flags...)
+	}
+	body(n)
+
+	n.RemovePods()
+	if n.Plugin != nil {
+		n.Plugin.Stop(syscall.SIGTERM)
+		n.Command(node.Binary, "cleanup").OK()
+	}
+	restoreModules(n)
+}
