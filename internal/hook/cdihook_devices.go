@@ -62,27 +62,7 @@ func (c *container) ownsDev() bool {
 
 // disableDeviceNodeModification keeps NVML from creating nodes in the container.
 func disableDeviceNodeModification(*flag.FlagSet) func(*container) error {
-	const params, scratch = "/proc/driver/nvidia/params", "/.nvidia-params"
-	return func(c *container) error {
-		original, _ := c.withVolumes.ReadFile(params, maxConfSize)
-		changed := bytes.Replace(original, []byte("ModifyDeviceFiles: 1"), []byte("ModifyDeviceFiles: 0"), 1)
-		if bytes.Equal(original, changed) {
-			return nil
-		}
-		if err := required(scratch, c.root.WriteFile(scratch, changed, 0o444)); err != nil {
-			return err
-		}
-		err := c.root.WithHandle(scratch, func(source int) error {
-			return c.withVolumes.WithHandle(params, func(target int) error {
-				return unix.Mount(rootfs.ProcPath(source), rootfs.ProcPath(target), "", unix.MS_BIND, "")
-			})
-		})
-		if err != nil {
-			return fmt.Errorf("cannot cover %s: %w", params, err)
-		}
-		// The mount keeps the content.
-		return c.root.Remove(scratch)
-	}
+	return func(c *container) error { return c.turnOff(gpuNodes) }
 }
 
 func updateApplicationProfile(*flag.FlagSet) func(*container) error {

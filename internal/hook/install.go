@@ -58,6 +58,9 @@ func (c *container) install(published fs.FS, compatFor string) error {
 	if err := c.limitGraphics(); err != nil {
 		return err
 	}
+	if err := c.freezeNodes(); err != nil {
+		return err
+	}
 	return c.linkFiles(published)
 }
 
