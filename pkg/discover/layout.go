@@ -42,6 +42,7 @@ var knownLayouts = []layout{
 	conventional("/"), // Talos, Flatcar, Gentoo, Debian, Bottlerocket, Fedora CoreOS
 	conventional("/home/kubernetes/bin/nvidia"), // COS on GKE
 	conventional("/var/lib/nvidia"),             // plain COS
+	conventional("/usr/local/nvidia"),           // rented GPU machines
 	conventional(tree.OperatorRoot),             // a driver container
 	conventional("/run/opengl-driver"),          // NixOS's link farm, which may hold another version
 }
