@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"nri-nvidia-driver/internal/config"
+	"nri-nvidia-driver/internal/nvmlprobe"
 	"nri-nvidia-driver/pkg/discover"
 )
 
@@ -46,6 +48,11 @@ func findDriver(ctx context.Context, cfg *config.Config) (*discover.Driver, erro
 		module = answered
 	} else {
 		install.Warnings = append(install.Warnings, err.Error()+"; the GPUs are from procfs alone")
+		if errors.Is(err, nvmlprobe.ErrNoGPU) {
+			for i := range module.GPUs {
+				module.GPUs[i].Fault = nvmlprobe.NotFound
+			}
+		}
 	}
 	return &discover.Driver{Module: *module, Install: *install, Shares: host.Shares(install.Root)}, nil
 }

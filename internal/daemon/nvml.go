@@ -2,12 +2,14 @@ package daemon
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
 	"time"
 
 	"nri-nvidia-driver/internal/monitor"
+	"nri-nvidia-driver/internal/nvmlprobe"
 	"nri-nvidia-driver/internal/publish"
 	"nri-nvidia-driver/pkg/discover"
 )
@@ -31,6 +33,8 @@ type nvmlState struct {
 	failed  bool
 	pending chan nvmlResult
 	cancel  context.CancelFunc
+	// foundNone holds from an answer without any GPU until one that has some.
+	foundNone bool
 
 	retryAt time.Time
 	backoff time.Duration
@@ -94,7 +98,7 @@ func (w *watcher) startNVML(ctx context.Context, module *discover.Module, genera
 	w.nvml.asked, w.nvml.pending, w.nvml.cancel = module, pending, cancel
 	go func() {
 		defer cancel()
-		answer, err := w.host.AskNVML(ctx, module, discover.NVMLOptions{Library: generation.NVML()})
+		answer, err := w.host.AskNVML(ctx, module, discover.NVMLOptions{Library: generation.NVML(), ReadOnly: true})
 		pending <- nvmlResult{answer, err}
 	}()
 }
@@ -102,7 +106,12 @@ func (w *watcher) startNVML(ctx context.Context, module *discover.Module, genera
 func (w *watcher) takeAnswer(result nvmlResult) {
 	n := &w.nvml
 	n.pending, n.retryAt, n.failed = nil, time.Time{}, result.err != nil
-	if n.failed {
+	noGPU := errors.Is(result.err, nvmlprobe.ErrNoGPU)
+	n.foundNone = noGPU || (n.foundNone && n.failed)
+	if noGPU {
+		// The fault may be in our own view of them, so containers get to try for themselves.
+		result.err = fmt.Errorf("%w; they count as faulty but are still served; %s", result.err, nvmlprobe.WhereToLook)
+	} else if n.failed {
 		result.err = fmt.Errorf("%w; whole GPUs are served from procfs, and MIG names are unknown until NVML answers", result.err)
 	} else {
 		n.answer = result.module

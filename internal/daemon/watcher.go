@@ -121,7 +121,7 @@ func (w *watcher) reconcile(ctx context.Context) error {
 	if !errors.Is(err, publish.ErrNewerFormat) {
 		w.publishSpecs(next.Catalog)
 	}
-	w.monitor.SetDriver(module != nil, driver, !w.nvml.awaited())
+	w.monitor.SetDriver(module != nil, driver, !w.nvml.awaited(), w.nvml.foundNone)
 	if w.daemon {
 		w.describe(driver, generation, err)
 	}
@@ -133,7 +133,8 @@ func (w *watcher) describe(driver *discover.Driver, generation *publish.Generati
 	if errors.Is(err, discover.ErrNoModule) {
 		// Normal on a node with no GPU, and while an installer is at work.
 		w.reporter.Report(monitor.PartDriver, nil)
-		w.announce("driver", w.log, "waiting for the NVIDIA kernel module")
+		reason, _ := errors.AsType[*discover.Error](err)
+		w.announce("driver", w.log, "waiting, as "+reason.Cause)
 		return
 	}
 	if errors.Is(err, errSettling) {

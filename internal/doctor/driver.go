@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"nri-nvidia-driver/internal/nvmlprobe"
 	"nri-nvidia-driver/internal/publish"
 	"nri-nvidia-driver/pkg/discover"
 )
@@ -18,7 +19,7 @@ func (e *exam) checkDriver() {
 	var err error
 	if e.module, err = e.host.Module(); err != nil {
 		cause, fix := explain(err)
-		if errors.Is(err, discover.ErrNoModule) && e.system.loadModules != "" {
+		if err == discover.ErrNoModule && e.system.loadModules != "" { //nolint:errorlint // one that is loading has its own fix
 			fix = e.system.loadModules
 		}
 		e.fail("module", cause, fix)
@@ -84,16 +85,20 @@ func (e *exam) checkNVML(ctx context.Context) {
 		library = e.generation.NVML()
 	}
 	module, err := e.host.AskNVML(ctx, e.module, discover.NVMLOptions{Library: library, ReadOnly: true})
+	if errors.Is(err, nvmlprobe.ErrNoGPU) {
+		e.fail("gpus", err.Error(), nvmlprobe.WhereToLook)
+		return
+	}
 	if err != nil {
 		e.warn("nvml", err.Error()+"; whole GPUs are served without it, but MIG names are unknown",
-			"mend any device node named below, and look for NVRM and Xid messages in the kernel log")
+			nvmlprobe.WhereToLook)
 		return
 	}
 	e.driver.Module = *module
 	e.pass("nvml", fmt.Sprintf("it answers, and the module has %d GPUs", len(module.GPUs)))
 	for _, gpu := range module.GPUs {
 		if gpu.Fault != "" {
-			e.fail("gpus", fmt.Sprintf("GPU %d at %s is unusable: %s", gpu.Index, gpu.BusID, gpu.Fault), "reset it or reboot the node, and look for Xid messages in the kernel log")
+			e.fail("gpus", fmt.Sprintf("GPU %d at %s is unusable: %s", gpu.Index, gpu.BusID, gpu.Fault), "reset it or reboot the node, and "+nvmlprobe.WhereToLook)
 		}
 	}
 }

@@ -77,8 +77,9 @@ func New(version string) *Monitor {
 }
 
 // SetDriver records the node's driver, which is nil if none is usable.
-// settled is false while NVML is still expected to add to it.
-func (m *Monitor) SetDriver(moduleLoaded bool, driver *discover.Driver, settled bool) {
+// settled is false while NVML is still expected to add to it. With noGPUWorks,
+// all count as faulty.
+func (m *Monitor) SetDriver(moduleLoaded bool, driver *discover.Driver, settled, noGPUWorks bool) {
 	m.moduleLoaded.Store(moduleLoaded)
 	m.serving.Store(driver != nil)
 	m.settled.Store(settled)
@@ -87,7 +88,7 @@ func (m *Monitor) SetDriver(moduleLoaded bool, driver *discover.Driver, settled 
 	if driver != nil {
 		m.driver.WithLabelValues(driver.Version).Set(1)
 		for _, gpu := range driver.GPUs {
-			counts[gpu.Fault == ""]++
+			counts[gpu.Fault == "" && !noGPUWorks]++
 		}
 	}
 	m.gpus.WithLabelValues("healthy").Set(counts[true])

@@ -22,19 +22,34 @@ const (
 	maxReportSize = 4 << 20
 )
 
+// NotFound is the fault of a GPU that the kernel lists and NVML does not.
+const NotFound = "NVML cannot find it"
+
+// WhereToLook is the first step in mending a GPU.
+const WhereToLook = `look for NVRM messages in the kernel log (dmesg): "RmInitAdapter failed" marks a GPU that did not start, ` +
+	`often after a line on missing firmware, and "Xid" one that broke down`
+
+// ErrNoGPU is not the fault of each GPU, since nothing then shows that NVML could find one from here.
+var ErrNoGPU = errors.New("no GPU has initialised: NVML finds none of those that the module lists")
+
 // Request says what to ask. Its paths are as the caller sees them.
 type Request struct {
 	Library string
 	// Dev is the host's /dev. A pod's own is a copy from when it started.
 	Dev string
-	// ReadOnly keeps NVML from creating device nodes.
+	// ReadOnly gives NVML a /dev of its own instead, with the device numbers in
+	// Nodes. As root it would reset the owner and mode of the host's nodes.
 	ReadOnly bool
-	BusIDs   []string
+	Nodes    map[string]uint64
+	// GPUs maps bus IDs to the paths of their nodes.
+	GPUs map[string]string
 }
 
 // Report is NVML's answer, unchecked.
 type Report struct {
-	Error       string
+	Error string
+	// NoGPU is set if NVML works and finds none of the GPUs.
+	NoGPU       bool
 	CUDAVersion string
 	// GPUs is keyed by bus ID, and lacks those that NVML was not let to see.
 	GPUs map[string]GPU
@@ -110,6 +125,9 @@ func runChild(ctx context.Context, request Request) (*Report, error) {
 	}
 	if report.Error != "" {
 		return nil, errors.New(report.Error)
+	}
+	if report.NoGPU {
+		return nil, ErrNoGPU
 	}
 	return &report, nil
 }

@@ -4,8 +4,10 @@ package nvmlprobe
 
 import (
 	"fmt"
+	"maps"
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
+	"golang.org/x/sys/unix"
 )
 
 // A GPU has 15 GPU instances of 8 compute instances at most.
@@ -30,25 +32,30 @@ func query(request Request) (Report, error) {
 	if version, result := library.SystemGetCudaDriverVersion(); result == nvml.SUCCESS && version > 0 {
 		report.CUDAVersion = fmt.Sprintf("%d.%d", version/1000, version%1000/10)
 	}
-	var unexplained []string
-	for _, busID := range request.BusIDs {
+	unexplained := map[string]GPU{}
+	var inaccessible error
+	for busID, node := range request.GPUs {
 		switch gpu, result := describe(library, busID); result {
 		case nvml.SUCCESS:
 			report.GPUs[busID] = gpu
 		case nvml.ERROR_GPU_IS_LOST, nvml.ERROR_RESET_REQUIRED, nvml.ERROR_INSUFFICIENT_POWER, nvml.ERROR_IRQ_ISSUE:
 			report.GPUs[busID] = GPU{Fault: result.Error()}
-		case nvml.ERROR_UNKNOWN:
-			unexplained = append(unexplained, busID)
+		case nvml.ERROR_NOT_SUPPORTED:
+			// It was found, and procfs describes it.
 		default:
+			// A node that this user lacks, or may not open, says nothing of its GPU.
+			if err := unix.Access(node, unix.R_OK|unix.W_OK); err != nil {
+				inaccessible = fmt.Errorf("NVML cannot open %s: %w", node, err)
+			} else {
+				unexplained[busID] = GPU{Fault: NotFound + ": " + result.Error()}
+			}
 		}
 	}
-	if len(report.GPUs) == 0 && len(request.BusIDs) > 0 {
-		return Report{}, fmt.Errorf("NVML sees none of the %d GPUs", len(request.BusIDs))
+	if len(report.GPUs) == 0 && inaccessible != nil {
+		return Report{}, inaccessible
 	}
-	// A GPU that fell off the bus gives this error. It is the GPU's, as NVML works for others.
-	for _, busID := range unexplained {
-		report.GPUs[busID] = GPU{Fault: nvml.ERROR_UNKNOWN.Error()}
-	}
+	report.NoGPU = len(report.GPUs) == 0 && len(unexplained) > 0
+	maps.Copy(report.GPUs, unexplained)
 	return report, nil
 }
 

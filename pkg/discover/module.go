@@ -16,9 +16,22 @@ const (
 )
 
 // ErrNoModule is what Module returns on a host with no NVIDIA kernel module.
+// The error for one that is being loaded or unloaded matches it too.
 var ErrNoModule error = &Error{
 	Cause: "the NVIDIA kernel module is not loaded",
 	Fix:   "install the driver on the host and load the nvidia and nvidia_uvm modules",
+}
+
+// inTransit is the error for a module of which procfs shows only a part.
+type inTransit struct{ reason *Error }
+
+func (e inTransit) Error() string   { return e.reason.Error() }
+func (e inTransit) Unwrap() []error { return []error{e.reason, ErrNoModule} }
+
+// transits is keyed by the module's initstate in sysfs.
+var transits = map[string]error{
+	"coming": inTransit{&Error{"the NVIDIA kernel module is still loading", "wait for it; if this lasts, look for NVRM messages in the kernel log"}},
+	"going":  inTransit{&Error{"the NVIDIA kernel module is being unloaded", "wait for that, and then load the nvidia and nvidia_uvm modules again"}},
 }
 
 // Module is the loaded kernel module and its devices.
@@ -54,17 +67,33 @@ func (h *Host) Module() (*Module, error) {
 		}
 		return nil, ErrNoModule
 	}
+	if err := h.transit("nvidia"); err != nil {
+		return nil, err
+	}
 	module := &Module{Version: version}
 	h.seen.Path(sysfsDir)
 	if info, err := h.root.Stat(sysfsDir); err == nil {
 		module.Load = info.Ino
 	}
 	majors := parseMajors(h.seen.KernelFile("/proc/devices"))
+	if h.transit("nvidia_uvm") != nil {
+		delete(majors, "nvidia-uvm")
+	}
 	_, module.UVM = majors["nvidia-uvm"]
 	module.GPUs = h.gpus(majors)
 	module.Control = h.controlNodes(majors)
 	module.Classes = h.classNodes(majors)
+	// An unload may have begun meanwhile, and taken some of the GPUs.
+	state, _ := h.root.ReadFile(sysfsDir+"/initstate", maxInformationSize)
+	if string(state) != h.seen.KernelFile(sysfsDir+"/initstate") {
+		return nil, transits["going"]
+	}
 	return module, nil
+}
+
+// transit returns an error while a module is being loaded or unloaded.
+func (h *Host) transit(module string) error {
+	return transits[strings.TrimSpace(h.seen.KernelFile("/sys/module/"+module+"/initstate"))]
 }
 
 // parseVersion takes the first dotted number on the first line, which fits the

@@ -43,6 +43,31 @@ func TestNoModuleDiffersFromNoHost(t *testing.T) {
 	WantError(t, err, "--host-root")
 }
 
+func TestModulesCountOnlyWhileTheyAreLive(t *testing.T) {
+	read := func(module, state string) (*Module, error) {
+		return openHost(t, Options{}, Files{procDir + "/version": proprietary, "proc/devices": procDevices,
+			"sys/module/nvidia_modeset/version": "580.105.08\n", "sys/module/" + module + "/initstate": state + "\n"}).Module()
+	}
+	for state, cause := range map[string]string{"coming": "still loading", "going": "being unloaded"} {
+		_, err := read("nvidia", state)
+		if reason, ok := errors.AsType[*Error](err); !ok || !strings.Contains(reason.Cause, cause) || !errors.Is(err, ErrNoModule) {
+			t.Errorf("%s: got %v", state, err)
+		}
+	}
+	for _, c := range []struct {
+		module, state string
+		uvm           bool
+		controlNodes  int
+	}{
+		{"nvidia", "live", true, 4}, {"nvidia_uvm", "live", true, 4},
+		{"nvidia_uvm", "coming", false, 2}, {"nvidia_uvm", "going", false, 2}, {"nvidia_modeset", "coming", true, 3},
+	} {
+		if module, err := read(c.module, c.state); err != nil || module.UVM != c.uvm || len(module.Control) != c.controlNodes {
+			t.Errorf("%+v: got %+v, %v", c, module, err)
+		}
+	}
+}
+
 func procfsModule(t *testing.T) *Module {
 	module, err := openHost(t, Options{}, Files{
 		procDir + "/version": proprietary, "proc/devices": procDevices,

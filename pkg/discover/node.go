@@ -111,7 +111,8 @@ func (h *Host) controlNodes(majors majors) []Node {
 			Node{Path: "/dev/nvidia-uvm-tools", Major: major, Minor: 1, Mode: 0o666})
 	}
 	// Before driver 545, /proc/devices does not list it.
-	if _, ok := majors["nvidia-modeset"]; ok || h.seen.KernelFile("/sys/module/nvidia_modeset/version") != "" {
+	_, listed := majors["nvidia-modeset"]
+	if (listed || h.seen.KernelFile("/sys/module/nvidia_modeset/version") != "") && h.transit("nvidia_modeset") == nil {
 		nodes = append(nodes, h.moduleNode("/dev/nvidia-modeset", nvidiaMajor, modesetMinor))
 	}
 	return nodes

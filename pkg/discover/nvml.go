@@ -16,15 +16,17 @@ import (
 type NVMLOptions struct {
 	// Library is the host path of libnvidia-ml.
 	Library string
-	// ReadOnly keeps NVML from creating device nodes on the host.
+	// ReadOnly keeps NVML from creating or changing the host's device nodes. For
+	// root it gets a /dev of its own, so the host need not have them.
 	ReadOnly bool
 }
 
 // AskNVML returns a copy of module with UUIDs, indices, faults and MIG devices
 // from NVML, which runs in a child process until ctx ends. After an error,
-// module itself still describes every whole GPU.
+// module itself still describes every whole GPU. A GPU that NVML cannot find has
+// a fault; to find none of them is an error.
 func (h *Host) AskNVML(ctx context.Context, module *Module, options NVMLOptions) (*Module, error) {
-	request := nvmlprobe.Request{ReadOnly: options.ReadOnly}
+	request := nvmlprobe.Request{ReadOnly: options.ReadOnly, GPUs: map[string]string{}, Nodes: map[string]uint64{}}
 	var err error
 	if request.Library, err = h.root.RealPath(options.Library); err != nil {
 		return nil, err
@@ -32,13 +34,18 @@ func (h *Host) AskNVML(ctx context.Context, module *Module, options NVMLOptions)
 	if request.Dev, err = h.root.RealPath("/dev"); err != nil {
 		return nil, err
 	}
+	nodes := slices.Concat(module.Control, module.Classes[ClassMIGConfig], module.Classes[ClassMIGMonitor], module.Classes[ClassNVSwitch])
 	for _, gpu := range module.GPUs {
-		request.BusIDs = append(request.BusIDs, gpu.BusID)
+		request.GPUs[gpu.BusID] = gpu.Node.Path
+		nodes = append(nodes, gpu.Node)
+		for _, mig := range gpu.MIG {
+			nodes = append(nodes, mig.Capabilities[:]...)
+		}
+	}
+	for _, node := range nodes {
+		request.Nodes[node.Path] = unix.Mkdev(node.Major, node.Minor)
 	}
 	report, err := nvmlprobe.Ask(ctx, request)
-	if err != nil && options.ReadOnly && !h.root.Has(controlPath, unix.S_IFCHR) {
-		err = fmt.Errorf("%w, as the host has no %s until the plugin creates it", err, controlPath)
-	}
 	if err != nil {
 		return nil, err
 	}

@@ -74,7 +74,7 @@ func (s *selection) add(device *cdi.Device) error {
 	}
 	for _, gpu := range device.GPUs {
 		if gpu.Fault != "" {
-			return fmt.Errorf("GPU %d at %s is unusable (%s); reset it or reboot the node, and look for Xid messages in the kernel log", gpu.Index, gpu.BusID, gpu.Fault)
+			return fmt.Errorf("GPU %d at %s is unusable (%s); reset it or reboot the node, and look for NVRM messages in the kernel log", gpu.Index, gpu.BusID, gpu.Fault)
 		}
 	}
 	s.chosen[device] = true
