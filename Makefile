@@ -14,7 +14,7 @@ FUZZ_TIME := 1m
 # So that a later make without sudo can replace these.
 GIVE_BACK = test -z "$$SUDO_UID" || chown -R "$$SUDO_UID:$$SUDO_GID"
 
-.PHONY: build image demo test test-unit test-e2e test-cluster test-vm test-arm64 soak fuzz bench check-gpu lint vulncheck manifest clean root node vm extras
+.PHONY: build image demo test test-unit test-e2e test-cluster test-vm test-arm64 soak fuzz bench gpu-bundle check-gpu lint vulncheck manifest clean root node vm extras
 
 build:
 	@echo "==> Building bin/nri-nvidia-driver and bin/nri-nvidia-hook"
@@ -41,7 +41,7 @@ test: root test-unit test-arm64 test-e2e test-cluster test-vm
 test-unit:
 	go test -race ./...
 
-test-e2e: node extras $(TOOLS)/containerd-1.7/done $(TOOLS)/containerd-2.4/done
+test-e2e: node extras gpu-bundle $(TOOLS)/containerd-1.7/done $(TOOLS)/containerd-2.4/done
 	$(GO_TEST_NODE) ./test/e2e
 	TEST_CONTAINERD=1.7 $(GO_TEST_NODE) -run '$(CORE_TESTS)' ./test/e2e
 	TEST_CONTAINERD=2.4 $(GO_TEST_NODE) -run '$(CORE_TESTS)' ./test/e2e
@@ -49,7 +49,7 @@ test-e2e: node extras $(TOOLS)/containerd-1.7/done $(TOOLS)/containerd-2.4/done
 test-cluster: node image $(TOOLS)/conda/done $(TOOLS)/device-plugin/done
 	$(GO_TEST_NODE) ./test/cluster
 
-test-vm: vm
+test-vm: vm extras gpu-bundle
 	$(GO_TEST_NODE) -v ./test/vm
 
 test-arm64:
@@ -72,10 +72,16 @@ bench: node $(TOOLS)/toolkit/done $(TOOLS)/debian/done
 	@$(TOOLS)/bench -chart dist/performance.svg $(BENCH_FLAGS)
 	go test -run '^$$' -bench . ./pkg/... ./internal/...
 
-check-gpu: build
-	@mkdir -p $(TOOLS)
-	@$(CC) -O1 -std=gnu11 -o $(TOOLS)/cuda-check hack/cuda-check.c -ldl
-	@hack/check-gpu.sh bin/nri-nvidia-driver $(TOOLS)/cuda-check
+gpu-bundle: build $(TOOLS)/containerd-2.2/done $(TOOLS)/runc/done
+	@echo "==> Packing dist/gpu-check.tar.gz"
+	@test/gpucheck/build.sh dist/gpu-check.tar.gz bin/nri-nvidia-driver bin/nri-nvidia-hook \
+		$(addprefix $(TOOLS)/,containerd-2.2/containerd containerd-2.2/containerd-shim-runc-v2 containerd-2.2/ctr runc/runc)
+	@rm -rf dist/gpu-check
+	@tar -C dist -xzf dist/gpu-check.tar.gz
+	@$(GIVE_BACK) dist
+
+check-gpu: gpu-bundle
+	@dist/gpu-check/run
 
 lint: $(TOOLS)/conda/done
 	@hack/need.sh shellcheck:shellcheck

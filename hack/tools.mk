@@ -28,7 +28,7 @@ $(TOOLS)/driver-%/done: $(wildcard test/sim/*)
 	@test/sim/build-driver.sh $* $(@D)
 	@touch $@
 
-$(TOOLS)/roots/done: $(wildcard test/sim/*) hack/copy-programs.sh hack/cuda-check.c
+$(TOOLS)/roots/done: $(wildcard test/sim/*) hack/copy-programs.sh test/gpucheck/probes/cuda-check.c
 	@echo "==> Building the simulated node's root and the test images"
 	@hack/need.sh which:debianutils find:findutils mount:mount unshare:util-linux
 	@test/sim/build-roots.sh $(@D)

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"nri-nvidia-driver/test/node"
+	"nri-nvidia-driver/test/timing"
 )
 
 const (
@@ -39,8 +40,8 @@ func nextLine(n *node.Node, text string) func() bool {
 }
 
 func ordinaryContainer(n *node.Node, rounds int) {
-	var with, without sample
-	measure := func(times *sample) {
+	var with, without timing.Sample
+	measure := func(times *timing.Sample) {
 		time.Sleep(quiet)
 		for range 3 {
 			timeStart(n, times, node.Container{}, "true")
@@ -52,42 +53,42 @@ func ordinaryContainer(n *node.Node, rounds int) {
 		measure(&without)
 		n.Plugin = n.StartPlugin(pluginFlags...)
 	}
-	added := with.minus(without)
-	fmt.Printf("| An ordinary container, with the plugin connected | %+.1f%%: %s on %.1f ms |\n", 100*added.median()/without.median(), added, without.median())
+	added := with.Minus(without)
+	fmt.Printf("| An ordinary container, with the plugin connected | %+.1f%%: %s on %.1f ms |\n", 100*added.Median()/without.Median(), added, without.Median())
 }
 
 func startToServing(n *node.Node) {
-	var ours, peer sample
+	var ours, peer timing.Sample
 	for range repeats {
-		peer.time(func() { generatePeerSpec(n) })
+		peer.Time(func() { generatePeerSpec(n) })
 		n.Must(os.Remove("/run/cdi/peer.json"))
 		n.Plugin.Stop(syscall.SIGTERM)
 		n.Command(node.Binary, "cleanup").OK()
-		ours.time(func() {
+		ours.Time(func() {
 			n.Plugin = n.Spawn(node.Binary, pluginFlags...)
 			poll(n, func() bool { return strings.Contains(n.Plugin.Log(), "connected to the runtime") })
 		})
 		n.Run(node.Workload("probe load libcuda.so.1")).OK()
 	}
-	fmt.Printf("| From our start on a clean node to serving | %s, %.2f of `nvidia-ctk cdi generate` at %s |\n", ours, ours.median()/peer.median(), peer)
+	fmt.Printf("| From our start on a clean node to serving | %s, %.2f of `nvidia-ctk cdi generate` at %s |\n", ours, ours.Median()/peer.Median(), peer)
 }
 
 func reconnection(n *node.Node) {
 	const socket = "/run/nri/nri.sock"
-	var times sample
+	var times timing.Sample
 	for range repeats {
 		n.Containerd.Stop(syscall.SIGKILL)
 		n.Must(os.Remove(socket))
 		connected, measured := nextLine(n, "connected to the runtime"), make(chan struct{})
 		go func() {
 			poll(n, func() bool { return node.Exists(socket) })
-			times.time(func() { poll(n, connected) })
+			times.Time(func() { poll(n, connected) })
 			close(measured)
 		}()
 		n.StartContainerd()
 		<-measured
 	}
-	fmt.Printf("| From containerd's new socket to serving | %s, at most %.0f ms |\n", times, times.quantile(1))
+	fmt.Printf("| From containerd's new socket to serving | %s, at most %.0f ms |\n", times, times.Quantile(1))
 }
 
 func lateDriver(n *node.Node) {
@@ -95,7 +96,7 @@ func lateDriver(n *node.Node) {
 	serving := idleCPU(n)
 	n.Kernel.Unload()
 	waiting := idleCPU(n)
-	var times sample
+	var times timing.Sample
 	for i := range repeats {
 		n.Kernel.Unload()
 		// Arrivals are spread over the plugin's polling interval.
@@ -104,9 +105,9 @@ func lateDriver(n *node.Node) {
 		// As if the installer had just written its last file.
 		n.Change(func() { n.Must(os.Chmod(node.Debian.Bin+"/nvidia-smi", 0o755)) })
 		n.Kernel.Load(version)
-		times.time(func() { poll(n, served) })
+		times.Time(func() { poll(n, served) })
 	}
-	fmt.Printf("| From a late driver's last file to serving | %s, at most %.0f ms |\n", times, times.quantile(1))
+	fmt.Printf("| From a late driver's last file to serving | %s, at most %.0f ms |\n", times, times.Quantile(1))
 	fmt.Printf("| Idle CPU, of one core | %.2f%% waiting for a driver, %.2f%% serving one |\n", waiting, serving)
 }
 

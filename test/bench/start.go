@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"strings"
-	"time"
 
 	"nri-nvidia-driver/internal/tree"
 	"nri-nvidia-driver/test/node"
+	"nri-nvidia-driver/test/timing"
 )
 
 const warmUpRounds = 3
@@ -15,7 +15,7 @@ const warmUpRounds = 3
 // imageResult holds the time that each way of serving adds to a plain container.
 type imageResult struct {
 	title                          string
-	toolkit, ours, floor, idleHook sample
+	toolkit, ours, floor, idleHook timing.Sample
 }
 
 // generatePeerSpec has the toolkit describe the driver, in its mode that needs no GPU.
@@ -32,16 +32,9 @@ func writeIdleSpec(n *node.Node) {
 }
 
 // timeStart times create plus start, and then checks the container with a script.
-func timeStart(n *node.Node, times *sample, c node.Container, check string) {
+func timeStart(n *node.Node, times *timing.Sample, c node.Container, check string) {
 	c.Command = []string{"sleep", "infinity"}
-	request := n.Request(c)
-	var id string
-	var err error
-	// Let the last removal finish. Starts wait for the kernel's RCU grace periods,
-	// so a fixed pause would lock them in step and round every time up alike.
-	time.Sleep(50*time.Millisecond + rand.N(50*time.Millisecond))
-	times.time(func() { id, err = n.Launch(request) })
-	n.Must(err)
+	id := times.TimeStart(n, c)
 	n.Exec(id, check).OK()
 	n.Remove(id)
 }
@@ -66,7 +59,7 @@ func compareStarts(n *node.Node, rounds int) []imageResult {
 	for _, root := range []string{"image", "large"} {
 		image := n.ImageOf(node.Tools + "/roots/" + root)
 		entries := strings.Fields(n.Run(node.Container{Image: image, Script: "ldconfig -p"}).OK().Output)[0]
-		times := make([]sample, len(ways))
+		times := make([]timing.Sample, len(ways))
 		for round := range warmUpRounds + rounds {
 			if round == warmUpRounds {
 				clear(times)
@@ -76,8 +69,8 @@ func compareStarts(n *node.Node, rounds int) []imageResult {
 			}
 		}
 		plain := times[0]
-		r := imageResult{entries + " library entries", times[1].minus(plain), times[2].minus(plain), times[3].minus(plain), times[4].minus(plain)}
-		fmt.Printf("| %s | %s | %s | %s | 1/%.1f | %s | %s |\n", r.title, plain, r.toolkit, r.ours, r.toolkit.median()/r.ours.median(), r.floor, r.idleHook)
+		r := imageResult{entries + " library entries", times[1].Minus(plain), times[2].Minus(plain), times[3].Minus(plain), times[4].Minus(plain)}
+		fmt.Printf("| %s | %s | %s | %s | 1/%.1f | %s | %s |\n", r.title, plain, r.toolkit, r.ours, r.toolkit.Median()/r.ours.Median(), r.floor, r.idleHook)
 		results = append(results, r)
 	}
 	return results

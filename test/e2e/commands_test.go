@@ -10,8 +10,6 @@ import (
 	"syscall"
 	"testing"
 
-	"golang.org/x/sys/unix"
-
 	"nri-nvidia-driver/pkg/discover"
 	"nri-nvidia-driver/test/node"
 )
@@ -166,42 +164,22 @@ func TestStateDirectoryWithOtherFilesIsRefused(t *testing.T) {
 }
 
 func TestHealthReadinessAndMetrics(t *testing.T) {
-	node.Test(t, node.Config{NoDriver: true, Flags: listening}, func(n *node.Node) {
+	node.Test(t, node.Config{NoDriver: true, Flags: node.Listening}, func(n *node.Node) {
 		awaitStatus(n, "/readyz", http.StatusOK)
 		n.Kernel.Load(node.Version)
 		awaitStatus(n, "/readyz", http.StatusServiceUnavailable)
 		awaitStatus(n, "/healthz", http.StatusOK)
-		awaitMetric(n, `failing{part="driver"} 1`)
+		n.AwaitMetric(`failing{part="driver"} 1`)
 		node.Talos113.Install(n, node.Version)
 		awaitStatus(n, "/readyz", http.StatusOK)
 
 		n.Run(node.Workload("true")).OK()
 		for _, sample := range []string{`driver_info{version="` + node.Version + `"} 1`, "connected 1", `gpus{state="healthy"} 2`,
 			`decisions_total{outcome="served",reason="device-node"} 1`, "handler_duration_seconds_count 1", `failing{part="driver"} 0`} {
-			awaitMetric(n, sample)
+			n.AwaitMetric(sample)
 		}
 		n.Containerd.Stop(syscall.SIGTERM)
 		awaitStatus(n, "/readyz", http.StatusServiceUnavailable)
-		awaitMetric(n, "connected 0")
-	})
-}
-
-func TestCheckGPUReportsEachStep(t *testing.T) {
-	node.Test(t, node.Config{}, func(n *node.Node) {
-		// The script needs a shell and its tools, which this node otherwise lacks.
-		n.Must(unix.Mount(node.Tools+"/roots/image/usr/bin", "/usr/bin", "", unix.MS_BIND, ""))
-		n.Change(func() {
-			for _, library := range n.Glob(node.Tools + "/roots/image" + imageLibDir + "/*") {
-				n.Copy(library, strings.TrimPrefix(library, node.Tools+"/roots/image"))
-			}
-		})
-		before := n.Mounts()
-		check := func() node.Result {
-			return n.Command("sh", node.Repo+"/hack/check-gpu.sh", node.Binary, "/usr/bin/cuda-check")
-		}
-		check().OK("PASSED: NVML", "PASSED: nvidia-smi", "PASSED: CUDA", "/state/generations/", "Every step passed")
-		requireMounts(n, before)
-		n.Kernel.Unload()
-		check().Fails("NOT ALLOWED")
+		n.AwaitMetric("connected 0")
 	})
 }

@@ -140,13 +140,9 @@ func TestCoreCDIDeviceIsNotInjectedTwice(t *testing.T) {
 }
 
 // awaitCDI runs a container with a CDI device, once containerd has read the spec.
-func awaitCDI(n *node.Node, device string) (result node.Result) {
+func awaitCDI(n *node.Node, device string) node.Result {
 	n.Helper()
-	n.Eventually(device, func() bool {
-		result = n.Run(node.Container{Script: "nvidia-smi; cuda-check", CDIDevices: []string{device}})
-		return !strings.Contains(result.Output, "unresolvable CDI devices")
-	})
-	return result
+	return n.RunOnceResolved(node.Container{Script: "nvidia-smi; cuda-check", CDIDevices: []string{device}})
 }
 
 func TestCoreUnusableDriverFailsOnlyGrantedContainers(t *testing.T) {

@@ -22,7 +22,7 @@ func asks(devices, script string) node.Container {
 func TestSelectionByEveryKindOfName(t *testing.T) {
 	node.Test(t, node.Config{Flags: trusting}, func(n *node.Node) {
 		n.Run(asks("all", "nvidia-smi")).OK(gpu0, gpu1)
-		n.Run(asks("none", "nvidia-smi")).OK("driver " + node.Version).Lacks("GPU-")
+		n.Run(asks("none", "nvidia-smi")).Fails("No devices were found")
 		n.Run(asks("void", noDriver)).OK()
 		// Index 1 is minor 0 on this node.
 		for _, name := range []string{"1", gpu0, "nvidia.com/gpu=1", " runtime.nvidia.com/gpu=" + gpu0 + " ,", node.BusID(0)} {
@@ -163,13 +163,54 @@ func TestDaemonSocketsReachContainers(t *testing.T) {
 }
 
 func TestDeadGPUFailsOnlyItsOwnContainers(t *testing.T) {
-	node.Test(t, node.Config{Flags: append(listening, trusting...), Prepare: func(n *node.Node) { n.Kernel.SteerNVML("lost 1") }}, func(n *node.Node) {
-		awaitMetric(n, `gpus{state="faulty"} 1`)
+	node.Test(t, node.Config{Flags: append(node.Listening, trusting...), Prepare: func(n *node.Node) { n.Kernel.SteerNVML("lost 1") }}, func(n *node.Node) {
+		n.AwaitMetric(`gpus{state="faulty"} 1`)
 		n.Run(node.Workload("nvidia-smi")).OK(gpu0)
 		n.Run(asks("1", "nvidia-smi")).OK(gpu0)
 		n.Run(asks("all", "nvidia-smi")).OK(gpu0).Lacks(gpu1)
 		n.Run(node.Container{Devices: []string{"/dev/nvidia1"}, Script: "true"}).Fails("GPU 0 at "+node.BusID(1), "GPU is lost", "reboot")
 		n.Command(node.Binary, "doctor").Fails("GPU is lost")
+	})
+}
+
+func TestGPUThatNVMLCannotFindIsNotHealthy(t *testing.T) {
+	node.Test(t, node.Config{Flags: append(node.Listening, trusting...), Prepare: func(n *node.Node) { n.Kernel.SteerNVML("dead 1") }}, func(n *node.Node) {
+		n.AwaitMetric(`gpus{state="faulty"} 1`)
+		n.Run(asks("all", "nvidia-smi")).OK(gpu0).Lacks(gpu1)
+		n.Run(node.Container{Devices: []string{"/dev/nvidia1"}, Script: "true"}).Fails(node.BusID(1), "NVML cannot find it")
+		n.Command(node.Binary, "doctor").Fails(node.BusID(1)+" is unusable", "RmInitAdapter")
+		n.Must(os.Remove(node.NVMLSettings))
+		n.AwaitMetric(`gpus{state="healthy"} 2`)
+	})
+}
+
+func TestGPUsAreFaultyButServedWhileNVMLFindsNone(t *testing.T) {
+	dead := func(n *node.Node) { n.Kernel.SteerNVML("dead 0"); n.Kernel.SteerNVML("dead 1") }
+	node.Test(t, node.Config{NoPlugin: true, Prepare: dead}, func(n *node.Node) {
+		// The host has no nodes yet.
+		n.Command(node.Binary, "doctor").Fails("no GPU has initialised", "dmesg")
+		n.StartPlugin(node.Listening...).Await("no GPU has initialised")
+		n.AwaitMetric(`gpus{state="faulty"} 2`)
+		n.Run(node.Workload("probe open /dev/nvidia0")).OK("granted")
+		n.Must(os.Remove(node.NVMLSettings))
+		n.AwaitMetric(`gpus{state="healthy"} 2`)
+	})
+}
+
+func TestOurNVMLKeepsTheModeOfTheHostsNodes(t *testing.T) {
+	node.Test(t, node.Config{Flags: node.Listening, Prepare: func(n *node.Node) { n.Mknod("/dev/nvidia0", 195, 0, 0o600) }}, func(n *node.Node) {
+		mode := func() os.FileMode {
+			info, err := os.Stat("/dev/nvidia0")
+			n.Must(err)
+			return info.Mode().Perm()
+		}
+		if awaitNVML(n); mode() != 0o600 {
+			t.Errorf("the plugin changed the mode to %o", mode())
+		}
+		n.Ldconfig(node.Talos113.Lib)
+		if n.Command("/usr/bin/nvidia-smi").OK(); mode() != 0o666 {
+			t.Error("the simulated NVML does not reset the mode, as the real one does")
+		}
 	})
 }
 

@@ -167,24 +167,24 @@ func TestCoreDroppedForSlownessComesBackAndReports(t *testing.T) {
 func TestBrokenNVMLLeavesWholeGPUsServed(t *testing.T) {
 	for setting, report := range map[string]string{"hang": "did not answer in time", "crash": "ended without an answer", "nonsense": "contradicts the kernel"} {
 		t.Run(setting, func(t *testing.T) {
-			flags := slices.Concat(listening, trusting, []string{"--nvml-timeout", "3s"})
+			flags := slices.Concat(node.Listening, trusting, []string{"--nvml-timeout", "3s"})
 			node.Test(t, node.Config{Flags: flags, Prepare: func(n *node.Node) { n.Kernel.SteerNVML(setting) }}, func(n *node.Node) {
 				n.Run(node.Workload("nvidia-smi")).OK(gpu0)
 				n.Run(asks(gpu1, "nvidia-smi")).OK(gpu1).Lacks(gpu0)
 				n.Run(asks("1", "nvidia-smi")).OK(gpu0).Lacks(gpu1)
 				n.Plugin.Await(report)
-				awaitMetric(n, `failing{part="nvml"} 1`)
-				n.Must(os.Remove("/dev/nvidia-sim"))
-				awaitMetric(n, `failing{part="nvml"} 0`)
+				n.AwaitMetric(`failing{part="nvml"} 1`)
+				n.Must(os.Remove(node.NVMLSettings))
+				n.AwaitMetric(`failing{part="nvml"} 0`)
 			})
 		})
 	}
 }
 
 func TestContainerCreationNeverCallsNVML(t *testing.T) {
-	node.Test(t, node.Config{Flags: listening}, func(n *node.Node) {
+	node.Test(t, node.Config{Flags: node.Listening}, func(n *node.Node) {
 		awaitNVML(n)
-		const trace = "/dev/nvidia-sim-called"
+		const trace = node.NVMLSettings + "-called"
 		n.Kernel.SteerNVML("trace")
 		for range 5 {
 			n.Run(node.Workload("nvidia-smi")).OK(gpu0)
@@ -207,13 +207,13 @@ func TestUnwritableCDIDirectoryIsReportedAndInjectionGoesOn(t *testing.T) {
 		},
 	} {
 		t.Run(cause, func(t *testing.T) {
-			node.Test(t, node.Config{Flags: listening, Prepare: prepare}, func(n *node.Node) {
+			node.Test(t, node.Config{Flags: node.Listening, Prepare: prepare}, func(n *node.Node) {
 				n.Run(node.Workload("nvidia-smi")).OK(gpu0)
 				n.Plugin.Await(cause)
-				awaitMetric(n, `failing{part="cdi"} 1`)
+				n.AwaitMetric(`failing{part="cdi"} 1`)
 				n.Command(node.Binary, "doctor").OK("there is no spec of kind nvidia.com/gpu")
 				n.Must(unix.Mount("", "/run/cdi", "", unix.MS_REMOUNT, "size=1m"))
-				awaitMetric(n, `failing{part="cdi"} 0`)
+				n.AwaitMetric(`failing{part="cdi"} 0`)
 			})
 		})
 	}

@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"fmt"
-	"io"
 	"io/fs"
 	"net/http"
 	"os"
@@ -16,24 +15,9 @@ import (
 	"nri-nvidia-driver/test/node"
 )
 
-// address is on the node's own loopback.
-const address = "127.0.0.1:9402"
-
-var listening = []string{"--listen", address}
-
-func fetch(n *node.Node, page string) (int, string) {
-	n.Helper()
-	response, err := http.Get("http://" + address + page)
-	n.Must(err)
-	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
-	n.Must(err)
-	return response.StatusCode, string(body)
-}
-
 func awaitStatus(n *node.Node, page string, want int) {
 	n.Helper()
-	n.Eventually(page, func() bool { status, _ := fetch(n, page); return status == want })
+	n.Eventually(page, func() bool { status, _ := n.Fetch(page); return status == want })
 }
 
 // awaitNVML waits until containers are served with NVML's first answer. Its
@@ -41,14 +25,6 @@ func awaitStatus(n *node.Node, page string, want int) {
 func awaitNVML(n *node.Node) {
 	n.Helper()
 	awaitStatus(n, "/readyz", http.StatusOK)
-}
-
-func awaitMetric(n *node.Node, sample string) {
-	n.Helper()
-	n.Eventually("metric "+sample, func() bool {
-		_, page := fetch(n, "/metrics")
-		return strings.Contains(page, "nri_nvidia_driver_"+sample+"\n")
-	})
 }
 
 func requireMounts(n *node.Node, want []string) {

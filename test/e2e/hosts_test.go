@@ -78,6 +78,19 @@ func TestLateDriverIsPickedUpAndLetGo(t *testing.T) {
 	}
 }
 
+func TestModuleIsServedOnlyOnceItHasLoaded(t *testing.T) {
+	loading := func(n *node.Node) { n.Kernel.BeginLoad(node.Talos113.Install(n, node.Version)) }
+	node.Test(t, node.Config{NoDriver: true, Prepare: loading}, func(n *node.Node) {
+		n.Run(node.Validator(noDriver)).OK()
+		n.Command(node.Binary, "doctor").Fails("is still loading", "wait for it").Lacks("machine config")
+		n.Kernel.FinishLoad()
+		n.Plugin.Await("with 2 GPUs")
+		if log := n.Plugin.Log(); strings.Contains(log, "part=driver") || strings.Contains(log, "with 0 GPUs") {
+			t.Errorf("the log:\n%s", log)
+		}
+	})
+}
+
 func TestWaitForAnInstallToSettleIsNoFailure(t *testing.T) {
 	node.Test(t, node.Config{NoPlugin: true}, func(n *node.Node) {
 		var plugin *node.Process
@@ -108,7 +121,7 @@ func TestLibraryInstalledLaterReachesNewContainers(t *testing.T) {
 }
 
 func TestOperatorRootIsOneConventionalTree(t *testing.T) {
-	node.Test(t, node.Config{Host: node.GentooOpt, Flags: listening}, func(n *node.Node) {
+	node.Test(t, node.Config{Host: node.GentooOpt, Flags: node.Listening}, func(n *node.Node) {
 		validator := node.Container{Privileged: true, Mounts: map[string]string{"/driver": "/run/nvidia/driver"},
 			Script: "test ! -e /driver/dev; test ! -L /driver/usr/bin/nvidia-smi; env -i LD_PRELOAD=/driver/usr/lib64/libnvidia-ml.so.1 /driver/usr/bin/nvidia-smi"}
 		n.Run(validator).OK(gpu0, gpu1)
@@ -116,7 +129,7 @@ func TestOperatorRootIsOneConventionalTree(t *testing.T) {
 		// A driver container that mounts over it covers nothing else.
 		n.Mount("/run/nvidia/driver", 0, "")
 		n.Plugin.Await("is not ours")
-		awaitMetric(n, `failing{part="operator-root"} 1`)
+		n.AwaitMetric(`failing{part="operator-root"} 1`)
 		n.Run(node.Workload("nvidia-smi")).OK(gpu0)
 		n.Plugin.Stop(syscall.SIGTERM)
 		n.Command(node.Binary, "cleanup").Fails("mounted over ours")

@@ -74,7 +74,7 @@ func TestForwardCompatLosesWhenOlder(t *testing.T) {
 }
 
 func TestForwardCompatLosesOnAConsumerGPU(t *testing.T) {
-	node.Test(t, node.Config{Flags: listening, Prepare: func(n *node.Node) { n.Kernel.SteerNVML("brand 5") }}, func(n *node.Node) {
+	node.Test(t, node.Config{Flags: node.Listening, Prepare: func(n *node.Node) { n.Kernel.SteerNVML("brand 5") }}, func(n *node.Node) {
 		awaitNVML(n)
 		n.Run(node.Workload(loadCUDA).From(withCompat(n, node.NewerVersion))).OK(hostCUDA).Lacks(compatDir)
 	})

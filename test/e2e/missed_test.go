@@ -22,15 +22,15 @@ func TestCoreMissedContainerIsReportedAndLeftRunning(t *testing.T) {
 		pod := request.GetSandboxConfig().GetMetadata().GetName()
 
 		n.Command(node.Binary, "doctor").Fails(fmt.Sprintf(`kubectl delete pod --namespace "team" %q`, pod))
-		plugin := n.StartPlugin(listening...)
+		plugin := n.StartPlugin(node.Listening...)
 		plugin.Await("missed=1")
 		plugin.Await("namespace=team pod=" + pod + " remedy=")
-		awaitMetric(n, "missed_containers 1")
-		awaitMetric(n, fmt.Sprintf(`missed_container_info{container_name=%q,pod_name=%q,pod_namespace="team"} 1`, request.GetConfig().GetMetadata().GetName(), pod))
+		n.AwaitMetric("missed_containers 1")
+		n.AwaitMetric(fmt.Sprintf(`missed_container_info{container_name=%q,pod_name=%q,pod_namespace="team"} 1`, request.GetConfig().GetMetadata().GetName(), pod))
 		n.Exec(missed, noDriver).OK()
 
 		n.Remove(missed)
-		awaitMetric(n, "missed_containers 0")
+		n.AwaitMetric("missed_containers 0")
 		n.Command(node.Binary, "doctor").OK()
 	})
 }
@@ -104,11 +104,7 @@ func TestContainersStartedAcrossARestartAreServedOrReported(t *testing.T) {
 }
 
 func TestCorePreInstalledPluginLeavesNoGap(t *testing.T) {
-	install := func(n *node.Node) {
-		n.Copy(node.Binary, "/opt/nri/plugins/90-nri-nvidia-driver")
-		n.Copy(node.Repo+"/bin/nri-nvidia-hook", "/opt/nri/plugins/nri-nvidia-driver.d/nri-nvidia-hook")
-		n.Write("/etc/nri/conf.d/nri-nvidia-driver.conf", "trusted-namespace: [trusted]\nlog-file: /tmp/plugin.log\n")
-	}
+	install := func(n *node.Node) { n.PreInstall("trusted-namespace: [trusted]\nlog-file: /tmp/plugin.log\n") }
 	node.Test(t, node.Config{NoPlugin: true, Prepare: install}, func(n *node.Node) {
 		for range 2 {
 			n.Run(asks(gpu1, "nvidia-smi")).OK(gpu1)
@@ -122,12 +118,12 @@ func TestCorePreInstalledPluginLeavesNoGap(t *testing.T) {
 func TestContainerThatStartedBeforeTheDriverIsReportedOnceItComes(t *testing.T) {
 	node.Test(t, node.Config{NoDriver: true, NoPlugin: true}, func(n *node.Node) {
 		n.Background(node.Validator(""))
-		plugin := n.StartPlugin(listening...)
+		plugin := n.StartPlugin(node.Listening...)
 		n.Background(node.Validator(""))
 		n.Run(node.Validator(noDriver)).OK()
-		awaitMetric(n, "missed_containers 0")
+		n.AwaitMetric("missed_containers 0")
 		n.Kernel.Load(node.COS.Install(n, node.Version))
-		awaitMetric(n, "missed_containers 2")
+		n.AwaitMetric("missed_containers 2")
 		plugin.AwaitCount("before there was one to give", 2)
 	})
 }

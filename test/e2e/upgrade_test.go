@@ -14,7 +14,7 @@ import (
 )
 
 func TestPackageUpgradeKeepsTheMatchingDriverUntilReload(t *testing.T) {
-	flags := slices.Concat(listening, trusting, []string{"--release-after", "100ms"})
+	flags := slices.Concat(node.Listening, trusting, []string{"--release-after", "100ms"})
 	node.Test(t, node.Config{Flags: flags, Prepare: func(n *node.Node) { n.Kernel.AddMIG(1, 1, 0) }}, func(n *node.Node) {
 		mounts := len(n.Mounts())
 		running := n.Background(node.Workload(""))
@@ -35,7 +35,7 @@ func TestPackageUpgradeKeepsTheMatchingDriverUntilReload(t *testing.T) {
 		n.Run(old).OK("driver " + node.Version)
 		// Only NVML knows this name, and its file is deleted too.
 		n.Run(asks(node.MIGUUID(1, 1, 0), "true")).OK()
-		awaitMetric(n, `failing{part="files"} 1`)
+		n.AwaitMetric(`failing{part="files"} 1`)
 		n.Command(node.Binary, "doctor").OK("containers still get the published copy", "reboot")
 
 		// An open node would keep the module from unloading. Each poll holds procfs for a moment.
@@ -53,7 +53,7 @@ func TestPackageUpgradeKeepsTheMatchingDriverUntilReload(t *testing.T) {
 		n.Kernel.UVMMajor = 479
 		n.Kernel.Load(node.NewerVersion)
 		n.Plugin.Await("serving driver " + node.NewerVersion)
-		awaitMetric(n, `failing{part="files"} 0`)
+		n.AwaitMetric(`failing{part="files"} 0`)
 		n.Run(node.Workload("nvidia-smi; cuda-check; ls -l /dev/nvidia-uvm")).OK("driver "+node.NewerVersion, "479,")
 		n.Eventually("the old generation to go", func() bool { return len(generations(n)) == 1 && len(n.Mounts()) == mounts })
 		n.Eventually("new numbers in the spec", func() bool { return strings.Contains(n.Read("/run/cdi/nri-nvidia-driver.json"), `"major":479`) })
@@ -74,7 +74,7 @@ func TestRunningPodSeesEachChangeOfTheOperatorRoot(t *testing.T) {
 		n.Exec(pod, smi).OK("driver " + node.Version)
 
 		n.Kernel.Unload()
-		n.Plugin.Await("waiting for the NVIDIA kernel module")
+		n.Plugin.Await("module is not loaded")
 		n.Exec(pod, "test ! -e /driver/usr/bin").OK()
 		n.Kernel.Load(node.Talos113.Install(n, node.NewerVersion))
 		n.Plugin.Await("serving driver " + node.NewerVersion)
@@ -102,13 +102,13 @@ func TestUnversionedFileOfAnUpgradeIsNotMixedIn(t *testing.T) {
 	node.Test(t, node.Config{NoPlugin: true, Prepare: prepare}, func(n *node.Node) {
 		n.Command(node.Binary, "cdi", "generate").OK()
 		n.Change(func() { n.Copy(node.DriverFile(node.NewerVersion, "nvidia-smi"), program) })
-		n.StartPlugin(listening...)
+		n.StartPlugin(node.Listening...)
 		n.Command(node.Binary, "cdi", "generate").OK()
 		if found := generations(n); len(found) != 1 {
 			t.Errorf("generations: %v", found)
 		}
 		n.Run(node.Workload("grep -c " + node.Version + " /usr/bin/nvidia-debugdump")).OK()
-		awaitMetric(n, `failing{part="files"} 1`)
+		n.AwaitMetric(`failing{part="files"} 1`)
 		n.Command(node.Binary, "doctor").OK(program, "has changed", "install all of "+node.Version)
 	})
 }
@@ -116,7 +116,7 @@ func TestUnversionedFileOfAnUpgradeIsNotMixedIn(t *testing.T) {
 func TestRebuildOfTheLoadedVersionIsTaken(t *testing.T) {
 	const program = "/usr/local/bin/nvidia-debugdump"
 	original := node.DriverFile(node.Version, "nvidia-smi")
-	node.Test(t, node.Config{Flags: listening, Prepare: func(n *node.Node) { n.Copy(original, program) }}, func(n *node.Node) {
+	node.Test(t, node.Config{Flags: node.Listening, Prepare: func(n *node.Node) { n.Copy(original, program) }}, func(n *node.Node) {
 		n.Write("/tmp/rebuilt", n.Read(original)+"second build")
 		awaitRebuilt := func(file string) {
 			n.Eventually("the rebuilt "+file, func() bool { return n.Run(node.Workload("grep -q 'second build' "+file)).Code == 0 })
@@ -125,10 +125,10 @@ func TestRebuildOfTheLoadedVersionIsTaken(t *testing.T) {
 		awaitRebuilt("/usr/bin/nvidia-smi")
 
 		n.Change(func() { n.Copy("/tmp/rebuilt", program) })
-		awaitMetric(n, `failing{part="files"} 1`)
+		n.AwaitMetric(`failing{part="files"} 1`)
 		node.Talos113.Install(n, node.Version)
 		awaitRebuilt("/usr/bin/nvidia-debugdump")
-		awaitMetric(n, `failing{part="files"} 0`)
+		n.AwaitMetric(`failing{part="files"} 0`)
 
 		n.Change(func() { n.Must(os.Remove("/usr/local/lib/libnvcuvid.so." + node.Version)) })
 		n.Plugin.Await("is gone")

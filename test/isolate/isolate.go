@@ -15,8 +15,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// ErrInterrupted means that a signal ended the namespaces.
-var ErrInterrupted = errors.New("interrupted")
+// ErrNoNamespaces means that the machine does not allow them.
+var ErrNoNamespaces = errors.New("cannot make namespaces")
+
+// Interrupts returns the signals that would otherwise end this program before it has cleaned up.
+func Interrupts() chan os.Signal {
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	return signals
+}
 
 // Attributes make a process the first of new namespaces, which end with its parent.
 func Attributes() *syscall.SysProcAttr {
@@ -30,9 +37,7 @@ func Attributes() *syscall.SysProcAttr {
 // program must prepare the namespaces in an init function, which keeps to one
 // thread: Begin, its own mounts, MountCgroups, and last Supervise.
 func Run(stdout, stderr io.Writer, variables []string, args ...string) (err error) {
-	// An interrupt ends the namespaces, and leaves us to clean up.
-	interrupted := make(chan os.Signal, 1)
-	signal.Notify(interrupted, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	interrupted := Interrupts()
 	defer signal.Stop(interrupted)
 
 	cgroup := "nri-nvidia-node-" + rand.Text()[:10]
@@ -40,7 +45,7 @@ func Run(stdout, stderr io.Writer, variables []string, args ...string) (err erro
 	first.Env = append(append(os.Environ(), cgroupVariable+"="+cgroup), variables...)
 	first.Stdout, first.Stderr, first.SysProcAttr = stdout, stderr, Attributes()
 	if err := first.Start(); err != nil {
-		return fmt.Errorf("cannot make namespaces: %w", errors.Unwrap(err))
+		return fmt.Errorf("%w: %w", ErrNoNamespaces, errors.Unwrap(err))
 	}
 	defer func() { err = errors.Join(err, removeCgroups(cgroup)) }()
 	ended := make(chan error, 1)
@@ -49,7 +54,7 @@ func Run(stdout, stderr io.Writer, variables []string, args ...string) (err erro
 	case err := <-ended:
 		return err
 	case <-interrupted:
-		return errors.Join(ErrInterrupted, first.Process.Kill(), <-ended)
+		return errors.Join(errors.New("interrupted"), first.Process.Kill(), <-ended)
 	}
 }
 

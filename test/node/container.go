@@ -79,6 +79,16 @@ func (n *Node) Run(c Container) Result {
 	return n.Wait(id)
 }
 
+// RunOnceResolved runs a container once containerd has read the specs of its CDI devices.
+func (n *Node) RunOnceResolved(c Container) (result Result) {
+	n.Helper()
+	n.Eventually(strings.Join(c.CDIDevices, ", "), func() bool {
+		result = n.Run(c)
+		return !strings.Contains(result.Output, "unresolvable CDI devices")
+	})
+	return result
+}
+
 // Background starts a container that idles, and returns its ID.
 func (n *Node) Background(c Container) string {
 	n.Helper()

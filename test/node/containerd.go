@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/containerd/nri/pkg/api"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
@@ -20,6 +21,8 @@ const (
 	Socket = "/run/containerd/containerd.sock"
 	// BaseImage has glibc, a loader cache, a shell, probe and cuda-check.
 	BaseImage = "localhost/base:test"
+	// CrunPath is where the handler "crun" looks for it.
+	CrunPath = "/tmp/crun"
 )
 
 // containerdConfig is in version 2, which 1.7 and 2.x both read.
@@ -46,6 +49,9 @@ root = "%[5]s/lib/containerd"
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.nvidia]
   runtime_type = "io.containerd.runc.v2"
   options = { BinaryName = %[3]q, SystemdCgroup = %[6]t }
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.crun]
+  runtime_type = "io.containerd.runc.v2"
+  options = { BinaryName = "` + CrunPath + `" }
 `
 
 const cniConfig = `{"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": {"type": "host-local", "subnet": "10.244.0.0/24"}}]}`
@@ -68,10 +74,13 @@ func (n *Node) StartContainerd() {
 	if m.Systemd {
 		n.Command("systemctl", "start", "containerd").OK()
 	} else {
-		n.Must(os.Setenv("PATH", m.Containerd+":/usr/bin:/usr/sbin"))
+		n.Must(os.Setenv("PATH", m.Containerd+":"+strings.TrimPrefix(os.Getenv("PATH"), m.Containerd+":")))
 		n.Containerd = n.Spawn(m.Containerd+"/containerd", "--config", configFile)
 	}
 	n.Eventually("containerd", func() bool {
+		if n.Containerd != nil && n.Containerd.ended() {
+			n.Fatalf("containerd ended:\n%s", n.Containerd.Log())
+		}
 		conn, err := grpc.NewClient("unix://"+Socket, grpc.WithTransportCredentials(insecure.NewCredentials()))
 		n.Must(err)
 		n.CRI, n.images = cri.NewRuntimeServiceClient(conn), cri.NewImageServiceClient(conn)
@@ -100,17 +109,19 @@ func (n *Node) Image(fill func(dir string)) string {
 // ImageOf makes an image with one layer for each directory.
 func (n *Node) ImageOf(layerDirs ...string) string {
 	name := n.name("localhost/image:")
-	n.ImportAs(name, layerDirs...)
+	n.ImportAs(name, TestImage, layerDirs...)
 	return name
 }
 
-// ImportAs is ImageOf with a given name.
-func (n *Node) ImportAs(name string, layerDirs ...string) {
+// TestImage has a command for when the image serves as the pod sandbox.
+var TestImage = v1.ImageConfig{Cmd: []string{"sleep", "infinity"}, Env: []string{"PATH=/usr/sbin:/usr/bin"}}
+
+// ImportAs is ImageOf with a given name and configuration.
+func (n *Node) ImportAs(name string, config v1.ImageConfig, layerDirs ...string) {
 	archive, err := os.Create(filepath.Join(os.TempDir(), "image.tar"))
 	n.Must(err)
 	defer archive.Close()
-	// The command is for when the image serves as the pod sandbox.
-	n.Must(oci.Write(archive, name, v1.ImageConfig{Cmd: []string{"sleep", "infinity"}, Env: []string{"PATH=/usr/sbin:/usr/bin"}}, layerDirs...))
+	n.Must(oci.Write(archive, name, config, layerDirs...))
 	n.Import(archive.Name(), name)
 }
 

@@ -8,6 +8,7 @@ package node
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"log"
 	"os"
@@ -72,7 +73,7 @@ func Rerun(t *testing.T, run func(args []string) (output string, err error)) {
 	for line := range strings.Lines(output) {
 		// A message's further lines are indented more deeply.
 		if strings.Contains(line, ".go:") || strings.HasPrefix(line, "        ") {
-			t.Log(strings.TrimSpace(line))
+			fmt.Fprint(t.Output(), strings.TrimPrefix(line, "    "))
 		}
 	}
 }

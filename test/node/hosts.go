@@ -54,6 +54,12 @@ var (
 		}}
 	PlainCOS = &Host{Name: "plain COS", ID: "cos", Bin: "/var/lib/nvidia/bin", Lib: "/var/lib/nvidia/lib64",
 		Before: func(n *Node, _ string) { n.Mount("/var/lib/nvidia", unix.MS_NOEXEC, "") }}
+	// Rented has the driver as one mount, as GKE gives it to a container.
+	Rented = &Host{Name: "usr-local-nvidia", ID: "ubuntu", Bin: "/usr/local/nvidia/bin", Lib: "/usr/local/nvidia/lib64",
+		Before: func(n *Node, _ string) { n.Mount("/usr/local/nvidia", 0, "") },
+		After: func(n *Node, _ string) {
+			n.Write("/usr/local/nvidia/share/vulkan/icd.d/nvidia_icd.json", vulkanManifest("/usr/local/nvidia/lib64/"))
+		}}
 	Gentoo    = &Host{Name: "Gentoo", ID: "gentoo", Bin: "/usr/bin", Lib: "/usr/lib64", Before: twins32}
 	GentooOpt = &Host{Name: "Gentoo with opt", ID: "gentoo", Bin: "/opt/bin", Lib: "/usr/lib64", Before: twins32}
 	Debian    = &Host{Name: "Debian", ID: "debian", Bin: "/usr/lib/nvidia/current", Lib: multiarch + "/nvidia/current",
@@ -90,7 +96,7 @@ var (
 		}}
 
 	// Hosts lists them all.
-	Hosts = []*Host{Talos113, Talos112, Flatcar, FlatcarBakery, FlatcarPrebuilt, COS, PlainCOS, Gentoo, GentooOpt, Debian, NixOS, Bottlerocket, Bottlerocket535, FedoraCoreOS, DriverContainer}
+	Hosts = []*Host{Talos113, Talos112, Flatcar, FlatcarBakery, FlatcarPrebuilt, COS, PlainCOS, Rented, Gentoo, GentooOpt, Debian, NixOS, Bottlerocket, Bottlerocket535, FedoraCoreOS, DriverContainer}
 
 	// RealDebian has Debian's own packages in place of the simulated user space.
 	RealDebian = &Host{Name: "Debian packages", ID: "debian"}

@@ -18,9 +18,22 @@ const (
 	CapsMajor  = 482
 	IMEXMajor  = 483
 	SpareMajor = 484
+	DRMMajor   = 485
 )
 
-const procDir = "/proc/driver/nvidia"
+const (
+	procDir  = "/proc/driver/nvidia"
+	sysfsDir = "/sys/module/nvidia"
+	// NVMLSettings is the file that SteerNVML writes.
+	NVMLSettings = "/tmp/nvidia-sim"
+)
+
+// The files are worded as the real module's, of which test/vm has the whole.
+const (
+	information = "Model: \t\t Simulated GPU\nIRQ:   \t\t 11\nGPU UUID: \t %s\nVideo BIOS: \t 90.04.96.00.01\nBus Type: \t PCIe\n" +
+		"DMA Size: \t 47 bits\nDMA Mask: \t 0x7fffffffffff\nBus Location: \t %s\nDevice Minor: \t %d\nGPU Firmware: \t N/A\nGPU Excluded:\t No\n"
+	params = "ResmanDebugLevel: 4294967295\nModifyDeviceFiles: 1\nDeviceFileUID: 0\nDeviceFileGID: 0\nDeviceFileMode: 438\nExcludedGpus: \"\"\n"
+)
 
 // Kernel simulates the module's procfs and sysfs entries. It makes no device node.
 type Kernel struct {
@@ -46,18 +59,34 @@ func BusID(minor int) string { return fmt.Sprintf("0000:%02x:00.0", 0xf0-minor) 
 
 // Load loads a version of the module.
 func (k *Kernel) Load(version string) {
+	k.BeginLoad(version)
+	k.FinishLoad()
+}
+
+// BeginLoad goes as far as the real module does before it probes a GPU.
+func (k *Kernel) BeginLoad(version string) {
 	n := k.node
-	k.Register()
-	for minor := range k.GPUs {
-		n.Write(Information(minor), fmt.Sprintf(
-			"Model: \t\t Simulated GPU\nGPU UUID: \t %s\nBus Location: \t %s\nDevice Minor: \t %d\nGPU Excluded:\t No\n", UUID(minor), BusID(minor), minor))
-	}
-	n.Write(procDir+"/params", "ModifyDeviceFiles: 1\nDeviceFileUID: 0\nDeviceFileGID: 0\nDeviceFileMode: 438\n")
-	k.capability("mig/config", 1)
-	k.capability("mig/monitor", 2)
 	n.Write("/sys/module/.nvidia/version", version+"\n")
-	n.Must(os.Rename("/sys/module/.nvidia", "/sys/module/nvidia"))
+	n.Write("/sys/module/.nvidia/initstate", "coming\n")
+	n.Must(os.Rename("/sys/module/.nvidia", sysfsDir))
+	n.Write(procDir+"/params", params)
 	n.Write(procDir+"/version", "NVRM version: NVIDIA UNIX x86_64 Kernel Module  "+version+"  Wed Oct 29 23:15:11 UTC 2025\nGCC version:  gcc version 12.2.0\n")
+	k.capability("mig/config", 1, 0o400)
+	k.capability("mig/monitor", 2, 0o444)
+}
+
+// FinishLoad probes the GPUs.
+func (k *Kernel) FinishLoad() {
+	for minor := range k.GPUs {
+		k.node.Write(Information(minor), fmt.Sprintf(information, UUID(minor), BusID(minor), minor))
+	}
+	k.Register()
+	k.setState("live")
+}
+
+func (k *Kernel) setState(state string) {
+	k.node.Write(sysfsDir+"/.initstate", state+"\n")
+	k.node.Must(os.Rename(sysfsDir+"/.initstate", sysfsDir+"/initstate"))
 }
 
 // Register writes /proc/devices, after a change to UVMMajor or Modeset.
@@ -74,15 +103,17 @@ func (k *Kernel) Register() {
 
 // Unload unloads the module. As in the kernel, its sysfs directory goes last.
 func (k *Kernel) Unload() {
+	k.setState("going")
 	k.node.Must(os.RemoveAll(procDir))
-	k.node.Must(os.RemoveAll("/sys/module/nvidia"))
 	k.node.Write("/proc/devices", "Character devices:\n  1 mem\n")
+	k.node.Must(os.Rename(sysfsDir, "/sys/module/.gone"))
+	k.node.Must(os.RemoveAll("/sys/module/.gone"))
 }
 
 // SteerNVML adds a setting for the simulated NVML; test/sim/nvml.c lists them.
 func (k *Kernel) SteerNVML(setting string) {
 	k.settings = append(k.settings, setting+"\n")
-	k.node.Write("/dev/nvidia-sim", strings.Join(k.settings, ""))
+	k.node.Write(NVMLSettings, strings.Join(k.settings, ""))
 }
 
 // Information returns the path of what procfs says of a GPU.
@@ -92,18 +123,20 @@ func Information(minor int) string { return procDir + "/gpus/" + BusID(minor) + 
 func (k *Kernel) AddMIG(minor, gi, ci int) (giNode, ciNode string) {
 	k.SteerNVML(fmt.Sprint("mig ", minor, gi, ci))
 	dir, giMinor := fmt.Sprintf("gpu%d/mig/gi%d", minor, gi), 3+135*minor+9*gi
-	return k.capability(dir+"/access", giMinor), k.capability(fmt.Sprintf("%s/ci%d/access", dir, ci), giMinor+1+ci)
+	return k.capability(dir+"/access", giMinor, 0o444), k.capability(fmt.Sprintf("%s/ci%d/access", dir, ci), giMinor+1+ci, 0o444)
 }
 
-// AddDRM gives a GPU a render node, and returns its path.
+// AddDRM gives a GPU the two nodes of nvidia_drm, and returns the render node's path.
 func (k *Kernel) AddDRM(minor int) string {
-	name := fmt.Sprint("renderD", 128+minor)
-	k.node.Mknod("/dev/dri/"+name, SpareMajor, uint32(128+minor), 0o660)
-	k.node.Mkdir("/sys/bus/pci/devices/" + BusID(minor) + "/drm/" + name)
-	return "/dev/dri/" + name
+	render := fmt.Sprint("renderD", 128+minor)
+	for name, number := range map[string]int{fmt.Sprint("card", minor): minor, render: 128 + minor} {
+		k.node.Mknod("/dev/dri/"+name, DRMMajor, uint32(number), 0o660)
+		k.node.Mkdir("/sys/bus/pci/devices/" + BusID(minor) + "/drm/" + name)
+	}
+	return "/dev/dri/" + render
 }
 
-func (k *Kernel) capability(name string, minor int) string {
-	k.node.Write(procDir+"/capabilities/"+name, fmt.Sprintf("DeviceFileMinor: %d\nDeviceFileMode: 292\nDeviceFileModify: 1\n", minor))
+func (k *Kernel) capability(name string, minor, mode int) string {
+	k.node.Write(procDir+"/capabilities/"+name, fmt.Sprintf("DeviceFileMinor: %d\nDeviceFileMode: %d\nDeviceFileModify: 1\n", minor, mode))
 	return fmt.Sprint("/dev/nvidia-caps/nvidia-cap", minor)
 }

@@ -91,20 +91,11 @@ func Start(reporter Reporter, config Config) *Node {
 		}
 	})
 	n.StartContainerd()
-	n.ImportAs(BaseImage, Tools+"/roots/image")
+	n.ImportAs(BaseImage, TestImage, Tools+"/roots/image")
 	if !config.NoPlugin {
 		n.Plugin = n.StartPlugin(config.Flags...)
 	}
 	return n
-}
-
-// StartPlugin starts an instance of the plugin, and waits until it is connected.
-func (n *Node) StartPlugin(flags ...string) *Process {
-	plugin := n.Spawn(n.machine.Plugin, append([]string{"run"}, flags...)...)
-	if !n.config.NRIOff {
-		plugin.Await("connected to the runtime")
-	}
-	return plugin
 }
 
 // Change makes the root writable for a while, as an update of the host does.

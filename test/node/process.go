@@ -1,12 +1,15 @@
 package node
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // Process is a program that runs on the node in the background.
@@ -38,7 +41,20 @@ func (p *Process) Await(text string) { p.node.Helper(); p.AwaitCount(text, 1) }
 // AwaitCount waits until it has done so a number of times.
 func (p *Process) AwaitCount(text string, count int) {
 	p.node.Helper()
-	p.node.Eventually(fmt.Sprintf("%q from %s", text, p.Path), func() bool { return strings.Count(p.Log(), text) >= count })
+	p.node.Eventually(fmt.Sprintf("%q from %s", text, p.Path), func() bool {
+		ended, log := p.ended(), p.Log()
+		if ended && strings.Count(log, text) < count {
+			p.node.Fatalf("%s ended without printing %q:\n%s", p.Path, text, log)
+		}
+		return strings.Count(log, text) >= count
+	})
+}
+
+// ended leaves the exit code for Wait.
+func (p *Process) ended() bool {
+	var info unix.Siginfo
+	err := unix.Waitid(unix.P_PID, p.Process.Pid, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil)
+	return errors.Is(err, unix.ECHILD) || info.Signo != 0
 }
 
 // Stop sends a signal and returns the exit code.
@@ -51,7 +67,12 @@ func (p *Process) Stop(signal syscall.Signal) int {
 // Command runs a program on the node to its end.
 func (n *Node) Command(program string, args ...string) Result {
 	n.Helper()
-	command := exec.Command(program, args...)
+	return n.Finish(exec.Command(program, args...))
+}
+
+// Finish is Command for one that needs more than arguments.
+func (n *Node) Finish(command *exec.Cmd) Result {
+	n.Helper()
 	output, err := command.CombinedOutput()
 	if command.ProcessState == nil {
 		n.Must(err)

@@ -68,8 +68,10 @@ func (n *Node) sandboxFor(c Container, containerName string) *sandbox {
 		namespaces.Network, namespaces.UsernsOptions = cri.NamespaceMode_POD, &cri.UserNamespace{Mode: cri.NamespaceMode_POD, Uids: ids, Gids: ids}
 	}
 	config := &cri.PodSandboxConfig{
-		Metadata:     &cri.PodSandboxMetadata{Name: name, Uid: name, Namespace: cmp.Or(c.Namespace, "default")},
-		Annotations:  annotations,
+		Metadata:    &cri.PodSandboxMetadata{Name: name, Uid: name, Namespace: cmp.Or(c.Namespace, "default")},
+		Annotations: annotations,
+		// Or containerd would copy the machine's, which may be a link into a /run that we have covered.
+		DnsConfig:    &cri.DNSConfig{},
 		LogDirectory: n.machine.Var + "/log/" + name,
 		Linux:        &cri.LinuxPodSandboxConfig{SecurityContext: &cri.LinuxSandboxSecurityContext{Privileged: !c.UserNamespace, NamespaceOptions: namespaces}},
 	}

@@ -9,7 +9,7 @@ mkdir -p "$out/build"
 programs() { for name; do which "$name"; done; }
 
 $cc -O1 -std=gnu11 -o "$out/build/probe" "$src/probe.c" -ldl
-$cc -O1 -std=gnu11 -o "$out/build/cuda-check" "$src/../../hack/cuda-check.c" -ldl
+$cc -O1 -std=gnu11 -o "$out/build/cuda-check" "$src/../gpucheck/probes/cuda-check.c" -ldl
 $cc -shared -fPIC -Wl,-soname,libdcgm.so.4 -o "$out/build/libdcgm.so.4.0.0" -x c /dev/null
 $cc -shared -fPIC -Wl,-soname,libfill000.so.1 -o "$out/build/filler" -x c /dev/null
 # Ubuntu's ldconfig is a script around the real one.

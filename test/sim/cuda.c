@@ -1,9 +1,10 @@
 // A simulated libcuda, whose "device memory" is the heap.
 #include "sim.h"
+#include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { SUCCESS = 0, NO_DEVICE = 100, UNKNOWN = 999 };
+enum { SUCCESS = 0, NO_DEVICE = 100, JIT_COMPILER_NOT_FOUND = 221, NOT_FOUND = 500, UNKNOWN = 999 };
 
 #ifdef COMPAT_DRIVERS
 // The note by which a forward-compatibility library names the hosts it runs on.
@@ -23,8 +24,23 @@ int cuInit(unsigned flags) {
 }
 
 int cuDeviceGetCount(int *n) { *n = count; return SUCCESS; }
+int cuDeviceGet(int *device, int index) { *device = index; return SUCCESS; }
 int cuDevicePrimaryCtxRetain(void **context, int device) { *context = &count; return SUCCESS; }
 int cuCtxSetCurrent(void *context) { return SUCCESS; }
 int cuMemAlloc_v2(void **memory, size_t size) { *memory = malloc(size); return SUCCESS; }
-int cuMemsetD8_v2(void *memory, unsigned char value, size_t size) { memset(memory, value, size); return SUCCESS; }
 int cuMemcpyDtoH_v2(void *host, void *memory, size_t size) { memcpy(host, memory, size); return SUCCESS; }
+
+// The simulated GPU knows one kernel, that of cuda-check. Like the real library, this loads the compiler by name.
+int cuModuleLoadData(const char **module, const char *ptx) {
+	*module = ptx;
+	return dlopen("libnvidia-ptxjitcompiler.so.1", RTLD_NOW) ? SUCCESS : JIT_COMPILER_NOT_FOUND;
+}
+
+int cuModuleGetFunction(char **kernel, char *module, const char *name) { return (*kernel = strstr(module, name)) ? SUCCESS : NOT_FOUND; }
+
+int cuLaunchKernel(void *kernel, unsigned blocks, unsigned by, unsigned bz, unsigned threads, unsigned ty, unsigned tz, unsigned shared, void *stream, void **arguments) {
+	unsigned *out = *(unsigned **)arguments[0], addend = *(unsigned *)arguments[1];
+	for (unsigned i = 0; i < blocks * threads; i++)
+		out[i] = i * i + addend;
+	return SUCCESS;
+}

@@ -1,10 +1,14 @@
 // A simulated libnvidia-ml, with the calls that we and NVIDIA's device plugin make.
 //
-// A test steers it through the plain file /dev/nvidia-sim, one setting a line:
-// hang, crash, nonsense, trace, "brand N", "lost MINOR" or "mig MINOR GI CI".
+// A test steers it through the plain file /tmp/nvidia-sim, one setting a line:
+// hang, crash, nonsense, trace, "brand N", "lost MINOR", "mig MINOR GI CI", or
+// "dead MINOR" for a GPU that does not initialise.
 #include "sim.h"
+#include <glob.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
 
 enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6, DRIVER_NOT_LOADED = 9, TIMEOUT = 10, GPU_IS_LOST = 15 };
 enum { MAX_MIG = 7, BUS_OF_MINOR_0 = 0xf0, BRAND_NVIDIA = 14 };
@@ -38,24 +42,67 @@ static void obey(const char *line) {
 	if (!strcmp(line, "crash\n"))
 		abort();
 	if (!strcmp(line, "trace\n"))
-		fclose(fopen("/dev/nvidia-sim-called", "w"));
+		fclose(fopen("/tmp/nvidia-sim-called", "w"));
 	nonsense |= !strcmp(line, "nonsense\n");
 	sscanf(line, "brand %d", &brand);
 	if (sscanf(line, "lost %d", &minor) == 1 && (gpu = by_minor(minor)))
 		gpu->lost = 1;
+	if (sscanf(line, "dead %d", &minor) == 1 && (gpu = by_minor(minor)))
+		for (count--; gpu < gpus + count; gpu++) {
+			*gpu = gpu[1];
+			gpu->index--;
+		}
 	if (sscanf(line, "mig %d %d %d", &minor, &gi, &ci) == 3 && (gpu = by_minor(minor)) && gpu->mig_count < MAX_MIG)
 		gpu->mig[gpu->mig_count++] = (device){.minor = minor, .is_mig = 1, .gi = gi, .ci = ci};
+}
+
+// field returns the number after a key in one of the module's files, or -1.
+static int field(const char *path, const char *key) {
+	char line[128];
+	int value = -1;
+	FILE *file = fopen(path, "r");
+	while (file && fgets(line, sizeof line, file))
+		if (!strncmp(line, key, strlen(key)))
+			value = atoi(line + strlen(key));
+	if (file)
+		fclose(file);
+	return value;
+}
+
+static const char params[] = "/proc/driver/nvidia/params";
+
+static void make_node(const char *path, int minor) {
+	mknod(path, S_IFCHR, makedev(195, minor));
+	if (!chown(path, field(params, "DeviceFileUID:"), field(params, "DeviceFileGID:")))
+		chmod(path, field(params, "DeviceFileMode:"));
+}
+
+// make_nodes does what the real NVML does as root, to nodes that exist too.
+static void make_nodes(void) {
+	char path[32];
+	glob_t listed;
+	if (field(params, "ModifyDeviceFiles:") != 1 || glob("/proc/driver/nvidia/gpus/*/information", 0, NULL, &listed))
+		return;
+	make_node("/dev/nvidiactl", 255);
+	for (size_t i = 0; i < listed.gl_pathc; i++) {
+		int minor = field(listed.gl_pathv[i], "Device Minor:");
+		snprintf(path, sizeof path, "/dev/nvidia%d", minor);
+		if (minor >= 0)
+			make_node(path, minor);
+	}
+	globfree(&listed);
 }
 
 int nvmlInit_v2(void) {
 	int minors[MAX_GPUS];
 	char line[64];
+	make_nodes();
 	if (!granted("/dev/nvidiactl"))
 		return DRIVER_NOT_LOADED;
 	count = visible_gpus(minors);
 	for (int i = 0; i < count; i++)
 		gpus[i] = (device){.index = i, .minor = minors[i], .mig = migs[i]};
-	FILE *settings = fopen("/dev/nvidia-sim", "r");
+	FILE *settings = fopen("/tmp/nvidia-sim", "r");
 	while (settings && fgets(line, sizeof line, settings))
 		obey(line);
 	if (settings)
@@ -64,7 +111,7 @@ int nvmlInit_v2(void) {
 }
 
 const char *nvmlErrorString(int code) {
-	return code == DRIVER_NOT_LOADED ? "Driver Not Loaded" : code == GPU_IS_LOST ? "GPU is lost" : "Simulated error";
+	return code == DRIVER_NOT_LOADED ? "Driver Not Loaded" : code == GPU_IS_LOST ? "GPU is lost" : code == NOT_FOUND ? "Not Found" : "Simulated error";
 }
 
 static int handle(device *found, device **out) {

@@ -23,6 +23,12 @@ static int open_node(const char *path) {
 	return 0;
 }
 
+// answer prints what the kernel says to opening a node, which a real driver makes telling.
+static int answer(const char *path) {
+	printf("%s: %s\n", path, open(path, O_RDWR) < 0 ? strerror(errno) : "opened");
+	return 0;
+}
+
 static int connect_to(const char *path) {
 	struct sockaddr_un address = {AF_UNIX};
 	strncpy(address.sun_path, path, sizeof address.sun_path - 1);
@@ -41,8 +47,8 @@ static int opencl(const char *name) {
 
 int main(int argc, char **argv) {
 	struct { const char *name; int (*run)(const char *); } verbs[] = {
-		{"load", load}, {"open", open_node}, {"connect", connect_to}, {"opencl", opencl}};
-	for (int v = 0; v < 4 && argc > 2; v++) {
+		{"load", load}, {"open", open_node}, {"answer", answer}, {"connect", connect_to}, {"opencl", opencl}};
+	for (int v = 0; v < 5 && argc > 2; v++) {
 		if (strcmp(argv[1], verbs[v].name))
 			continue;
 		int failed = 0;
@@ -50,5 +56,5 @@ int main(int argc, char **argv) {
 			failed |= verbs[v].run(argv[i]);
 		return failed;
 	}
-	return puts("usage: probe load|open|connect|opencl NAME..."), 2;
+	return puts("usage: probe load|open|answer|connect|opencl NAME..."), 2;
 }

@@ -6,10 +6,10 @@
 
 #define CALL(name) ((int (*)())dlsym(nvml, name))
 
-int main(void) {
+int main(int argc, char **argv) {
 	char version[96], name[96], uuid[96];
 	unsigned count;
-	void *gpu, *nvml = dlopen("libnvidia-ml.so.1", RTLD_NOW);
+	void *gpu, *mig, *nvml = dlopen("libnvidia-ml.so.1", RTLD_NOW);
 	if (!nvml)
 		return puts("nvidia-smi could not find libnvidia-ml.so.1"), 12;
 	if (CALL("nvmlInit_v2")())
@@ -17,13 +17,21 @@ int main(void) {
 	CALL("nvmlSystemGetDriverVersion")(version, sizeof version);
 	if (strcmp(version, VERSION))
 		return printf("nvidia-smi %s does not match NVML %s\n", VERSION, version), 18;
-	printf("Simulated NVIDIA driver %s\n", version);
 	CALL("nvmlDeviceGetCount_v2")(&count);
+	int list_only = argc > 1 && !strcmp(argv[1], "-L");
+	if (!count)
+		return list_only ? (puts("No devices found."), 0) : (puts("No devices were found"), 6);
+	if (!list_only)
+		printf("Simulated NVIDIA driver %s\n", version);
 	for (unsigned i = 0; i < count; i++) {
 		if (CALL("nvmlDeviceGetHandleByIndex_v2")(i, &gpu))
 			continue;
 		CALL("nvmlDeviceGetName")(gpu, name, sizeof name);
 		CALL("nvmlDeviceGetUUID")(gpu, uuid, sizeof uuid);
 		printf("GPU %u: %s (UUID: %s)\n", i, name, uuid);
+		for (unsigned slot = 0; !CALL("nvmlDeviceGetMigDeviceHandleByIndex")(gpu, slot, &mig); slot++) {
+			CALL("nvmlDeviceGetUUID")(mig, uuid, sizeof uuid);
+			printf("  MIG 1g.5gb      Device  %u: (UUID: %s)\n", slot, uuid);
+		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"os/exec"
@@ -23,51 +24,66 @@ const (
 	caseDeadline = 10 * time.Minute
 )
 
-// machine is QEMU, seen from outside. Its disk is a snapshot that ends with it.
+// machine is QEMU, seen from outside.
 type machine struct {
+	// disk is a copy with no name, so it goes when this process does.
+	disk    *os.File
 	qemu    *exec.Cmd
 	console strings.Builder
 	port    net.Conn
 	replies *json.Decoder
 }
 
-func powerOn() (*machine, error) {
-	program, err := os.Executable()
+func newMachine() (*machine, error) {
+	disk, err := os.CreateTemp("/var/tmp", "nri-nvidia-vm-")
 	if err != nil {
 		return nil, err
+	}
+	cp := exec.Command("cp", "--sparse=always", filepath.Join(node.FindRepo(), ".tools/vm-root/disk"), "/dev/stdout")
+	cp.Stdout, cp.Stderr = disk, os.Stderr
+	if err := errors.Join(os.Remove(disk.Name()), cp.Run()); err != nil {
+		return nil, errors.Join(fmt.Errorf("cannot copy the disk to /var/tmp: %w", err), disk.Close())
+	}
+	return &machine{disk: disk}, nil
+}
+
+func (m *machine) boot() error {
+	program, err := os.Executable()
+	if err != nil {
+		return err
 	}
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	ours, theirs := os.NewFile(uintptr(pair[0]), "port"), os.NewFile(uintptr(pair[1]), "port")
 	defer ours.Close()
-	m := &machine{qemu: exec.Command("qemu-system-x86_64", qemuArguments(program)...)}
-	m.qemu.Dir, m.qemu.ExtraFiles = node.FindRepo(), []*os.File{theirs}
+	m.qemu = exec.Command("qemu-system-x86_64", qemuArguments(program)...)
+	m.qemu.Dir, m.qemu.ExtraFiles = node.FindRepo(), []*os.File{theirs, m.disk}
 	m.qemu.Stdout, m.qemu.Stderr, m.qemu.SysProcAttr = &m.console, &m.console, isolate.Attributes()
 	if m.port, err = net.FileConn(ours); err == nil {
 		err = m.qemu.Start()
 	}
 	theirs.Close()
 	if err != nil {
-		return nil, fmt.Errorf("cannot start the emulated machine, which needs root and QEMU: %w", err)
+		return fmt.Errorf("cannot start the emulated machine, which needs root and QEMU: %w", err)
 	}
 	m.replies = json.NewDecoder(m.port)
 	_, err = m.await("boot", bootDeadline)
-	return m, err
+	return err
 }
 
 func qemuArguments(program string) []string {
 	// NVIDIA's module is not built for indirect branch tracking.
-	const kernelFlags = "console=ttyS0 quiet ibt=off mitigations=off panic=-1 no_timer_check"
+	const kernelFlags = "console=ttyS0 quiet loglevel=3 ibt=off mitigations=off panic=-1 no_timer_check"
 	share := func(tag, dir string) string {
 		return "local,security_model=none,readonly=on,multidevs=remap,mount_tag=" + tag + ",path=" + strings.ReplaceAll(dir, ",", ",,")
 	}
 	return []string{
-		"-nodefaults", "-display", "none", "-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "4G",
+		"-nodefaults", "-no-reboot", "-display", "none", "-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "4G",
 		"-kernel", ".tools/vm-kernel/vmlinuz", "-initrd", ".tools/vm-root/initramfs",
 		"-append", kernelFlags + " systemd.setenv=TEST_VM_PROGRAM=/tests/" + filepath.Base(program),
-		"-drive", "file=.tools/vm-root/disk,format=raw,if=virtio,snapshot=on",
+		"-drive", "file=/dev/fd/4,format=raw,if=virtio,cache=unsafe",
 		"-virtfs", share("repo", "."), "-virtfs", share("tests", filepath.Dir(program)),
 		"-device", "secondary-vga,addr=" + gpuSlots[0], "-device", "secondary-vga,addr=" + gpuSlots[1],
 		"-serial", "file:/dev/stdout",
@@ -84,9 +100,13 @@ func (m *machine) run(stage int, args []string) (string, error) {
 	return done.Output, err
 }
 
+// reboot starts a new QEMU on the same disk, as one that resets runs several times slower.
 func (m *machine) reboot() error {
-	_, err := m.ask(request{Reboot: true}, "reboot", bootDeadline)
-	return err
+	if _, err := m.ask(request{Reboot: true}, "shut down", bootDeadline); !errors.Is(err, io.EOF) {
+		return fmt.Errorf("QEMU has not ended: %w", err)
+	}
+	m.stop()
+	return m.boot()
 }
 
 func (m *machine) ask(r request, what string, deadline time.Duration) (reply, error) {
@@ -103,11 +123,18 @@ func (m *machine) await(what string, deadline time.Duration) (r reply, err error
 	return r, err
 }
 
-// powerOff returns the end of what the console showed.
-func (m *machine) powerOff() string {
-	_ = m.qemu.Process.Kill()
-	_ = m.qemu.Wait()
-	m.port.Close()
+func (m *machine) stop() {
+	if m.qemu != nil && m.qemu.Process != nil {
+		_ = m.qemu.Process.Kill()
+		_ = m.qemu.Wait()
+		m.port.Close()
+	}
+}
+
+// discard returns the end of what the console showed.
+func (m *machine) discard() string {
+	m.stop()
+	m.disk.Close()
 	console := m.console.String()
 	return console[max(0, len(console)-8<<10):]
 }

@@ -38,12 +38,12 @@ func Main(m *testing.M) {
 	}
 	m.Run()
 	if running != nil {
-		running.powerOff()
+		running.discard()
 	}
 }
 
 // Test runs the stages of a case in the machine, with a reboot between each and
-// the next. Of config it takes NoPlugin and Flags, and Prepare for the first stage.
+// the next. Of config it takes Needs, NoPlugin and Flags, and Prepare for the first stage.
 func Test(t *testing.T, config node.Config, stages ...func(n *node.Node)) {
 	t.Helper()
 	if stage, err := strconv.Atoi(os.Getenv(stageVariable)); err == nil {
@@ -53,13 +53,13 @@ func Test(t *testing.T, config node.Config, stages ...func(n *node.Node)) {
 		runStage(t, config, stages[stage])
 		return
 	}
-	node.Need(t, "vm-kernel", "vm-root")
+	node.Need(t, append(config.Needs, "vm-root")...)
 	// A case that failed, or that set something up to outlast a reboot, has spoilt the machine.
 	defer func() {
 		if running == nil || (!t.Failed() && len(stages) == 1) {
 			return
 		}
-		if console := running.powerOff(); t.Failed() {
+		if console := running.discard(); t.Failed() {
 			t.Logf("the console ends with:\n%s", console)
 		}
 		running = nil
@@ -67,7 +67,9 @@ func Test(t *testing.T, config node.Config, stages ...func(n *node.Node)) {
 	for stage := range stages {
 		node.Rerun(t, func(args []string) (output string, err error) {
 			if running == nil {
-				running, err = powerOn()
+				if running, err = newMachine(); err == nil {
+					err = running.boot()
+				}
 			} else if stage > 0 {
 				err = running.reboot()
 			}
@@ -91,7 +93,7 @@ func runStage(t *testing.T, config node.Config, body func(n *node.Node)) {
 	}
 	n.StartContainerd()
 	if !n.HasImage(node.BaseImage) {
-		n.ImportAs(node.BaseImage, node.Tools+"/roots/image")
+		n.ImportAs(node.BaseImage, node.TestImage, node.Tools+"/roots/image")
 	}
 	if !config.NoPlugin {
 		n.Plugin = n.StartPlugin(config.Flags...)
@@ -100,7 +102,9 @@ func runStage(t *testing.T, config node.Config, body func(n *node.Node)) {
 
 	n.RemovePods()
 	if n.Plugin != nil {
-		n.Plugin.Stop(syscall.SIGTERM)
+		if n.Plugin.ProcessState == nil {
+			n.Plugin.Stop(syscall.SIGTERM)
+		}
 		n.Command(node.Binary, "cleanup").OK()
 	}
 	restoreModules(n)

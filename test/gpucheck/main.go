@@ -1,0 +1,114 @@
+// Command gpucheck is the "run" of the GPU bundle. It tries the product on the
+// machine's own GPU, and prints a report. It exits with 0 if every step passed,
+// 1 if one failed, and 3 if there is no GPU or the machine did not allow them all.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"nri-nvidia-driver/test/isolate"
+	"nri-nvidia-driver/test/node"
+)
+
+const (
+	exitFailed     = 1
+	exitUsage      = 2
+	exitNotAllowed = 3
+	// exitNoNamespaces is only between our own processes.
+	exitNoNamespaces = 4
+
+	// stageVariable tells this program why it was started again.
+	stageVariable = "GPU_CHECK_STAGE"
+)
+
+const usage = `Usage: gpu-check/run
+
+Tries nri-nvidia-driver on this machine's GPU, in containers of its own, and
+prints a report. Run it as root. It takes no arguments and leaves nothing behind.
+It exits with 0 if every step passed, 1 if one failed, and 3 if there is no GPU
+or the machine did not allow every step.`
+
+// init is the first process of the namespaces.
+func init() {
+	if os.Getenv(stageVariable) != "init" {
+		return
+	}
+	err := errors.Join(prepareNamespaces(), os.Setenv(stageVariable, "inside"))
+	if err == nil {
+		err = isolate.Supervise()
+	}
+	fmt.Fprint(os.Stderr, err)
+	os.Exit(exitNoNamespaces)
+}
+
+func main() {
+	switch os.Getenv(stageVariable) {
+	case "inside":
+		os.Exit(check(bundleInside, scratchInside, nil))
+	case "idle":
+		for {
+			time.Sleep(time.Hour)
+		}
+	case "open":
+		openDevices(os.Args[1:])
+	default:
+		if len(os.Args) > 1 {
+			fmt.Fprintln(os.Stderr, usage)
+			os.Exit(exitUsage)
+		}
+		os.Exit(start())
+	}
+}
+
+func start() int {
+	if !node.Exists("/proc/driver/nvidia") && !node.Exists("/sys/module/nvidia") && !node.Exists("/dev/nvidiactl") {
+		fmt.Println("This machine has no GPU to check: NVIDIA's kernel module is not loaded.")
+		return exitNotAllowed
+	}
+	if os.Geteuid() != 0 {
+		return checkInPlace(errors.New("containers need root"))
+	}
+	var stderr strings.Builder
+	err := isolate.Run(os.Stdout, &stderr, []string{stageVariable + "=init"})
+	exit, ended := errors.AsType[*exec.ExitError](err)
+	switch {
+	case err == nil:
+		return 0
+	case errors.Is(err, isolate.ErrNoNamespaces):
+		return checkInPlace(err)
+	case ended && exit.ExitCode() == exitNoNamespaces:
+		return checkInPlace(errors.New(stderr.String()))
+	case ended && stderr.Len() == 0 && err.Error() == exit.Error():
+		return exit.ExitCode()
+	}
+	fmt.Fprintf(os.Stderr, "\nThe check did not end as it should: %v\n%s", err, &stderr)
+	return exitFailed
+}
+
+// checkInPlace tries what needs no container.
+func checkInPlace(obstacle error) int {
+	program, err := os.Executable()
+	var scratch string
+	if err == nil {
+		scratch, err = os.MkdirTemp("", "gpu-check-")
+	}
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "%v; set TMPDIR to a writable directory\n", err)
+		return exitFailed
+	}
+	defer os.RemoveAll(scratch)
+	ended := make(chan int, 1)
+	go func() { ended <- check(filepath.Dir(program), scratch, obstacle) }()
+	select {
+	case code := <-ended:
+		return code
+	case <-isolate.Interrupts():
+		return exitFailed
+	}
+}

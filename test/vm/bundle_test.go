@@ -1,0 +1,36 @@
+//go:build node
+
+package vm
+
+import (
+	"testing"
+
+	"nri-nvidia-driver/test/node"
+)
+
+func TestGPUBundleReachesTheRealModuleAndLeavesNothing(t *testing.T) {
+	Test(t, node.Config{NoPlugin: true}, func(n *node.Node) {
+		n.Command("tar", "-C", "/tmp", "-xzf", node.Repo+"/dist/gpu-check.tar.gz").OK()
+		defer n.Command("rm", "-r", "/tmp/gpu-check")
+		state := func() string {
+			return n.Read("/proc/self/mountinfo") + n.Command("sh", "-c",
+				"find /dev /opt /root /run /tmp /var /sys/fs/cgroup -path /run/systemd -prune -o -print | sort; readlink /proc/*/ns/pid | sort -u").OK().Output
+		}
+		before := state()
+		report := n.Command("/tmp/gpu-check/run")
+		t.Log(report.Output)
+		report.Has(
+			"PASSED: Discovery finds the driver", "NOT ALLOWED: Discovery and NVML agree",
+			"PASSED: Without the plugin", `exec: "nvidia-smi": executable file not found`, "libcuda.so.1: cannot open",
+			"PASSED: A GPU container reaches the module", "195:0: input/output error", "195:1: operation not permitted", "195:255: opened",
+			"NOT ALLOWED: nvidia-smi in a GPU container", noGPU, "NOT ALLOWED: A CUDA kernel", "cuInit failed",
+			"NOT ALLOWED: Vulkan", "NOT ALLOWED: EGL", "not tried: PyTorch, Triton.",
+			"PASSED: A container that was granted nothing", "PASSED: Time added", " 0 failed")
+		if report.Code != 3 {
+			t.Errorf("exit code %d", report.Code)
+		}
+		if after := state(); after != before {
+			t.Errorf("the machine went from\n%s\nto\n%s", before, after)
+		}
+	})
+}

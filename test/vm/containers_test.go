@@ -1,0 +1,136 @@
+//go:build node
+
+package vm
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+
+	"nri-nvidia-driver/test/node"
+)
+
+func TestMain(m *testing.M) { Main(m) }
+
+const (
+	// noGPU is all that the real nvidia-smi can say once it has reached the module.
+	noGPU = "No devices were found"
+	// A GPU that the device cgroup allows fails in the module, as it cannot initialise.
+	reached, denied = ": Input/output error", ": Operation not permitted"
+	listNodes       = "find /dev -type c -path '*nvidia*' -printf '%p %m %U:%G\\n' | sort"
+)
+
+func TestValidatorsRealNvidiaSMIReachesTheModule(t *testing.T) {
+	Test(t, node.Config{}, func(n *node.Node) {
+		n.Run(node.Container{Command: []string{"nvidia-smi"}, Privileged: true}).Fails("executable file not found in $PATH")
+		validator := n.Background(node.Validator(""))
+		// With the plugin gone, all that the module logs is the container's doing.
+		n.Plugin.Stop(syscall.SIGTERM)
+		n.Command("dmesg", "--clear").OK()
+		smi := n.Exec(validator, "nvidia-smi").Fails(noGPU)
+		if smi.Code != 6 {
+			t.Errorf("exit code %d", smi.Code)
+		}
+		n.Command("dmesg").OK("NVRM: GPU "+BusID(0)+": RmInitAdapter failed", "NVRM: GPU "+BusID(1)+": RmInitAdapter failed")
+		n.Exec(validator, "LD_DEBUG=libs nvidia-smi").Has("calling init: /usr/lib/nri-nvidia-driver/lib64/libnvidia-ml.so.1")
+		t.Logf("the real nvidia-smi in a container: %q, exit code %d", smi.Output, smi.Code)
+	})
+}
+
+func TestWorkloadOpensOnlyItsOwnGPUAlsoAfterADaemonReload(t *testing.T) {
+	Test(t, node.Config{}, func(n *node.Node) {
+		id := n.Background(node.Workload(""))
+		n.Exec(id, "test ! -e /dev/nvidia1; test ! -e /dev/dri/renderD129; mknod /dev/nvidia1 c 195 1; mknod /dev/dri/renderD129 c 226 129").OK()
+		check := func() {
+			n.Exec(id, "probe answer /dev/nvidia* /dev/dri/render*").OK(
+				"nvidia0"+reached, "nvidiactl: opened", "nvidia-uvm: opened", "renderD128: opened", "nvidia1"+denied, "renderD129"+denied)
+		}
+		check()
+		// A reload replaces the runtime's filter with one made from this list.
+		n.Command("systemctl", "show", "--property=DeviceAllow", "cri-containerd-"+id+".scope").
+			OK("/dev/char/195:0 ", "/dev/char/195:255 ", fmt.Sprintf("/dev/char/%d:0 ", major(n, "nvidia-uvm"))).Lacks("195:1 ")
+		n.Command("systemctl", "daemon-reload").OK()
+		check()
+	})
+}
+
+// requireNVMLLeavesNodesAlone runs the real NVML as root, which by itself makes
+// every GPU's node and gives each the module's mode.
+func requireNVMLLeavesNodesAlone(n *node.Node, id, list string) {
+	n.Helper()
+	before := n.Exec(id, list).OK("/dev/nvidia0 666 0:0").Output
+	n.Exec(id, "nvidia-smi").Fails(noGPU)
+	if after := n.Exec(id, list).OK().Output; after != before {
+		n.Fatalf("the nodes went from\n%s\nto\n%s", before, after)
+	}
+}
+
+func tightModes(n *node.Node) { Reload(n, "NVreg_DeviceFileMode=0660", "NVreg_DeviceFileGID=44") }
+
+func TestNVMLInAContainerNeitherMakesNorChangesNodes(t *testing.T) {
+	Test(t, node.Config{Prepare: tightModes}, func(n *node.Node) {
+		const params = "/proc/driver/nvidia/params"
+		workload := node.Workload("")
+		workload.ReadOnlyRoot = true
+		id := n.Background(workload)
+		requireNVMLLeavesNodesAlone(n, id, listNodes+"; test ! -e /dev/nvidia1")
+		requireNVMLLeavesNodesAlone(n, n.Background(node.Validator("")), listNodes)
+		if got, want := n.Exec(id, "cat "+params).OK().Output, strings.Replace(n.Read(params), "ModifyDeviceFiles: 1", "ModifyDeviceFiles: 0", 1); got != want {
+			t.Errorf("the container's parameters are\n%s\nwant\n%s", got, want)
+		}
+		n.Exec(id, "echo more >>"+params).Fails("Read-only file system")
+
+		// A cover on the host's own procfs would spread to the host.
+		monitor := node.Validator("nvidia-smi")
+		monitor.Mounts, monitor.Propagation = map[string]string{"/proc": "/proc"}, node.Bidirectional
+		n.Run(monitor).Fails(noGPU)
+		monitor.Script, monitor.Mounts = "cat "+params, map[string]string{"/host": "/"}
+		n.Run(monitor).OK("ModifyDeviceFiles: 0")
+		n.Command("cat", params, "/proc/mounts").OK("ModifyDeviceFiles: 1").Lacks("/proc/driver")
+
+		// The covers of running containers do not hold the module.
+		Unload(n)
+	})
+}
+
+func TestParamsAreCoveredUnderCrunAndInAUserNamespace(t *testing.T) {
+	Test(t, node.Config{Needs: []string{"conda"}}, func(n *node.Node) {
+		// conda-forge's build runs a copy of itself, which loses its run path, and has no device filter for cgroup v2.
+		n.Write(node.CrunPath, "#!/bin/sh\nLD_LIBRARY_PATH="+node.Tools+"/conda/lib exec "+node.Tools+`/conda/bin/crun --cgroup-manager=disabled "$@"`)
+		n.Must(os.Chmod(node.CrunPath, 0o755))
+		workload := node.Workload("cat /proc/driver/nvidia/params /proc/self/uid_map; nvidia-smi")
+		underCrun, remapped := workload, workload
+		underCrun.Handler, remapped.UserNamespace = "crun", true
+		n.Run(underCrun).Fails("ModifyDeviceFiles: 0", noGPU)
+		n.Run(remapped).Fails("ModifyDeviceFiles: 0", noGPU, "1048576")
+	})
+}
+
+// The spec has the shape of those that NVIDIA's device plugin writes, which it cannot without a working GPU.
+func TestDevicePluginsHooksWorkOnTheRealParams(t *testing.T) {
+	Test(t, node.Config{Prepare: tightModes}, func(n *node.Node) {
+		const hook = "{hookName: createContainer, path: " + node.StateDir + "/bin/nvidia-cdi-hook, args: [nvidia-cdi-hook, %s]}"
+		nodes := "deviceNodes: [{path: /dev/nvidia0, fileMode: 438, gid: 0}, {path: /dev/nvidiactl}, {path: /dev/nvidia-uvm}]"
+		spec := "cdiVersion: 0.5.0\nkind: k8s.device-plugin.nvidia.com/gpu\ndevices:\n" +
+			fmt.Sprintf("- {name: bare, containerEdits: {%s}}\n- {name: covered, containerEdits: {%[1]s, hooks: ["+hook+"]}}\n", nodes, "disable-device-node-modification") +
+			"containerEdits:\n  hooks:\n"
+		for _, args := range []string{"create-symlinks, --link, 'libcuda.so.1::/usr/lib64/libcuda.so'",
+			"enable-cuda-compat, --host-driver-version=" + version(n), "update-ldcache, --folder, /usr/lib64", "update-application-profile"} {
+			spec += fmt.Sprintf("  - "+hook+"\n", args)
+		}
+		spec += "  mounts:\n"
+		for _, file := range []string{"/usr/bin/nvidia-smi", "/usr/lib64/libcuda.so." + version(n), "/usr/lib64/libnvidia-ml.so." + version(n)} {
+			spec += fmt.Sprintf("  - {hostPath: /run/nvidia/driver%s, containerPath: %[1]s, options: [ro, bind]}\n", file)
+		}
+		n.Write("/run/cdi/device-plugin.yaml", spec)
+		defer n.Command("rm", "/run/cdi/device-plugin.yaml")
+
+		bare := node.Container{CDIDevices: []string{"k8s.device-plugin.nvidia.com/gpu=bare"}, Script: "! nvidia-smi; " + listNodes}
+		n.RunOnceResolved(bare).OK(noGPU, "/dev/nvidia0 660 0:44", "/dev/nvidia1")
+		id := n.Background(node.Container{CDIDevices: []string{"k8s.device-plugin.nvidia.com/gpu=covered"}})
+		requireNVMLLeavesNodesAlone(n, id, listNodes+" | grep -v nvidia-caps")
+		n.Exec(id, "probe load libcuda.so; cat /etc/nvidia/nvidia-application-profiles-rc.d/*").OK(`"EGLVisibleDGPUDevices", 0x1]`)
+	})
+}
