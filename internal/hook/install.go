@@ -73,7 +73,8 @@ func (c *container) linkLibraries(libraries []library, inImage map[string]bool) 
 	}
 	defaultDir := c.defaultLibDir()
 	for _, dir := range []string{defaultDir, gkeLibDir} {
-		names := []string{"libcuda.so", "libcuda.so.1", "libnvidia-ml.so.1"}
+		// libcuda loads the PTX compiler by name.
+		names := []string{"libcuda.so", "libcuda.so.1", "libnvidia-ml.so.1", "libnvidia-ptxjitcompiler.so.1"}
 		for _, entry := range c.list(dir) {
 			if winners[entry.Name()] != "" && !slices.Contains(names, entry.Name()) {
 				names = append(names, entry.Name())

@@ -19,7 +19,8 @@ func TestHookServesAsNvidiaCDIHook(t *testing.T) {
 		spec := "cdiVersion: 0.5.0\nkind: k8s.device-plugin.nvidia.com/gpu\n" +
 			"devices: [{name: one, containerEdits: {deviceNodes: [{path: /dev/nvidia1}, {path: /dev/nvidiactl}, {path: /dev/nvidia-uvm}, {path: " + n.Kernel.AddDRM(1) + "}]}}]\n" +
 			"containerEdits:\n  mounts:\n"
-		for _, file := range []string{"/usr/bin/nvidia-smi", "/usr/lib64/libcuda.so." + node.Version, "/usr/lib64/libnvidia-ml.so." + node.Version} {
+		for _, file := range []string{"/usr/bin/nvidia-smi", "/usr/lib64/libcuda.so." + node.Version, "/usr/lib64/libnvidia-ml.so." + node.Version,
+			"/usr/lib64/libnvidia-ptxjitcompiler.so." + node.Version} {
 			spec += fmt.Sprintf("  - {hostPath: /run/nvidia/driver%s, containerPath: %[1]s, options: [ro, bind]}\n", file)
 		}
 		spec += "  hooks:\n"
