@@ -40,8 +40,8 @@ func query(request Request) (Report, error) {
 			report.GPUs[busID] = gpu
 		case nvml.ERROR_GPU_IS_LOST, nvml.ERROR_RESET_REQUIRED, nvml.ERROR_INSUFFICIENT_POWER, nvml.ERROR_IRQ_ISSUE:
 			report.GPUs[busID] = GPU{Fault: result.Error()}
-		case nvml.ERROR_NOT_SUPPORTED:
-			// It was found, and procfs describes it.
+		case nvml.ERROR_NOT_SUPPORTED, nvml.ERROR_TIMEOUT, nvml.ERROR_IN_USE, nvml.ERROR_NOT_READY, nvml.ERROR_MEMORY, nvml.ERROR_INSUFFICIENT_RESOURCES:
+			// These say nothing against the GPU, and procfs describes it.
 		default:
 			// A node that this user lacks, or may not open, says nothing of its GPU.
 			if err := unix.Access(node, unix.R_OK|unix.W_OK); err != nil {

@@ -184,6 +184,13 @@ func TestGPUThatNVMLCannotFindIsNotHealthy(t *testing.T) {
 	})
 }
 
+func TestGPUThatIsBusyForAMomentStaysHealthy(t *testing.T) {
+	node.Test(t, node.Config{Flags: node.Listening, Prepare: func(n *node.Node) { n.Kernel.SteerNVML("busy 0") }}, func(n *node.Node) {
+		awaitNVML(n)
+		n.Run(node.Workload("nvidia-smi")).OK(gpu0)
+	})
+}
+
 func TestGPUsAreFaultyButServedWhileNVMLFindsNone(t *testing.T) {
 	dead := func(n *node.Node) { n.Kernel.SteerNVML("dead 0"); n.Kernel.SteerNVML("dead 1") }
 	node.Test(t, node.Config{NoPlugin: true, Prepare: dead}, func(n *node.Node) {

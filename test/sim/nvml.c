@@ -1,8 +1,8 @@
 // A simulated libnvidia-ml, with the calls that we and NVIDIA's device plugin make.
 //
 // A test steers it through the plain file /tmp/nvidia-sim, one setting a line:
-// hang, crash, nonsense, trace, "brand N", "lost MINOR", "mig MINOR GI CI", or
-// "dead MINOR" for a GPU that does not initialise.
+// hang, crash, nonsense, trace, "brand N", "lost MINOR", "busy MINOR", "mig MINOR GI CI",
+// or "dead MINOR" for a GPU that does not initialise.
 #include "sim.h"
 #include <glob.h>
 #include <stdlib.h>
@@ -10,11 +10,11 @@
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
-enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6, DRIVER_NOT_LOADED = 9, TIMEOUT = 10, GPU_IS_LOST = 15 };
+enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6, DRIVER_NOT_LOADED = 9, TIMEOUT = 10, GPU_IS_LOST = 15, IN_USE = 19 };
 enum { MAX_MIG = 7, BUS_OF_MINOR_0 = 0xf0, BRAND_NVIDIA = 14 };
 
 typedef struct device {
-	int index, minor, lost, is_mig, gi, ci, mig_count;
+	int index, minor, error, is_mig, gi, ci, mig_count;
 	struct device *mig;
 } device;
 
@@ -46,7 +46,9 @@ static void obey(const char *line) {
 	nonsense |= !strcmp(line, "nonsense\n");
 	sscanf(line, "brand %d", &brand);
 	if (sscanf(line, "lost %d", &minor) == 1 && (gpu = by_minor(minor)))
-		gpu->lost = 1;
+		gpu->error = GPU_IS_LOST;
+	if (sscanf(line, "busy %d", &minor) == 1 && (gpu = by_minor(minor)))
+		gpu->error = IN_USE;
 	if (sscanf(line, "dead %d", &minor) == 1 && (gpu = by_minor(minor)))
 		for (count--; gpu < gpus + count; gpu++) {
 			*gpu = gpu[1];
@@ -116,7 +118,7 @@ const char *nvmlErrorString(int code) {
 
 static int handle(device *found, device **out) {
 	*out = found;
-	return !found ? NOT_FOUND : found->lost ? GPU_IS_LOST : SUCCESS;
+	return !found ? NOT_FOUND : found->error;
 }
 
 int nvmlDeviceGetUUID(device *d, char *uuid, unsigned size) {
