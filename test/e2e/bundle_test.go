@@ -44,7 +44,8 @@ func checkGPU(n *node.Node, code int) node.Result {
 
 func TestGPUBundlePassesEveryStep(t *testing.T) {
 	// The driver is in a mount of its own, in an overlay on /usr, and on a node that the plugin already serves.
-	for _, config := range []node.Config{{Host: node.Rented, NoPlugin: true}, {Host: node.FlatcarBakery, NoPlugin: true}, {Host: node.Talos113}} {
+	minimal := func(n *node.Node) { n.Must(os.Remove("/etc/hosts")) }
+	for _, config := range []node.Config{{Host: node.Rented, NoPlugin: true, Prepare: minimal}, {Host: node.FlatcarBakery, NoPlugin: true}, {Host: node.Talos113}} {
 		t.Run(config.Host.Name, func(t *testing.T) {
 			node.Test(t, config, func(n *node.Node) {
 				checkGPU(n, 0).Has("nvidia-smi in "+config.Host.Bin, `exec: "nvidia-smi"`, "CUDA works on 1 GPUs through "+libDir,
@@ -97,9 +98,9 @@ func TestGPUBundleSaysWhenThereIsNoGPU(t *testing.T) {
 func TestGPUBundlePicksAMIGDeviceOfAGPUThatWorks(t *testing.T) {
 	prepare := func(n *node.Node) { n.Kernel.AddMIG(0, 1, 0); n.Kernel.SteerNVML("dead 1") }
 	node.Test(t, node.Config{NoPlugin: true, Prepare: prepare}, func(n *node.Node) {
-		// A container sees none of the simulated NVML's settings, so only the host lists the MIG device.
-		n.Command(gpuCheck).Has("PASSED: Discovery and NVML agree", "MIG device 0 "+node.MIGUUID(0, 1, 0), "NVML cannot find it",
-			"It was granted /dev/nvidia0", "PASSED: A CUDA kernel", "It should list ["+gpu0+" "+node.MIGUUID(0, 1, 0)+"] alone")
+		// That makes /tmp a volume, through which containers see the simulated NVML's settings too.
+		n.Must(os.Setenv("PATH", os.Getenv("PATH")+":/tmp"))
+		checkGPU(n, 0).Has("MIG device 0 "+node.MIGUUID(0, 1, 0), "NVML cannot find it", "It was granted /dev/nvidia0", "(UUID: "+node.MIGUUID(0, 1, 0))
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 	"os"
 	"regexp"
 	"strings"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -34,8 +35,10 @@ type checker struct {
 
 // check tries every step. With an obstacle, it is not in namespaces of its own.
 func check(bundle, scratch string, obstacle error) int {
+	// As root, NVIDIA's libraries load the modules that they miss, and those would stay.
+	_, _, _ = syscall.AllThreadsSyscall(unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, unix.CAP_SYS_MODULE, 0)
 	machine := node.Machine{
-		Containerd: bundle + "/bin", Runtime: bundle + "/bin/runc", Plugin: bundle + "/bin/nri-nvidia-driver",
+		Containerd: bundle + "/bin", Runtime: bundle + "/run", Plugin: bundle + "/bin/nri-nvidia-driver",
 		Var: scratch, Slowness: 3,
 	}
 	c := &checker{Node: node.On(aborter{}, machine, node.Config{}), bundle: bundle, scratch: scratch, path: os.Getenv("PATH")}
@@ -56,7 +59,7 @@ func check(bundle, scratch string, obstacle error) int {
 	if result := r.step("The plugin publishes the driver and connects", failed, c.inContainer(c.startPlugin)); result.status != passed {
 		c.unserved = cmp.Or(c.obstacle, "The plugin is not serving; see above.")
 	}
-	r.step("A GPU container reaches the module through its own GPU, and no other", failed, c.served(c.opensItsGPU))
+	r.step("A GPU container opens its own GPU as the host does, and no other", failed, c.served(c.opensItsGPU))
 	for _, w := range workloads {
 		r.step(w.title+" in a GPU container", failed, func() outcome { return c.tryWorkload(w) })
 	}
@@ -100,7 +103,7 @@ func (c *checker) printMachine(machine node.Machine) {
 		system = string(found[1])
 	}
 	fmt.Printf("GPU check on %s, Linux %s %s\n", system, unix.ByteSliceToString(kernel.Release[:]), unix.ByteSliceToString(kernel.Machine[:]))
-	for _, program := range []string{machine.Plugin, machine.Containerd + "/containerd", machine.Runtime} {
+	for _, program := range []string{machine.Plugin, machine.Containerd + "/containerd", c.bundle + "/bin/runc"} {
 		version, _, _ := strings.Cut(c.onHost(program, "--version").Output, "\n")
 		fmt.Println(strings.TrimSpace(version))
 	}

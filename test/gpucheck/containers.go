@@ -5,6 +5,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
 	"time"
@@ -68,11 +69,14 @@ func (c *checker) withoutPlugin() outcome {
 			c.Mknod(device.Path, device.Major, device.Minor, 0o666)
 		}
 	}
-	smi := c.Run(c.granted("nvidia-smi")).Fails().Output
-	if start := strings.Index(smi, "exec:"); start >= 0 {
-		smi = smi[start:]
+	smi, cuda := c.Run(c.granted("nvidia-smi")), c.Run(c.granted(inImage+"/probes/cuda-check"))
+	if isNotFound(smi) {
+		smi.Output = smi.Output[max(0, strings.Index(smi.Output, "exec:")):]
 	}
-	return passed.because("%s\n%s", strings.TrimSpace(smi), c.Run(c.granted(inImage+"/probes/cuda-check")).Fails().Output)
+	if (smi.Code <= 0 && !isNotFound(smi)) || cuda.Code <= 0 {
+		return failed.because("Each should have started and failed.\nnvidia-smi %s\nCUDA %s", describe(smi), describe(cuda))
+	}
+	return passed.because("%s\n%s", strings.TrimSpace(smi.Output), cuda.Output)
 }
 
 func (c *checker) startPlugin() outcome {
@@ -93,6 +97,7 @@ func openDevices(numbers []string) {
 		err := unix.Mknod(file, unix.S_IFCHR|0o600, int(unix.Mkdev(major, minor)))
 		if err == nil {
 			fd, err = unix.Open(file, unix.O_RDWR, 0)
+			_ = os.Remove(file)
 		}
 		if err != nil {
 			fmt.Printf("%s: %v\n", number, err)
@@ -108,7 +113,7 @@ func openDevices(numbers []string) {
 
 const hasDriver = "The driver is mounted."
 
-// tryDevices requires that the device cgroup denies a container all of the driver's nodes but some.
+// tryDevices requires that the kernel answers a container as it does the host for some of the driver's nodes, and denies it the rest.
 func (c *checker) tryDevices(container node.Container, allowed []discover.Node) node.Result {
 	devices := slices.Clone(c.driver.Control)
 	for _, gpu := range c.driver.GPUs {
@@ -119,11 +124,13 @@ func (c *checker) tryDevices(container node.Container, allowed []discover.Node) 
 	}
 	result := c.Run(container.WithEnv(stageVariable + "=open")).OK()
 	for _, device := range devices {
-		if denial := deviceNumber(device) + ": " + unix.EPERM.Error(); slices.Contains(allowed, device) {
-			result.Lacks(denial)
-		} else {
-			result.Has(denial)
+		answer := deviceNumber(device) + ": " + unix.EPERM.Error()
+		if slices.Contains(allowed, device) {
+			onHost := exec.Command(c.bundle+"/run", deviceNumber(device))
+			onHost.Env = []string{stageVariable + "=open"}
+			answer, _, _ = strings.Cut(c.Finish(onHost).OK().Output, "\n")
 		}
+		result.Has(answer)
 	}
 	return result
 }

@@ -22,9 +22,12 @@ import (
 	"nri-nvidia-driver/test/node"
 )
 
+// hostDeadline leaves a step the time to try a container too.
+const hostDeadline = stepDeadline / 3
+
 // onHost runs a program outside any container. Code is -1 if it could not start, or was killed.
 func (c *checker) onHost(argv ...string) node.Result {
-	ctx, cancel := context.WithTimeout(context.Background(), stepDeadline/3)
+	ctx, cancel := context.WithTimeout(context.Background(), hostDeadline)
 	defer cancel()
 	command := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	command.Env, command.WaitDelay = c.hostEnv, time.Second
@@ -58,6 +61,9 @@ func (c *checker) discover() outcome {
 	c.Must(json.Unmarshal([]byte(found.Output), &driver))
 	c.driver = &driver
 	c.exposeDriver()
+	if !driver.UVM {
+		driver.Warnings = append(driver.Warnings, `nvidia_uvm is not loaded, so CUDA will fail. Run "modprobe nvidia_uvm", and this check again.`)
+	}
 	return passed.because("Driver %s (CUDA %s) under %s: nvidia-smi in %s, NVML in %s, %d libraries in all\n%s",
 		driver.Version, cmp.Or(driver.CUDAVersion, "unknown"), driver.Root, path.Dir(driver.Programs[0].Source),
 		path.Dir(driver.NVML().Source), len(driver.Libraries), strings.Join(driver.Warnings, "\n"))

@@ -25,16 +25,22 @@ const inImage = "/.gpu-check"
 // hookWrites are directories that must be part of the image, as the hook writes to no volume.
 var hookWrites = []string{"/etc", "/usr", "/usr/bin", "/usr/lib", "/usr/lib64", "/usr/local", "/usr/share"}
 
+// softwareVariables go into the image, since the machine's programs may depend on them.
+var softwareVariables = []string{"LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV", "CC", "CUDA_HOME", "CUDA_PATH", "TRITON_PTXAS_PATH"}
+
 // importRoot makes the image, and returns the machine's mounts that containers get as volumes.
 func (c *checker) importRoot() (volumes map[string]string) {
 	layers := []string{c.scratch + "/lower", c.scratch + "/upper"}
 	for _, dir := range layers {
 		c.Write(path.Join(dir, path.Base(dir)), "")
 	}
-	c.ImportAs(node.BaseImage, v1.ImageConfig{
-		Cmd: []string{inImage + "/run"},
-		Env: []string{stageVariable + "=idle", "HOME=/tmp", "PATH=" + c.path + ":/usr/bin", "LD_LIBRARY_PATH=" + os.Getenv("LD_LIBRARY_PATH")},
-	}, layers...)
+	env := []string{stageVariable + "=idle", "HOME=/tmp", "PATH=" + c.path + ":/usr/bin"}
+	for _, name := range softwareVariables {
+		if value, set := os.LookupEnv(name); set {
+			env = append(env, name+"="+value)
+		}
+	}
+	c.ImportAs(node.BaseImage, v1.ImageConfig{Cmd: []string{inImage + "/run"}, Env: env}, layers...)
 	snapshot := func(name string) string {
 		return path.Dir(c.Glob(c.scratch + "/lib/containerd/*.overlayfs/snapshots/*/fs/" + name)[0])
 	}

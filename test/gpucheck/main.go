@@ -6,6 +6,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"log"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -50,7 +51,11 @@ func init() {
 func main() {
 	switch os.Getenv(stageVariable) {
 	case "inside":
+		// containerd passes this on to the runtime that it starts.
+		_ = os.Setenv(stageVariable, "runtime")
 		os.Exit(check(bundleInside, scratchInside, nil))
+	case "runtime":
+		log.Fatal(becomeRunc(os.Args))
 	case "idle":
 		for {
 			time.Sleep(time.Hour)
@@ -75,7 +80,7 @@ func start() int {
 		return checkInPlace(errors.New("containers need root"))
 	}
 	var stderr strings.Builder
-	err := isolate.Run(os.Stdout, &stderr, []string{stageVariable + "=init"})
+	err := isolate.Run(os.Stdout, &stderr, isolate.BelowTheCaller, []string{stageVariable + "=init"})
 	exit, ended := errors.AsType[*exec.ExitError](err)
 	switch {
 	case err == nil:
@@ -84,7 +89,8 @@ func start() int {
 		return checkInPlace(err)
 	case ended && exit.ExitCode() == exitNoNamespaces:
 		return checkInPlace(errors.New(stderr.String()))
-	case ended && stderr.Len() == 0 && err.Error() == exit.Error():
+	case ended && err.Error() == exit.Error() && (exit.ExitCode() == exitFailed || exit.ExitCode() == exitNotAllowed):
+		fmt.Fprint(os.Stderr, &stderr)
 		return exit.ExitCode()
 	}
 	fmt.Fprintf(os.Stderr, "\nThe check did not end as it should: %v\n%s", err, &stderr)

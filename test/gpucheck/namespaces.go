@@ -30,7 +30,7 @@ var (
 // prepareNamespaces leaves the machine's files in view, but read-only. All that
 // can be written is in memory, and goes with the namespaces.
 func prepareNamespaces() error {
-	for _, prepare := range []func() error{isolate.Begin, mountCgroups, replaceRun, replaceDev, replaceProc, hideRuntimeSettings} {
+	for _, prepare := range []func() error{isolate.Begin, mountCgroups, replaceRun, replaceDev, replaceProc, supplyHosts, hideRuntimeSettings} {
 		if err := prepare(); err != nil {
 			return err
 		}
@@ -124,6 +124,16 @@ func replaceDev() error {
 		return fmt.Errorf("cannot make a /dev of our own: %w", err)
 	}
 	return errors.Join(os.Symlink("/proc/self/fd", "/dev/fd"), isolate.Mount("tmpfs", "/dev/shm", "tmpfs", 0, ""))
+}
+
+// supplyHosts is for a minimal machine, as containerd starts no pod without that file.
+func supplyHosts() error {
+	const extra = scratchInside + "/etc"
+	if _, err := os.Stat("/etc/hosts"); !errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return errors.Join(os.Mkdir(extra, 0o755), os.WriteFile(extra+"/hosts", nil, 0o644),
+		isolate.Mount("overlay", "/etc", "overlay", unix.MS_RDONLY, "lowerdir="+extra+":/etc"))
 }
 
 func hideRuntimeSettings() (err error) {

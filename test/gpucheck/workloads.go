@@ -56,7 +56,11 @@ func (c *checker) tryWorkload(w workload) outcome {
 	case c.unserved != "":
 		return notAllowed.because("%s\nOn the host it %s", c.unserved, describe(host))
 	}
-	result := compare(host, c.Run(c.granted(w.command(inImage)...)))
+	container := c.Run(c.granted(w.command(inImage)...))
+	if w.optional && (container.Code == exitAbsent || isNotFound(container)) {
+		return notAllowed.because("It is on a file system that the image lacks, such as the driver's.\nOn the host it %s", describe(host))
+	}
+	result := compare(host, container)
 	if isSMI && result.status == passed {
 		return c.listsItsGPUAlone(result.detail)
 	}
@@ -72,6 +76,10 @@ func (c *checker) mayHave(w workload, program string) bool {
 	}
 	_, found := c.driver.Library(w.library)
 	return found
+}
+
+func isNotFound(container node.Result) bool {
+	return container.Code < 0 && strings.Contains(container.Output, "executable file not found")
 }
 
 // compare blames the machine only for a failure that it also has with no container.

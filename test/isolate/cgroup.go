@@ -21,26 +21,38 @@ import (
 )
 
 const (
-	cgroupRoot     = "/sys/fs/cgroup"
-	cgroupVariable = "TEST_CGROUP"
+	cgroupRoot        = "/sys/fs/cgroup"
+	cgroupVariable    = "TEST_CGROUP"
+	placementVariable = "TEST_CGROUP_BELOW_CALLER"
+)
+
+// Placement is where our cgroup goes under cgroup v2. Under v1 it is always below the caller's.
+type Placement bool
+
+const (
+	// AtTheTop has controllers. Only the root may have both processes and children with those.
+	AtTheTop Placement = false
+	// BelowTheCaller has none, and stays within the caller's limits and device filter.
+	BelowTheCaller Placement = true
 )
 
 // cgroupDirs maps the controllers of each v1 hierarchy to our cgroup in it.
 // With cgroup v2, the only key is empty.
-func cgroupDirs(name string) map[string]string {
-	if _, err := os.Stat(cgroupRoot + "/cgroup.controllers"); err == nil {
-		// Only the root may have both processes and children with controllers.
-		return map[string]string{"": filepath.Join(cgroupRoot, name)}
-	}
-	dirs := map[string]string{}
+func cgroupDirs(name string, placement Placement) map[string]string {
+	dirs, unified := map[string]string{}, "/"
 	own, _ := os.ReadFile("/proc/self/cgroup")
 	for line := range strings.Lines(string(own)) {
 		if fields := strings.SplitN(strings.TrimSpace(line), ":", 3); fields[1] != "" {
 			dirs[fields[1]] = filepath.Join(cgroupRoot, strings.TrimPrefix(fields[1], "name="), fields[2], name)
+		} else if placement == BelowTheCaller {
+			unified = fields[2]
 		}
 	}
+	if _, err := os.Stat(cgroupRoot + "/cgroup.controllers"); err == nil {
+		return map[string]string{"": filepath.Join(cgroupRoot, unified, name)}
+	}
 	if len(dirs) == 0 {
-		dirs[""] = filepath.Join(unattachedCgroup2(), name)
+		dirs[""] = filepath.Join(unattachedCgroup2(), unified, name)
 	}
 	return dirs
 }
@@ -57,7 +69,7 @@ var unattachedCgroup2 = sync.OnceValue(func() string {
 
 // MountCgroups moves this process into cgroups of its own, and mounts only those under a root.
 func MountCgroups(root string) error {
-	dirs := cgroupDirs(os.Getenv(cgroupVariable))
+	dirs := cgroupDirs(os.Getenv(cgroupVariable), os.Getenv(placementVariable) == "true")
 	for controllers, dir := range dirs {
 		if err := join(dir, strings.Contains(controllers, "cpuset")); err != nil {
 			return fmt.Errorf("cannot make a cgroup: %w", err)
@@ -104,8 +116,8 @@ func join(dir string, cpuset bool) error {
 	return os.WriteFile(filepath.Join(dir, "cgroup.procs"), []byte("0"), 0)
 }
 
-func removeCgroups(name string) (err error) {
-	for _, top := range cgroupDirs(name) {
+func removeCgroups(name string, placement Placement) (err error) {
+	for _, top := range cgroupDirs(name, placement) {
 		var dirs []string
 		_ = filepath.WalkDir(top, func(dir string, entry fs.DirEntry, err error) error {
 			if err == nil && entry.IsDir() {

@@ -36,18 +36,18 @@ func Attributes() *syscall.SysProcAttr {
 // Run runs this program with more variables, and then removes its cgroups. The
 // program must prepare the namespaces in an init function, which keeps to one
 // thread: Begin, its own mounts, MountCgroups, and last Supervise.
-func Run(stdout, stderr io.Writer, variables []string, args ...string) (err error) {
+func Run(stdout, stderr io.Writer, placement Placement, variables []string, args ...string) (err error) {
 	interrupted := Interrupts()
 	defer signal.Stop(interrupted)
 
 	cgroup := "nri-nvidia-node-" + rand.Text()[:10]
 	first := exec.Command("/proc/self/exe", args...)
-	first.Env = append(append(os.Environ(), cgroupVariable+"="+cgroup), variables...)
+	first.Env = append(append(os.Environ(), cgroupVariable+"="+cgroup, fmt.Sprint(placementVariable, "=", placement)), variables...)
 	first.Stdout, first.Stderr, first.SysProcAttr = stdout, stderr, Attributes()
 	if err := first.Start(); err != nil {
 		return fmt.Errorf("%w: %w", ErrNoNamespaces, errors.Unwrap(err))
 	}
-	defer func() { err = errors.Join(err, removeCgroups(cgroup)) }()
+	defer func() { err = errors.Join(err, removeCgroups(cgroup, placement)) }()
 	ended := make(chan error, 1)
 	go func() { ended <- first.Wait() }()
 	select {

@@ -89,7 +89,7 @@ func Enter(stdout, stderr io.Writer, args ...string) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(disk)) }()
-	return isolate.Run(stdout, stderr, []string{stageVariable + "=init", repoVariable + "=" + FindRepo(), diskVariable + "=" + disk}, args...)
+	return isolate.Run(stdout, stderr, isolate.AtTheTop, []string{stageVariable + "=init", repoVariable + "=" + FindRepo(), diskVariable + "=" + disk}, args...)
 }
 
 // FindRepo returns the repository's path outside a node.

@@ -28,6 +28,7 @@ func TestValidatorsRealNvidiaSMIReachesTheModule(t *testing.T) {
 		validator := n.Background(node.Validator(""))
 		// With the plugin gone, all that the module logs is the container's doing.
 		n.Plugin.Stop(syscall.SIGTERM)
+		n.Eventually("its NVML to end", func() bool { return n.Command("sh", "-c", "grep -qs driver-nvm[l] /proc/[0-9]*/cmdline").Code != 0 })
 		n.Command("dmesg", "--clear").OK()
 		smi := n.Exec(validator, "nvidia-smi").Fails(noGPU)
 		if smi.Code != 6 {
