@@ -67,7 +67,7 @@ func TestLateDriverReachesPodsThatAreWaiting(t *testing.T) {
 
 		// These pods' /dev was copied before the module made any node, so they get them as NVML would.
 		for _, name := range []string{"dra", driverValidation.name} {
-			c.kubectl("exec", name, "--", "mknod", "/dev/nvidiactl", "c", "195", "255").OK()
+			c.kubectl("exec", name, "--", "sh", "-ec", "mknod /dev/nvidiactl c 195 255; mknod /dev/nvidia0 c 195 0").OK()
 		}
 		c.Kernel.Load(node.COS.Install(c.Node, node.Version))
 		c.finish("dra").Has("driver " + node.Version)
@@ -85,7 +85,7 @@ func TestRealDevicePluginGivesOneGPUOnce(t *testing.T) {
 				c.startDevicePlugin(strategy)
 				output := c.run(pod{name: "workload", gpus: 1, script: `nvidia-smi; cuda-check; for minor in 0 1; do mknod /tmp/gpu$minor c 195 $minor; done
 					probe open /tmp/gpu0 /tmp/gpu1; grep libcuda /proc/mounts`}).Has("CUDA works on 1 GPUs", "granted", "denied").Output
-				if strings.Count(output, "UUID: ") != 1 || strings.Count(output, "libcuda.so."+node.Version) != 1 {
+				if strings.Count(output, "UUID: ") != 1 || strings.Count(output, "libcuda.so."+node.Version+" ") != 1 {
 					t.Errorf("want one GPU and one libcuda:\n%s", output)
 				}
 				c.await("pod=workload reason="+reason, "logs", namespace, "daemonset/nri-nvidia-driver")

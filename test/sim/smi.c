@@ -17,6 +17,8 @@ int main(int argc, char **argv) {
 	CALL("nvmlSystemGetDriverVersion")(version, sizeof version);
 	if (strcmp(version, VERSION))
 		return printf("nvidia-smi %s does not match NVML %s\n", VERSION, version), 18;
+	if (argc > 1 && !strcmp(argv[1], "--version"))
+		return printf("Simulated NVIDIA driver %s\n", version) < 0;
 	CALL("nvmlDeviceGetCount_v2")(&count);
 	int list_only = argc > 1 && !strcmp(argv[1], "-L");
 	if (!count)
