@@ -63,6 +63,8 @@ func TestGPUBundleFailsABrokenProductAndGoesOn(t *testing.T) {
 		n.Copy(node.Tools+"/roots/image/usr/bin/true", "/run/unpacked/bin/nri-nvidia-hook")
 		requireCode(n, 1, func() node.Result { return n.Command("/run/unpacked/run") }).
 			Has("FAILED: nvidia-smi in a GPU container", "FAILED: A CUDA kernel", "PASSED: A container that was granted nothing", "The plugin's log")
+		n.Must(os.RemoveAll("/run/unpacked/bin"))
+		requireCode(n, 2, func() node.Result { return n.Command("/run/unpacked/run") }).Has("Unpack all of")
 	})
 }
 
@@ -74,7 +76,7 @@ func TestGPUBundleTriesWhatTheMachineAllows(t *testing.T) {
 			command.SysProcAttr, command.Env = attributes, append(os.Environ(), variables...)
 			return requireCode(n, 3, func() node.Result { return n.Finish(command) }).Has(inPlace...)
 		}
-		as(&syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 1000, Gid: 1000}}).Has("containers need root")
+		as(&syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 1000, Gid: 1000}}).Has("Run it again as root")
 
 		// In a user namespace, the driver seems to belong to somebody else.
 		ids := []syscall.SysProcIDMap{{HostID: 1000, Size: 1}}
@@ -112,6 +114,13 @@ func TestInterruptedGPUBundleLeavesNothing(t *testing.T) {
 		check.Await("PASSED: A CUDA kernel")
 		if code := check.Stop(syscall.SIGINT); code != 1 || processes() != before || len(n.Glob(checkCgroups...)) > 0 {
 			t.Errorf("exit code %d, %d processes for %d, and the cgroups %v", code, processes(), before, n.Glob(checkCgroups...))
+		}
+		check = n.Spawn(gpuCheck)
+		check.Await("PASSED: A CUDA kernel")
+		check.Stop(syscall.SIGKILL)
+		n.Eventually("its processes to end", func() bool { return processes() == before })
+		if strings.Contains(check.Log(), "Steps:") {
+			t.Error("the check went on after it was killed")
 		}
 	})
 }

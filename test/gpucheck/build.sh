@@ -10,7 +10,8 @@ out=$work/gpu-check
 umask 022
 mkdir -p "$out/bin" "$out/probes" "$(dirname "$archive")"
 
-CGO_ENABLED=0 go build -trimpath -ldflags -s -o "$out/run" "./$src"
+commit=$(git describe --always --dirty 2>/dev/null || echo unknown)
+CGO_ENABLED=0 go build -trimpath -ldflags "-s -X main.commit=$commit" -o "$out/run" "./$src"
 for program; do strip -o "$out/bin/${program##*/}" "$program"; done
 for probe in cuda-check graphics-check; do ${CC:-cc} -O1 -std=gnu11 -o "$out/probes/$probe" "$src/probes/$probe.c" -ldl; done
 cp "$src"/probes/*.py "$out/probes/"

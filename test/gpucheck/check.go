@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -92,6 +93,9 @@ func (c *checker) served(work func() outcome) func() outcome {
 	return work
 }
 
+// commit is set by build.sh.
+var commit string
+
 var prettyName = regexp.MustCompile(`(?m)^PRETTY_NAME="?([^"\n]*)`)
 
 func (c *checker) printMachine(machine node.Machine) {
@@ -102,14 +106,24 @@ func (c *checker) printMachine(machine node.Machine) {
 	if found := prettyName.FindSubmatch(release); found != nil {
 		system = string(found[1])
 	}
-	fmt.Printf("GPU check on %s, Linux %s %s\n", system, unix.ByteSliceToString(kernel.Release[:]), unix.ByteSliceToString(kernel.Machine[:]))
+	fmt.Printf("GPU check (commit %s) on %s, Linux %s %s\n", commit, system, unix.ByteSliceToString(kernel.Release[:]), unix.ByteSliceToString(kernel.Machine[:]))
 	for _, program := range []string{machine.Plugin, machine.Containerd + "/containerd", c.bundle + "/bin/runc"} {
 		version, _, _ := strings.Cut(c.onHost(program, "--version").Output, "\n")
 		fmt.Println(strings.TrimSpace(version))
 	}
+	if module, err := os.ReadFile("/proc/driver/nvidia/version"); err == nil {
+		flavour, _, _ := strings.Cut(string(module), "\n")
+		fmt.Println(flavour)
+	}
+	for _, variable := range os.Environ() {
+		if strings.HasPrefix(variable, "NRI_NVIDIA_DRIVER_") {
+			fmt.Println("Setting:", variable)
+		}
+	}
 }
 
+// lastLines leaves out empty lines, and repeats of the line before.
 func lastLines(text string, count int) string {
-	lines := strings.Split(strings.TrimSpace(text), "\n")
+	lines := slices.Compact(strings.FieldsFunc(text, func(r rune) bool { return r == '\n' }))
 	return strings.Join(lines[max(0, len(lines)-count):], "\n")
 }

@@ -30,6 +30,9 @@ func (c *checker) startRuntime() outcome {
 	c.StartContainerd()
 	c.volumes = c.importRoot()
 	c.Remove(c.launch(c.plain()))
+	if c.driver == nil {
+		return passed.because("")
+	}
 	return passed.because("The driver's %d files are hidden in it.", len(c.driverFiles()))
 }
 
@@ -85,25 +88,27 @@ func (c *checker) startPlugin() outcome {
 	return passed.because("")
 }
 
-func deviceNumber(device discover.Node) string { return fmt.Sprint(device.Major, ":", device.Minor) }
+func deviceName(device discover.Node) string {
+	return fmt.Sprintf("%s (%d:%d)", device.Path, device.Major, device.Minor)
+}
 
-// openDevices prints what the kernel says to opening each MAJOR:MINOR. It makes
+// openDevices prints what the kernel says to opening each deviceName. It makes
 // the nodes itself, so that only the device cgroup can stand in the way.
-func openDevices(numbers []string) {
-	for _, number := range numbers {
+func openDevices(names []string) {
+	for _, name := range names {
 		var major, minor uint32
-		_, _ = fmt.Sscanf(number, "%d:%d", &major, &minor)
-		file, fd := "/dev/.gpu-check-"+number, -1
+		_, _ = fmt.Sscanf(name, "%s (%d:%d)", new(string), &major, &minor)
+		file, fd := "/dev/.gpu-check", -1
 		err := unix.Mknod(file, unix.S_IFCHR|0o600, int(unix.Mkdev(major, minor)))
 		if err == nil {
 			fd, err = unix.Open(file, unix.O_RDWR, 0)
 			_ = os.Remove(file)
 		}
 		if err != nil {
-			fmt.Printf("%s: %v\n", number, err)
+			fmt.Printf("%s: %v\n", name, err)
 			continue
 		}
-		fmt.Printf("%s: opened\n", number)
+		fmt.Printf("%s: opened\n", name)
 		unix.Close(fd)
 	}
 	if _, err := os.Stat(tree.ContainerDir); err == nil {
@@ -120,13 +125,13 @@ func (c *checker) tryDevices(container node.Container, allowed []discover.Node) 
 		devices = append(devices, gpu.Node)
 	}
 	for _, device := range devices {
-		container.Command = append(container.Command, deviceNumber(device))
+		container.Command = append(container.Command, deviceName(device))
 	}
 	result := c.Run(container.WithEnv(stageVariable + "=open")).OK()
 	for _, device := range devices {
-		answer := deviceNumber(device) + ": " + unix.EPERM.Error()
+		answer := deviceName(device) + ": " + unix.EPERM.Error()
 		if slices.Contains(allowed, device) {
-			onHost := exec.Command(c.bundle+"/run", deviceNumber(device))
+			onHost := exec.Command(c.bundle+"/run", deviceName(device))
 			onHost.Env = []string{stageVariable + "=open"}
 			answer, _, _ = strings.Cut(c.Finish(onHost).OK().Output, "\n")
 		}
@@ -138,7 +143,7 @@ func (c *checker) tryDevices(container node.Container, allowed []discover.Node) 
 func (c *checker) opensItsGPU() outcome {
 	gpu := c.gpu()
 	result := c.tryDevices(c.granted(), append([]discover.Node{gpu.Node}, c.driver.Control...)).Has(hasDriver)
-	return passed.because("It was granted %s, which is %s.\n%s", gpu.Node.Path, deviceNumber(gpu.Node), result.Output)
+	return passed.because("It was granted %s.\n%s", gpu.Node.Path, result.Output)
 }
 
 func (c *checker) tenantIsShutOut() outcome {

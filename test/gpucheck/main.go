@@ -9,8 +9,10 @@ import (
 	"log"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
 	"nri-nvidia-driver/test/isolate"
@@ -76,41 +78,55 @@ func start() int {
 		fmt.Println("This machine has no GPU to check: NVIDIA's kernel module is not loaded.")
 		return exitNotAllowed
 	}
+	program, err := os.Executable()
+	bundle := filepath.Dir(program)
+	if err != nil || !node.Exists(bundle+"/bin/nri-nvidia-driver") || !node.Exists(bundle+"/probes") {
+		fmt.Fprintf(os.Stderr, "%q lacks the rest of the bundle. Unpack all of gpu-check.tar.gz, and run gpu-check/run.\n", bundle)
+		return exitUsage
+	}
 	if os.Geteuid() != 0 {
-		return checkInPlace(errors.New("containers need root"))
+		defer fmt.Println("Run it again as root to try containers too.")
+		return checkInPlace(bundle, errors.New("containers need root"))
 	}
 	var stderr strings.Builder
-	err := isolate.Run(os.Stdout, &stderr, isolate.BelowTheCaller, []string{stageVariable + "=init"})
-	exit, ended := errors.AsType[*exec.ExitError](err)
+	err = isolate.Run(os.Stdout, &stderr, isolate.BelowTheCaller, []string{stageVariable + "=init"})
+	// The code counts only if nothing else went wrong, such as the removal of a cgroup.
+	code := -1
+	if exit, ended := errors.AsType[*exec.ExitError](err); ended && err.Error() == exit.Error() {
+		code = exit.ExitCode()
+	}
 	switch {
 	case err == nil:
 		return 0
 	case errors.Is(err, isolate.ErrNoNamespaces):
-		return checkInPlace(err)
-	case ended && exit.ExitCode() == exitNoNamespaces:
-		return checkInPlace(errors.New(stderr.String()))
-	case ended && err.Error() == exit.Error() && (exit.ExitCode() == exitFailed || exit.ExitCode() == exitNotAllowed):
+		return checkInPlace(bundle, err)
+	case code == exitNoNamespaces:
+		return checkInPlace(bundle, errors.New(stderr.String()))
+	case code == exitFailed || code == exitNotAllowed:
 		fmt.Fprint(os.Stderr, &stderr)
-		return exit.ExitCode()
+		return code
+	case code == isolate.Signalled+int(syscall.SIGPIPE):
+		return exitFailed
+	case errors.Is(err, isolate.ErrInterrupted):
+		fmt.Fprintf(os.Stderr, "\nThe check was %v.\n", err)
+		return exitFailed
 	}
 	fmt.Fprintf(os.Stderr, "\nThe check did not end as it should: %v\n%s", err, &stderr)
 	return exitFailed
 }
 
 // checkInPlace tries what needs no container.
-func checkInPlace(obstacle error) int {
-	program, err := os.Executable()
-	var scratch string
-	if err == nil {
-		scratch, err = os.MkdirTemp("", "gpu-check-")
-	}
+func checkInPlace(bundle string, obstacle error) int {
+	scratch, err := os.MkdirTemp("", "gpu-check-")
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "%v; set TMPDIR to a writable directory\n", err)
 		return exitFailed
 	}
 	defer os.RemoveAll(scratch)
+	// Or a reader that stops early would end us before we have cleaned up.
+	signal.Ignore(syscall.SIGPIPE)
 	ended := make(chan int, 1)
-	go func() { ended <- check(filepath.Dir(program), scratch, obstacle) }()
+	go func() { ended <- check(bundle, scratch, obstacle) }()
 	select {
 	case code := <-ended:
 		return code

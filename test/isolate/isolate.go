@@ -18,6 +18,12 @@ import (
 // ErrNoNamespaces means that the machine does not allow them.
 var ErrNoNamespaces = errors.New("cannot make namespaces")
 
+// ErrInterrupted means that a signal to this program ended the namespaces.
+var ErrInterrupted = errors.New("interrupted")
+
+// Signalled plus a signal's number is the exit code when that ended the program inside.
+const Signalled = 128
+
 // Interrupts returns the signals that would otherwise end this program before it has cleaned up.
 func Interrupts() chan os.Signal {
 	signals := make(chan os.Signal, 1)
@@ -44,6 +50,8 @@ func Run(stdout, stderr io.Writer, placement Placement, variables []string, args
 	first := exec.Command("/proc/self/exe", args...)
 	first.Env = append(append(os.Environ(), cgroupVariable+"="+cgroup, fmt.Sprint(placementVariable, "=", placement)), variables...)
 	first.Stdout, first.Stderr, first.SysProcAttr = stdout, stderr, Attributes()
+	// Begin asks for this itself. Go's way has the first process signal itself, which Linux ignores and gVisor does not.
+	first.SysProcAttr.Pdeathsig = 0
 	if err := first.Start(); err != nil {
 		return fmt.Errorf("%w: %w", ErrNoNamespaces, errors.Unwrap(err))
 	}
@@ -54,15 +62,20 @@ func Run(stdout, stderr io.Writer, placement Placement, variables []string, args
 	case err := <-ended:
 		return err
 	case <-interrupted:
-		return errors.Join(errors.New("interrupted"), first.Process.Kill(), <-ended)
+		_ = first.Process.Kill()
+		<-ended
+		return ErrInterrupted
 	}
 }
 
 // Begin cuts the mounts off from the machine's, and starts the network.
 func Begin() error {
 	unix.Umask(0o022)
-	if err := Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
-		return err
+	if err := unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0); err != nil {
+		return os.NewSyscallError("prctl", err)
+	}
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return fmt.Errorf("cannot keep our mounts from the machine: %w", err)
 	}
 	return raiseLoopback()
 }
@@ -90,6 +103,9 @@ func Supervise() error {
 	for {
 		var status unix.WaitStatus
 		if pid, _ := unix.Wait4(-1, &status, 0, nil); pid == program {
+			if status.Signaled() {
+				os.Exit(Signalled + int(status.Signal()))
+			}
 			os.Exit(status.ExitStatus())
 		}
 	}

@@ -3,6 +3,7 @@ package timing
 
 import (
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -32,9 +33,12 @@ func (s *Sample) TimeStart(n *node.Node, c node.Container) (id string) {
 	return id
 }
 
-// Quantile returns the time at a fraction of the sorted series.
+// Quantile returns the time at a fraction of the sorted series, between two if need be.
 func (s Sample) Quantile(q float64) float64 {
-	return slices.Sorted(slices.Values(s))[int(q*float64(len(s)-1)+0.5)]
+	sorted := slices.Sorted(slices.Values(s))
+	below, fraction := math.Modf(q * float64(len(s)-1))
+	low, high := sorted[int(below)], sorted[min(int(below)+1, len(s)-1)]
+	return low + fraction*(high-low)
 }
 
 // Median returns the middle time.

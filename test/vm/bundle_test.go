@@ -27,7 +27,7 @@ func TestGPUBundleReachesTheRealModuleAndLeavesNothing(t *testing.T) {
 		report.Has(
 			"PASSED: Discovery finds the driver", "NOT ALLOWED: Discovery and NVML agree",
 			"PASSED: Without the plugin", `exec: "nvidia-smi": executable file not found`, "libcuda.so.1: cannot open",
-			"PASSED: A GPU container opens its own GPU", "195:0: input/output error", "195:1: operation not permitted", "195:255: opened",
+			"PASSED: A GPU container opens its own GPU", "(195:0): input/output error", "(195:1): operation not permitted", "(195:255): opened",
 			"NOT ALLOWED: nvidia-smi in a GPU container", noGPU, "NOT ALLOWED: A CUDA kernel", "cuInit failed",
 			"NOT ALLOWED: Vulkan", "NOT ALLOWED: EGL", "not tried: PyTorch, Triton.",
 			"PASSED: A container that was granted nothing", "PASSED: Time added", " 0 failed")
