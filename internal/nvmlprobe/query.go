@@ -5,6 +5,7 @@ package nvmlprobe
 import (
 	"fmt"
 	"maps"
+	"slices"
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 	"golang.org/x/sys/unix"
@@ -34,7 +35,8 @@ func query(request Request) (Report, error) {
 	}
 	unexplained := map[string]GPU{}
 	var inaccessible error
-	for busID, node := range request.GPUs {
+	for _, busID := range slices.Sorted(maps.Keys(request.GPUs)) {
+		node := request.GPUs[busID]
 		switch gpu, result := describe(library, busID); result {
 		case nvml.SUCCESS:
 			report.GPUs[busID] = gpu

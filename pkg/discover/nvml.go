@@ -34,6 +34,7 @@ func (h *Host) AskNVML(ctx context.Context, module *Module, options NVMLOptions)
 	if request.Dev, err = h.root.RealPath("/dev"); err != nil {
 		return nil, err
 	}
+	// Not module.Nodes: its IMEX channels alone can outgrow the child's one argument.
 	nodes := slices.Concat(module.Control, module.Classes[ClassMIGConfig], module.Classes[ClassMIGMonitor], module.Classes[ClassNVSwitch])
 	for _, gpu := range module.GPUs {
 		request.GPUs[gpu.BusID] = gpu.Node.Path
