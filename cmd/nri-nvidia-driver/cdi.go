@@ -31,7 +31,7 @@ of written. Either way it needs root, as the specs name what it mounts.`,
 		if write && *management {
 			return errors.New("--management chooses the spec to print; add --output json or yaml, or leave it out to write both specs")
 		}
-		catalog, files, err := daemon.Publish(generate.Context(), cfg, write, logrus.StandardLogger())
+		outcome, err := daemon.Publish(generate.Context(), cfg, write, logrus.StandardLogger())
 		if err != nil {
 			return err
 		}
@@ -39,14 +39,14 @@ of written. Either way it needs root, as the specs name what it mounts.`,
 		if *management {
 			kind = cdi.KindManagement
 		}
-		spec, err := catalog.Spec(kind)
+		spec, err := outcome.Catalog.Spec(kind)
 		if err != nil {
 			return err
 		}
 		if output.format == "yaml" {
 			return yaml.NewEncoder(generate.OutOrStdout()).Encode(spec)
 		}
-		return show(generate, output, spec, func(w io.Writer) { printSpecFiles(w, files) })
+		return show(generate, output, spec, func(w io.Writer) { printSpecFiles(w, outcome.Specs) })
 	}
 	command := &cobra.Command{Use: "cdi", Short: "Work with CDI specs", Args: cobra.NoArgs}
 	command.RunE = func(*cobra.Command, []string) error { return command.Help() }
@@ -57,7 +57,7 @@ of written. Either way it needs root, as the specs name what it mounts.`,
 func printSpecFiles(w io.Writer, files []specdir.File) {
 	for _, file := range files {
 		state := "written"
-		if file.Rival {
+		if file.Foreign {
 			state = "another program's; remove it to have ours written"
 		}
 		fmt.Fprintf(w, "%s\t%s\t%s\n", file.Kind, file.Path, state)

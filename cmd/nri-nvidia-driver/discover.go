@@ -2,8 +2,6 @@ package main
 
 import (
 	"cmp"
-	"context"
-	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -11,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"nri-nvidia-driver/internal/config"
-	"nri-nvidia-driver/internal/nvmlprobe"
 	"nri-nvidia-driver/pkg/discover"
 )
 
@@ -19,42 +16,13 @@ func discoverCommand(cfg *config.Config) *cobra.Command {
 	command := &cobra.Command{Use: "discover", Short: "Print the driver, where each part was found, and the GPUs", Args: cobra.NoArgs}
 	output := addOutputFlag(command, "table", "json")
 	command.RunE = func(*cobra.Command, []string) error {
-		driver, err := findDriver(command.Context(), cfg)
+		driver, err := discover.Find(command.Context(), cfg.Discover)
 		if err != nil {
 			return err
 		}
 		return show(command, output, driver, func(w io.Writer) { printDriver(w, driver) })
 	}
 	return command
-}
-
-func findDriver(ctx context.Context, cfg *config.Config) (*discover.Driver, error) {
-	host, err := discover.Open(cfg.Discover)
-	if err != nil {
-		return nil, err
-	}
-	defer host.Close()
-	module, err := host.Module()
-	if err != nil {
-		return nil, err
-	}
-	install, err := host.Install(module.Version)
-	if err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, cfg.NVMLTimeout)
-	defer cancel()
-	if answered, err := host.AskNVML(ctx, module, discover.NVMLOptions{Library: install.NVML().Source, ReadOnly: true}); err == nil {
-		module = answered
-	} else {
-		install.Warnings = append(install.Warnings, err.Error()+"; the GPUs are from procfs alone")
-		if errors.Is(err, nvmlprobe.ErrNoGPU) {
-			for i := range module.GPUs {
-				module.GPUs[i].Fault = nvmlprobe.NotFound
-			}
-		}
-	}
-	return &discover.Driver{Module: *module, Install: *install, Shares: host.Shares(install.Root)}, nil
 }
 
 func printDriver(w io.Writer, driver *discover.Driver) {

@@ -16,6 +16,7 @@ import (
 	"github.com/containerd/nri/pkg/api"
 	"github.com/spf13/pflag"
 
+	"nri-nvidia-driver/internal/nvmlprobe"
 	"nri-nvidia-driver/pkg/discover"
 	"nri-nvidia-driver/pkg/inject"
 )
@@ -35,7 +36,6 @@ type Config struct {
 	StateDir  string
 	CDIDir    string
 
-	NVMLTimeout  time.Duration
 	ReleaseAfter time.Duration
 	Listen       string
 
@@ -51,20 +51,30 @@ func New() *Config {
 	f := c.flags
 	f.SortFlags = false
 	f.Var(one(&c.file, "", "file", localPath), configFlag, "YAML file whose keys are the names of these flags")
-	f.Var(one(&c.Discover.HostRoot, "/", "dir", localPath), "host-root", "where the host's / is visible; other paths are host paths under it")
-	f.Var(many(&c.Discover.DriverRoots, "dir", hostPath), "driver-root", "search here instead of the known layouts (repeatable)")
-	f.Var(one(&c.Discover.AllowUntrustedDriver, false, "bool", boolean), "allow-untrusted-driver", "accept driver files that another user could alter")
+	f.Var(one(&c.Discover.HostRoot, "/", "dir", localPath), "host-root",
+		"where the host's / is visible; other paths are host paths under it")
+	f.Var(many(&c.Discover.DriverRoots, "dir", hostPath), "driver-root",
+		"search here instead of the known layouts (repeatable)")
+	f.Var(one(&c.Discover.AllowUntrustedDriver, false, "bool", boolean), "allow-untrusted-driver",
+		"accept driver files that another user could alter")
 	f.Lookup("allow-untrusted-driver").NoOptDefVal = "true"
 	f.Var(one(&c.NRISocket, api.DefaultSocketPath, "file", hostPath), "nri-socket", "the runtime's NRI socket")
-	f.Var(one(&c.StateDir, "/run/nri-nvidia-driver", "dir", hostPath), "state-dir", "where the driver and the hook are published")
+	f.Var(one(&c.StateDir, "/run/nri-nvidia-driver", "dir", hostPath), "state-dir",
+		"where the driver and the hook are published")
 	f.Var(one(&c.CDIDir, "/var/run/cdi", "dir", hostPath), "cdi-dir", "where CDI specs are written")
-	f.Var(many(&c.Policy.TrustedNamespaces, "name", namespace), "trusted-namespace", "namespace whose containers may ask for any device (repeatable)")
+	f.Var(many(&c.Policy.TrustedNamespaces, "name", namespace), "trusted-namespace",
+		"namespace whose containers may ask for any device (repeatable)")
 	f.Var(many(&c.Policy.AllowedClasses, "class", oneOf(discover.Classes()...)), "allow-device-class",
 		fmt.Sprintf("device class that GPU holders may ask for, of %v (repeatable)", discover.Classes()))
-	f.Var(one(&c.NVMLTimeout, 30*time.Second, "duration", duration), "nvml-timeout", "how long NVML may take to answer")
-	f.Var(one(&c.ReleaseAfter, time.Minute, "duration", duration), "release-after", "how long a published driver outlives its module")
+	f.Var(one(&c.Discover.NVML, discover.NVMLAuto, "mode", nvmlMode), "nvml",
+		"whether to ask NVML: on, off, or auto, which is on except in a confidential machine")
+	f.Var(one(&c.Discover.NVMLTimeout, nvmlprobe.DefaultTimeout, "duration", duration), "nvml-timeout",
+		"how long NVML may take for one GPU; it grows with their number and after a timeout")
+	f.Var(one(&c.ReleaseAfter, time.Minute, "duration", duration), "release-after",
+		"how long a published driver outlives its module")
 	f.Var(one(&c.Listen, "", "address", address), "listen", "serve /healthz, /readyz and /metrics here, such as :9402")
-	f.Var(one(&c.LogLevel, "info", "level", oneOf("debug", "info", "warn", "warning", "error")), "log-level", "debug, info, warn or error")
+	f.Var(one(&c.LogLevel, "info", "level", oneOf("debug", "info", "warn", "warning", "error")), "log-level",
+		"debug, info, warn or error")
 	f.Var(one(&c.LogFormat, "text", "format", oneOf("text", "json")), "log-format", "text or json")
 	f.Var(one(&c.LogFile, "", "file", localPath), "log-file", "append the log here instead of standard error")
 	return c
@@ -75,6 +85,35 @@ func (c *Config) Flags() *pflag.FlagSet { return c.flags }
 
 // Load fills what no flag has set from the environment, and then from the file.
 func (c *Config) Load(environ []string) error {
+	if err := c.loadEnvironment(environ); err != nil {
+		return err
+	}
+	if c.file == "" {
+		c.file = preInstalledFile()
+	}
+	if c.file == "" {
+		return nil
+	}
+	if err := c.loadFile(); err != nil {
+		return fmt.Errorf("config file %q: %w", c.file, err)
+	}
+	return nil
+}
+
+// FromRuntime reads the config that containerd hands to a plugin that it starts
+// itself. That is the file in its plugin_config_path, wherever that is.
+func FromRuntime(text string, environ []string) (*Config, error) {
+	c := New()
+	if err := c.loadEnvironment(environ); err != nil {
+		return nil, err
+	}
+	if err := c.loadYAML([]byte(text)); err != nil {
+		return nil, fmt.Errorf("the config file in the runtime's plugin_config_path: %w", err)
+	}
+	return c, nil
+}
+
+func (c *Config) loadEnvironment(environ []string) error {
 	for _, variable := range environ {
 		name, value, _ := strings.Cut(variable, "=")
 		key, ours := strings.CutPrefix(name, envPrefix)
@@ -85,15 +124,6 @@ func (c *Config) Load(environ []string) error {
 		if err := c.set(strings.ToLower(strings.ReplaceAll(key, "_", "-")), value); err != nil {
 			return fmt.Errorf("environment variable %s: %w", name, err)
 		}
-	}
-	if c.file == "" {
-		c.file = preInstalledFile()
-	}
-	if c.file == "" {
-		return nil
-	}
-	if err := c.loadFile(); err != nil {
-		return fmt.Errorf("config file %q: %w", c.file, err)
 	}
 	return nil
 }

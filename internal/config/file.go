@@ -22,13 +22,13 @@ func (c *Config) loadFile() error {
 	if err != nil {
 		return err
 	}
-	if len(content) > maxFileSize {
-		return fmt.Errorf("it is over the limit of %d bytes; check that it is the right file", maxFileSize)
-	}
 	return c.loadYAML(content)
 }
 
 func (c *Config) loadYAML(content []byte) error {
+	if len(content) > maxFileSize {
+		return fmt.Errorf("it is over the limit of %d bytes; check that it is the right file", maxFileSize)
+	}
 	seen := map[string]bool{}
 	for decoder := yaml.NewDecoder(bytes.NewReader(content)); ; {
 		// Nodes keep line numbers, and expand no aliases.

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"nri-nvidia-driver/pkg/discover"
 )
 
 // single is a flag with one value.
@@ -102,6 +104,16 @@ func boolean(text string) (bool, error) {
 		return false, nil
 	}
 	return false, errors.New("give true or false")
+}
+
+// nvmlMode also takes the words of boolean, since YAML tools turn on and off into true and false.
+func nvmlMode(text string) (discover.NVMLMode, error) {
+	if on, err := boolean(text); on {
+		return discover.NVMLOn, nil
+	} else if err == nil {
+		return discover.NVMLOff, nil
+	}
+	return oneOf(discover.NVMLAuto, discover.NVMLOn, discover.NVMLOff)(text)
 }
 
 func duration(text string) (time.Duration, error) {

@@ -1,5 +1,8 @@
 // Package daemon keeps the published driver in step with the host, and serves
 // it through NRI. All slow work happens here, apart from any container.
+//
+// It decides nothing: package observe reads the host, package plan decides, and
+// this package does the work and shows the outcome.
 package daemon
 
 import (
@@ -15,100 +18,108 @@ import (
 
 	"nri-nvidia-driver/internal/config"
 	"nri-nvidia-driver/internal/monitor"
+	"nri-nvidia-driver/internal/plan"
 	"nri-nvidia-driver/internal/plugin"
 	"nri-nvidia-driver/internal/publish"
-	"nri-nvidia-driver/internal/specdir"
-	"nri-nvidia-driver/pkg/cdi"
 )
 
 const (
-	// A driver is awaited closely. Once it is served there is far more to watch, and less hurry.
-	pollWaiting = 250 * time.Millisecond
+	// A driver is awaited closely, and so is a change that a running query may be in
+	// the way of. Otherwise there is far more to watch, and less hurry.
+	pollClosely = 250 * time.Millisecond
 	pollServing = time.Second
 )
 
 // Run serves containers until ctx ends. What is published then stays, for the
-// containers that use it and for the next instance.
-func Run(ctx context.Context, cfg *config.Config, version string, log logrus.FieldLogger) error {
-	inherited, err := plugin.Inherited()
+// containers that use it and for the next instance. launcher is nil unless the runtime started us.
+func Run(ctx context.Context, cfg *config.Config, launcher *plugin.Launcher, version string, log logrus.FieldLogger) error {
+	r, err := newReconciler(cfg, plan.Daemon, log)
 	if err != nil {
 		return err
 	}
-	w, err := newWatcher(cfg, monitor.New(version), log)
-	if err != nil {
-		return err
-	}
-	defer w.close()
-	w.daemon = true
+	defer r.close()
+	m := monitor.New(version)
 	if cfg.Listen != "" {
-		server, err := w.monitor.Serve(cfg.Listen)
+		server, err := m.Serve(cfg.Listen)
 		if err != nil {
 			return err
 		}
 		defer server.Close()
 	}
 	log.WithField("version", version).Info("starting")
-	if err := w.start(ctx); errors.Is(err, publish.ErrNewerFormat) || errors.Is(err, fs.ErrPermission) {
-		return err
-	}
 
-	ctx, cancel := context.WithCancel(ctx)
-	nri := plugin.New(cfg.Policy, w.snapshot, w.monitor, log)
 	var serving sync.WaitGroup
+	defer serving.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	reporter := monitor.NewReporter(m, log)
+	nri := plugin.New(cfg.Policy, r.snapshot, m, log)
+	ready := make(chan struct{})
+	markReady := sync.OnceFunc(func() { close(ready) })
 	serving.Go(func() {
 		defer cancel()
-		dial := func() (net.Conn, error) { return plugin.Dial(w.root, cfg.NRISocket) }
-		nri.Serve(ctx, inherited, dial, w.reporter)
+		if launcher != nil {
+			launcher.Serve(ctx, nri, ready, reporter)
+			return
+		}
+		select {
+		case <-ready:
+			nri.Serve(ctx, func() (net.Conn, error) { return plugin.Dial(r.observer.Root, cfg.NRISocket) }, reporter)
+		case <-ctx.Done():
+		}
 	})
-	w.follow(ctx, nri.ReviewUnserved)
+
+	modules := watchModules(ctx)
+	display := &display{monitor: m, reporter: reporter, log: log}
+	for start, first := time.Now(), true; ctx.Err() == nil; first = false {
+		outcome := r.reconcile(ctx)
+		if err := outcome.Problems[plan.PartDriver]; first && isFatal(err) {
+			return err
+		}
+		display.show(outcome)
+		nri.ReviewUnserved()
+		if !outcome.NVML.LeftToPeer && (!errors.Is(outcome.Err, plan.ErrNotYet) || time.Since(start) > startPatience) {
+			markReady()
+		}
+		if !first {
+			debug.FreeOSMemory()
+		}
+		r.awaitChange(ctx, modules, m.Beat)
+	}
 	serving.Wait()
 	log.Info("stopped")
 	return nil
 }
 
-// Publish does the daemon's work once, and returns the driver's description.
-// With writeSpecs it also returns the specs that are in force.
-func Publish(ctx context.Context, cfg *config.Config, writeSpecs bool, log logrus.FieldLogger) (*cdi.Catalog, []specdir.File, error) {
-	w, err := newWatcher(cfg, monitor.New(""), log)
-	if err != nil {
-		return nil, nil, err
-	}
-	defer w.close()
-	w.skipSpecs = !writeSpecs
-	if err := w.start(ctx); err != nil {
-		return nil, nil, err
-	}
-	return w.snapshot().Catalog, w.specs, w.specsErr
+// startPatience is how long a start waits for a driver that has only just been written.
+const startPatience = 250 * time.Millisecond
+
+// isFatal picks the errors that no change on the host would mend.
+func isFatal(err error) bool {
+	return errors.Is(err, publish.ErrNewerFormat) || errors.Is(err, fs.ErrPermission)
 }
 
-// start makes the first snapshot, giving a driver that has only just been
-// written the time to settle.
-func (w *watcher) start(ctx context.Context) error {
-	err := w.reconcile(ctx)
-	if errors.Is(err, errSettling) {
-		time.Sleep(settleTime)
-		err = w.reconcile(ctx)
+// awaitChange returns when there is a reason to reconcile, or ctx ends.
+func (r *reconciler) awaitChange(ctx context.Context, modules <-chan struct{}, beat func()) {
+	var wake <-chan time.Time
+	if !r.outcome.Wake.IsZero() {
+		wake = time.After(time.Until(r.outcome.Wake))
 	}
-	return err
-}
-
-// follow reconciles whenever the host changes or a retry is due, and then calls changed.
-func (w *watcher) follow(ctx context.Context, changed func()) {
-	for {
-		interval := pollServing
-		if w.snapshot().Catalog == nil || w.nvml.awaited() {
-			interval = pollWaiting
-		}
+	interval := pollServing
+	if r.outcome.Catalog == nil || r.outcome.NVML.Asking {
+		interval = pollClosely
+	}
+	for changed := false; !changed; changed = r.observer.Changed() {
+		beat()
 		select {
 		case <-ctx.Done():
 			return
+		case <-wake:
+			return
+		case <-r.nvml.ended():
+			return
+		case <-modules:
 		case <-time.After(interval):
-		}
-		w.monitor.Beat()
-		if w.due() {
-			_ = w.reconcile(ctx) // reported there
-			changed()
-			debug.FreeOSMemory()
 		}
 	}
 }

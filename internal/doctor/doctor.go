@@ -1,18 +1,19 @@
 // Package doctor checks each link between the kernel module and a container,
-// and says how to mend it on this host. It changes nothing.
+// and says how to mend it on this host. It changes nothing: it plans as the daemon
+// would, and reports the outcome and the work that is left undone.
 package doctor
 
 import (
 	"context"
-	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	"nri-nvidia-driver/internal/config"
+	"nri-nvidia-driver/internal/observe"
+	"nri-nvidia-driver/internal/plan"
+	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/publish"
 	"nri-nvidia-driver/internal/rootfs"
-	"nri-nvidia-driver/pkg/discover"
 )
 
 const waitInterval = 500 * time.Millisecond
@@ -43,18 +44,17 @@ type Report struct {
 
 // exam is one round of checks.
 type exam struct {
-	cfg    *config.Config
-	host   *discover.Host
-	root   *rootfs.Root
-	system system
-	checks []Check
+	cfg      *config.Config
+	observer *observe.Observer
+	root     *rootfs.Root
+	system   system
+	checks   []Check
 
-	// What earlier checks found, for later ones. Any of it may be missing.
-	state      *publish.State
-	stateErr   error
-	module     *discover.Module
-	driver     *discover.Driver
-	generation *publish.Generation
+	// state is nil if there is none, or with stateErr.
+	state    *publish.State
+	stateErr error
+	seen     plan.Observation
+	outcome  plan.Outcome
 }
 
 // Examine runs every check.
@@ -64,8 +64,12 @@ func Examine(ctx context.Context, cfg *config.Config) (Report, error) {
 		return Report{}, err
 	}
 	defer e.end()
+	if query := e.outcome.Work.AskNVML; query != nil {
+		e.seen.NVML = new(e.observer.AskNVML(ctx, *query))
+		e.plan()
+	}
 	e.checkDriver()
-	e.checkDevices(ctx)
+	e.checkDevices()
 	e.checkShares()
 	e.checkPublished()
 	e.checkOperatorRoot()
@@ -90,7 +94,7 @@ func Wait(ctx context.Context, cfg *config.Config, waiting func(Check)) (Report,
 			last = obstacle
 			waiting(obstacle)
 		}
-		for again := report.Healthy; !again && ctx.Err() == nil; again = e.host.Changed() {
+		for again := report.Healthy; !again && ctx.Err() == nil; again = e.observer.Changed() {
 			time.Sleep(waitInterval)
 		}
 		e.end()
@@ -101,30 +105,31 @@ func Wait(ctx context.Context, cfg *config.Config, waiting func(Check)) (Report,
 }
 
 func begin(cfg *config.Config) (*exam, error) {
-	host, err := discover.Open(cfg.Discover)
+	observer, err := observe.Open(cfg, plan.DryRun)
 	if err != nil {
 		return nil, err
 	}
-	root, err := rootfs.OpenHost(cfg.Discover.HostRoot)
-	if err != nil {
-		host.Close()
-		return nil, err
-	}
-	e := &exam{cfg: cfg, host: host, root: root, system: identify(root)}
-	e.state, e.stateErr = publish.Inspect(root, cfg.StateDir)
+	e := &exam{cfg: cfg, observer: observer, root: observer.Root, system: identify(observer.Root)}
+	// The files and the GPUs can be checked without it, so its error is a check of its own.
+	e.state, e.stateErr = publish.Inspect(e.root, cfg.StateDir)
+	e.seen.Driver = observer.Driver()
+	e.seen.Published = observer.Published(observe.Access{State: e.state}, e.seen.Driver)
+	e.plan()
 	return e, nil
 }
+
+func (e *exam) plan() { e.outcome = plan.Next(e.observer.Settings, e.outcome, e.seen, time.Now()) }
 
 func (e *exam) end() {
 	if e.state != nil {
 		e.state.Close()
 	}
-	e.root.Close()
-	e.host.Close()
+	e.observer.Close()
 }
 
 func (e *exam) report() Report {
-	return Report{Checks: e.checks, Healthy: !slices.ContainsFunc(e.checks, func(c Check) bool { return c.Status == Fail })}
+	failed := slices.ContainsFunc(e.checks, func(c Check) bool { return c.Status == Fail })
+	return Report{Checks: e.checks, Healthy: !failed}
 }
 
 func (e *exam) pass(name, detail string) { e.checks = append(e.checks, Check{name, OK, detail, ""}) }
@@ -137,11 +142,11 @@ func (e *exam) fail(name, detail, fix string) {
 	e.checks = append(e.checks, Check{name, Fail, detail, fix})
 }
 
-// explain splits an error into its cause and its fix.
-func explain(err error) (cause, fix string) {
-	if problem, ok := errors.AsType[*discover.Error](err); ok {
-		return problem.Cause, problem.Fix
+// explain adds a check for an error, if there is one.
+func (e *exam) explain(name string, status Status, err error) (found bool) {
+	if err != nil {
+		parts := problem.Of(err)
+		e.checks = append(e.checks, Check{name, status, parts.Cause, parts.Fix})
 	}
-	cause, fix, _ = strings.Cut(err.Error(), "; ")
-	return cause, fix
+	return err != nil
 }

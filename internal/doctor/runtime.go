@@ -11,12 +11,15 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"nri-nvidia-driver/internal/plan"
 	"nri-nvidia-driver/internal/plugin"
+	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/publish"
 	"nri-nvidia-driver/internal/rootfs"
 	"nri-nvidia-driver/internal/specdir"
 	"nri-nvidia-driver/internal/tree"
 	"nri-nvidia-driver/pkg/cdi"
+	"nri-nvidia-driver/pkg/discover"
 	"nri-nvidia-driver/pkg/inject"
 )
 
@@ -28,34 +31,39 @@ const (
 func (e *exam) checkPublished() {
 	if err := publish.CheckPropagation(e.root, e.cfg.StateDir); err == nil {
 		e.pass("propagation", "mounts made from here reach the host")
-	} else if cause, fix := explain(err); e.generation != nil {
-		e.warn("propagation", cause+", which matters only if the plugin is to run from here", fix)
+	} else if e.outcome.Generation != nil {
+		e.explain("propagation", Warn, problem.Extend(err, "which matters only if the plugin is to run from here"))
 	} else {
-		e.fail("propagation", cause, fix)
+		e.explain("propagation", Fail, err)
 	}
 	switch {
 	case e.stateErr != nil && !errors.Is(e.stateErr, fs.ErrNotExist):
-		cause, fix := explain(e.stateErr)
-		e.fail("plugin", cause, fix)
+		e.explain("plugin", Fail, e.stateErr)
 	case e.state == nil || !e.state.DaemonRunning():
 		e.explainAbsence()
-	case e.driver != nil && e.generation == nil:
+	case e.outcome.Install != nil && e.outcome.Generation == nil:
 		e.fail("plugin", "it is running but has published no driver", "read its log, which names the cause")
 	default:
 		e.pass("plugin", "it is running")
+	}
+	if e.outcome.Generation != nil && !e.explain("hook", Fail, e.outcome.Problems[plan.PartHook]) {
+		e.pass("hook", "the runtime can run it")
 	}
 }
 
 func (e *exam) checkOperatorRoot() {
 	const dev = tree.OperatorRoot + "/dev"
-	switch {
-	case e.generation == nil:
-	case e.generation.FromOperatorRoot():
+	switch g := e.outcome.Generation; {
+	case g == nil:
+	case g.FromOperatorRoot():
 		e.pass("operator-root", tree.OperatorRoot+" is the driver's own root")
-	case !publish.Exposed(e.root, e.generation):
-		e.warn("operator-root", tree.OperatorRoot+" holds something else, and the GPU Operator looks there", "unmount or empty it; the driver appears there by itself")
+	case e.explain("operator-root", Warn, e.outcome.Problems[plan.PartOperatorRoot]):
+	case e.outcome.Work.Expose != nil:
+		e.warn("operator-root", tree.OperatorRoot+", where the GPU Operator looks, does not show the published driver",
+			"start nri-nvidia-driver, or run its cdi generate")
 	case e.root.Has(dev, unix.S_IFDIR):
-		e.warn("operator-root", dev+" exists, so the GPU Operator looks for device nodes there and not in /dev", "remove it, and any pod that mounts a volume there")
+		e.warn("operator-root", dev+" exists, so the GPU Operator looks for device nodes there and not in /dev",
+			"remove it, and any pod that mounts a volume there")
 	default:
 		e.pass("operator-root", tree.OperatorRoot+" shows the published driver")
 	}
@@ -97,9 +105,10 @@ func (e *exam) checkRuntime(ctx context.Context) {
 	}
 	e.pass("nri", "the runtime accepts plugins at "+e.cfg.NRISocket)
 
-	snapshot := inject.Snapshot{Err: errors.New("no driver")}
-	if e.driver != nil {
-		snapshot = inject.Snapshot{Catalog: cdi.Describe(e.driver, "", "")}
+	var snapshot inject.Snapshot
+	if o := &e.outcome; o.Install != nil {
+		// It need not be published for a container to have missed it.
+		snapshot.Catalog = cdi.Describe(&discover.Driver{Module: *o.Module, Install: *o.Install}, "", "")
 	}
 	missed := plugin.FindMissed(e.cfg.Policy, snapshot, pods, containers)
 	for _, m := range missed {
@@ -111,17 +120,18 @@ func (e *exam) checkRuntime(ctx context.Context) {
 }
 
 func (e *exam) checkSpecs() {
-	files := specdir.Dir{Host: e.root, Path: e.cfg.CDIDir}.List()
+	files := e.outcome.Specs
 	before := len(e.checks)
 	for _, file := range files {
-		if file.Rival {
+		if file.Foreign {
 			e.warn("cdi", fmt.Sprintf("%q defines %s, so CDI requests get that spec and not ours; NRI injection is unaffected", file.Path, file.Kind),
 				"if it is stale or unwanted, remove it and stop what writes it")
 		}
 	}
-	for _, kind := range []string{cdi.KindGPU, cdi.KindManagement} {
-		if e.generation != nil && !slices.ContainsFunc(files, func(file specdir.File) bool { return file.Kind == kind }) {
-			e.warn("cdi", "there is no spec of kind "+kind+"; NRI injection is unaffected", fmt.Sprintf("make %q writable and give it room, or change --cdi-dir", e.cfg.CDIDir))
+	for _, kind := range specdir.Kinds {
+		exists := slices.ContainsFunc(files, func(file specdir.File) bool { return file.Kind == kind })
+		if e.outcome.Generation != nil && !exists {
+			e.warn("cdi", "there is no spec of kind "+kind+"; NRI injection is unaffected", e.observer.Specs.Fix())
 		}
 	}
 	if len(e.checks) == before {

@@ -65,7 +65,7 @@ func updateLDCache(flags *flag.FlagSet) func(*container) error {
 			}
 			dirs, libraries = append(dirs, folder), append(libraries, mounted...)
 		}
-		_, err := c.teachLoader(driverConf, dirs, libraries)
+		_, err := c.updateLoader(driverConf, dirs, libraries)
 		return err
 	}
 }

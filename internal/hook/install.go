@@ -48,7 +48,7 @@ func (c *container) install(published fs.FS, compatFor string) error {
 			libraries = append(libraries, library{entry.Name(), path.Join(libDir, entry.Name())})
 		}
 	}
-	inImage, err := c.teachLoader(driverConf, append(dirs, libDir), libraries)
+	inImage, err := c.updateLoader(driverConf, append(dirs, libDir), libraries)
 	if err != nil {
 		return err
 	}

@@ -16,9 +16,9 @@ import (
 // library is a name that the loader may be asked for, and the file behind it.
 type library struct{ name, path string }
 
-// teachLoader makes glibc and musl take the given libraries, which lie in dirs,
+// updateLoader makes glibc and musl take the given libraries, which lie in dirs,
 // before the image's own. It returns the library names that the cache lists.
-func (c *container) teachLoader(conf string, dirs []string, first []library) (map[string]bool, error) {
+func (c *container) updateLoader(conf string, dirs []string, first []library) (map[string]bool, error) {
 	searched, err := c.configure(conf, dirs)
 	if err != nil {
 		return nil, err

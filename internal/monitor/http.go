@@ -4,40 +4,72 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"nri-nvidia-driver/internal/problem"
 )
 
-// stuckAfter is how long the watcher may go without a beat.
-const stuckAfter = 2 * time.Minute
+const (
+	// stuckAfter is how long the watcher may go without a beat.
+	stuckAfter     = 2 * time.Minute
+	maxConnections = 64
+)
 
 // Beat records that the watcher is making progress.
-func (m *Monitor) Beat() { m.heartbeat.Store(new(time.Now())) }
+func (m *Monitor) Beat() { m.heartbeat.Store(new(m.now())) }
 
 // Serve answers on an address until the result is closed.
 func (m *Monitor) Serve(address string) (*http.Server, error) {
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
-		return nil, fmt.Errorf("%w; give --listen a free address", err)
+		return nil, problem.Wrap(err, "give --listen a free address")
 	}
-	server := &http.Server{Handler: m.routes(), ReadTimeout: 10 * time.Second, WriteTimeout: 10 * time.Second, MaxHeaderBytes: 16 << 10}
+	server := &http.Server{
+		Handler: m.routes(), ConnState: new(connections).track,
+		ReadTimeout: 10 * time.Second, WriteTimeout: 10 * time.Second, MaxHeaderBytes: 16 << 10,
+	}
 	go server.Serve(listener) //nolint:errcheck // it ends only by Close
 	return server, nil
+}
+
+// connections closes the oldest of too many. To refuse the newest would let any pod
+// that holds some open keep the kubelet's probes out, and so get us restarted.
+type connections struct {
+	mutex sync.Mutex
+	open  []net.Conn
+}
+
+func (c *connections) track(conn net.Conn, state http.ConnState) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	switch state {
+	case http.StateNew:
+		if c.open = append(c.open, conn); len(c.open) > maxConnections {
+			c.open[0].Close()
+			c.open = slices.Delete(c.open, 0, 1)
+		}
+	case http.StateClosed:
+		c.open = slices.DeleteFunc(c.open, func(other net.Conn) bool { return other == conn })
+	}
 }
 
 func (m *Monitor) routes() http.Handler {
 	mux := http.NewServeMux()
 	// A compressor would hold about a megabyte for a page of a few kilobytes.
-	mux.Handle("GET /metrics", promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{DisableCompression: true, MaxRequestsInFlight: 8}))
+	options := promhttp.HandlerOpts{DisableCompression: true, MaxRequestsInFlight: 8}
+	mux.Handle("GET /metrics", promhttp.HandlerFor(m.registry, options))
 	mux.Handle("GET /healthz", probe(m.unhealthy))
 	mux.Handle("GET /readyz", probe(m.unready))
 	return mux
 }
 
-func probe(problem func() string) http.HandlerFunc {
+func probe(fault func() string) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) {
-		if text := problem(); text != "" {
+		if text := fault(); text != "" {
 			http.Error(w, text, http.StatusServiceUnavailable)
 			return
 		}
@@ -47,7 +79,7 @@ func probe(problem func() string) http.HandlerFunc {
 
 // unhealthy leaves out all that a restart would not mend.
 func (m *Monitor) unhealthy() string {
-	if time.Since(*m.heartbeat.Load()) > stuckAfter {
+	if m.now().Sub(*m.heartbeat.Load()) > stuckAfter {
 		return "the driver watcher is stuck"
 	}
 	return ""
@@ -55,12 +87,12 @@ func (m *Monitor) unhealthy() string {
 
 // unready holds a rolling update until this instance can replace the old one.
 func (m *Monitor) unready() string {
-	switch {
-	case !m.settled.Load():
+	switch outcome := m.outcome.Load(); {
+	case !outcome.Planned(), outcome.Catalog != nil && outcome.NVML.NamesAwaited:
 		return "still looking at the driver"
-	case !m.moduleLoaded.Load():
+	case outcome.Module == nil:
 		return ""
-	case !m.serving.Load():
+	case outcome.Catalog == nil:
 		return "the kernel module is loaded but the driver is unusable; see the log, or run doctor"
 	case !m.connected.Load():
 		return "not connected to the runtime's NRI socket; run doctor"

@@ -4,6 +4,8 @@ import (
 	"sync"
 
 	"github.com/sirupsen/logrus"
+
+	"nri-nvidia-driver/internal/plan"
 )
 
 // Reporter logs and counts a failure once, however often it recurs.
@@ -12,16 +14,16 @@ type Reporter struct {
 	log     logrus.FieldLogger
 
 	mutex sync.Mutex
-	last  map[Part]string
+	last  map[plan.Part]string
 }
 
 // NewReporter returns a reporter that is safe for concurrent use.
 func NewReporter(monitor *Monitor, log logrus.FieldLogger) *Reporter {
-	return &Reporter{monitor: monitor, log: log, last: map[Part]string{}}
+	return &Reporter{monitor: monitor, log: log, last: map[plan.Part]string{}}
 }
 
 // Report takes the latest result of a part. A nil error is success.
-func (r *Reporter) Report(part Part, err error) {
+func (r *Reporter) Report(part plan.Part, err error) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
 	message := ""
@@ -33,7 +35,7 @@ func (r *Reporter) Report(part Part, err error) {
 		return
 	}
 	r.last[part] = message
-	r.monitor.SetFailing(part, err != nil)
+	r.monitor.setFailing(part, err != nil)
 	if err != nil {
 		r.log.WithField("part", part).Warn(message)
 	} else if known {

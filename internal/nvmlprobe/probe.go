@@ -32,6 +32,9 @@ const WhereToLook = `look for NVRM messages in the kernel log (dmesg): "RmInitAd
 // ErrNoGPU is not the fault of each GPU, since nothing then shows that NVML could find one from here.
 var ErrNoGPU = errors.New("no GPU has initialised: NVML finds none of those that the module lists")
 
+// ErrEarlierChild is the result of a query that never got its turn.
+var ErrEarlierChild = errors.New("an earlier NVML process has not ended")
+
 // Request says what to ask. Its paths are as the caller sees them.
 type Request struct {
 	Library string
@@ -71,16 +74,35 @@ type MIG struct {
 	UUID                                string
 }
 
+// alive is full from a child's start until it has ended. One that is stuck in
+// the kernel cannot even be killed, and others would only pile up behind it.
+var alive = make(chan struct{}, 1)
+
+// AwaitChild returns once no child is alive.
+func AwaitChild() {
+	alive <- struct{}{}
+	<-alive
+}
+
 // Ask runs the child until it answers or ctx ends.
 func Ask(ctx context.Context, request Request) (*Report, error) {
+	return ask(ctx, func() (*Report, error) { return runChild(ctx, request) })
+}
+
+func ask(ctx context.Context, child func() (*Report, error)) (*Report, error) {
+	select {
+	case alive <- struct{}{}:
+	case <-ctx.Done():
+		return nil, ErrEarlierChild
+	}
 	type result struct {
 		report *Report
 		err    error
 	}
-	// A child that is stuck in the kernel cannot even be killed, so nothing waits for it.
 	done := make(chan result, 1)
 	go func() {
-		report, err := runChild(ctx, request)
+		report, err := child()
+		<-alive
 		done <- result{report, err}
 	}()
 	select {

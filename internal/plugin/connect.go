@@ -6,16 +6,15 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"strconv"
 	"sync"
 	"time"
 
 	"github.com/containerd/nri/pkg/api"
 	nrilog "github.com/containerd/nri/pkg/log"
-	nrinet "github.com/containerd/nri/pkg/net"
 	"github.com/containerd/nri/pkg/stub"
 
 	"nri-nvidia-driver/internal/monitor"
+	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/rootfs"
 )
 
@@ -43,46 +42,19 @@ func Dial(host *rootfs.Root, socket string) (conn net.Conn, err error) {
 	return conn, nil
 }
 
-// Inherited returns the connection that containerd hands to a plugin that it
-// starts itself, or nil. Call it before starting any child process.
-func Inherited() (net.Conn, error) {
-	number := os.Getenv(api.PluginSocketEnvVar)
-	if number == "" {
-		return nil, nil
-	}
-	fd, err := strconv.Atoi(number)
-	if err != nil {
-		return nil, fmt.Errorf("%s is set by containerd to a descriptor, not to %q; use --nri-socket for a path", api.PluginSocketEnvVar, number)
-	}
-	return nrinet.NewFdConn(fd)
-}
-
-// Serve keeps the plugin registered until ctx ends. With an inherited
-// connection it ends with that, as the next containerd starts a new plugin.
-func (p *Plugin) Serve(ctx context.Context, inherited net.Conn, dial func() (net.Conn, error), reporter *monitor.Reporter) {
-	var logging sync.WaitGroup
-	stop := make(chan struct{})
-	logging.Go(func() { p.writeLog(stop) })
-	defer logging.Wait()
-	defer close(stop)
-
-	for conn := inherited; ctx.Err() == nil; conn = nil {
-		var err error
-		if conn == nil {
-			conn, err = dial()
-		}
-		if err != nil {
-			reporter.Report(monitor.PartNRI, fmt.Errorf("%w; waiting for it, and \"nri-nvidia-driver doctor\" says how to turn NRI on", err))
+// Serve keeps the plugin registered until ctx ends.
+func (p *Plugin) Serve(ctx context.Context, dial func() (net.Conn, error), reporter *monitor.Reporter) {
+	defer p.startLog()()
+	h := &health{plugin: p, reporter: reporter, trial: trialTime}
+	for ctx.Err() == nil {
+		if conn, err := dial(); err != nil {
+			h.dropped = false
+			reporter.Report(monitor.PartNRI,
+				problem.Wrap(err, `we wait for it, and "nri-nvidia-driver doctor" says how to turn NRI on`))
 		} else {
-			reporter.Report(monitor.PartNRI, nil)
-			err = session(ctx, conn, name, p)
-			p.monitor.SetConnected(false)
-			if ctx.Err() == nil {
-				reporter.Report(monitor.PartNRI, fmt.Errorf("lost the runtime, and containers start without us until it is back: %w", err))
-			}
-		}
-		if inherited != nil {
-			return
+			ended := make(chan error, 1)
+			go func() { ended <- session(ctx, conn, name, p) }()
+			h.follow(ctx, ended)
 		}
 		select {
 		case <-ctx.Done():
@@ -95,7 +67,10 @@ func (p *Plugin) Serve(ctx context.Context, inherited net.Conn, dial func() (net
 func session(ctx context.Context, conn net.Conn, pluginName string, handlers stub.SynchronizeInterface) error {
 	defer conn.Close()
 	ended := make(chan error, 2)
-	options := []stub.Option{stub.WithConnection(&watchedConn{Conn: conn, ended: ended}), stub.WithLogger(quiet{nrilog.Get()}), stub.WithOnClose(func() {})}
+	options := []stub.Option{
+		stub.WithConnection(&watchedConn{Conn: conn, ended: ended}),
+		stub.WithLogger(quiet{nrilog.Get()}), stub.WithOnClose(func() {}),
+	}
 	if os.Getenv(api.PluginIdxEnvVar) == "" {
 		options = append(options, stub.WithPluginName(pluginName), stub.WithPluginIdx(index))
 	}

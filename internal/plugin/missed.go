@@ -42,12 +42,12 @@ func unstopped(pods []*api.PodSandbox, containers []*api.Container) []created {
 	return all
 }
 
-// judge tells whether a container would be served or refused if it were created
+// standing tells whether a container would be served or refused if it were created
 // now, or would be once there is a driver. One that was served has our mount.
-func (c created) judge(policy inject.Policy, snapshot inject.Snapshot) (missed, unserved bool) {
-	decision := inject.Decide(policy, snapshot, c.pod, c.container)
-	missed = decision.Adjustment != nil || decision.Err != nil
-	return missed, !missed && snapshot.Catalog == nil && len(decision.Notes) > 0
+func (c created) standing(policy inject.Policy, snapshot inject.Snapshot) (missed, unserved bool) {
+	outcome := inject.Decide(policy, snapshot, c.pod, c.container).Outcome()
+	missed = outcome == inject.OutcomeServed || outcome == inject.OutcomeFailed
+	return missed, outcome == inject.OutcomeUnserved && snapshot.Catalog == nil
 }
 
 func (c created) names() Missed {
@@ -55,10 +55,12 @@ func (c created) names() Missed {
 }
 
 // FindMissed picks the missed containers from a runtime's listing.
-func FindMissed(policy inject.Policy, snapshot inject.Snapshot, pods []*api.PodSandbox, containers []*api.Container) []Missed {
+func FindMissed(
+	policy inject.Policy, snapshot inject.Snapshot, pods []*api.PodSandbox, containers []*api.Container,
+) []Missed {
 	var found []Missed
 	for _, c := range unstopped(pods, containers) {
-		if missed, _ := c.judge(policy, snapshot); missed {
+		if missed, _ := c.standing(policy, snapshot); missed {
 			found = append(found, c.names())
 		}
 	}
@@ -66,7 +68,9 @@ func FindMissed(policy inject.Policy, snapshot inject.Snapshot, pods []*api.PodS
 }
 
 // Synchronize reports the containers that were created while we were away.
-func (p *Plugin) Synchronize(_ context.Context, pods []*api.PodSandbox, containers []*api.Container) ([]*api.ContainerUpdate, error) {
+func (p *Plugin) Synchronize(
+	_ context.Context, pods []*api.PodSandbox, containers []*api.Container,
+) ([]*api.ContainerUpdate, error) {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
 	for id := range p.missed {
@@ -74,9 +78,12 @@ func (p *Plugin) Synchronize(_ context.Context, pods []*api.PodSandbox, containe
 	}
 	clear(p.unserved)
 	p.review(unstopped(pods, containers), "while the plugin was away")
-	p.monitor.SetConnected(true)
+	select {
+	case p.synchronized <- struct{}{}:
+	default:
+	}
 	count := len(p.missed)
-	p.later(func() { p.log.WithField("missed", count).Info("connected to the runtime") })
+	p.later(1, func() { p.log.WithField("missed", count).Info("connected to the runtime") })
 	return nil, nil
 }
 
@@ -104,7 +111,7 @@ func (p *Plugin) review(containers []created, when string) {
 	snapshot := p.snapshot()
 	var found []Missed
 	for _, c := range containers {
-		switch missed, unserved := c.judge(p.policy, snapshot); {
+		switch missed, unserved := c.standing(p.policy, snapshot); {
 		case missed:
 			m := c.names()
 			p.missed[c.container.GetId()], found = m, append(found, m)
@@ -113,16 +120,22 @@ func (p *Plugin) review(containers []created, when string) {
 			p.unserved[c.container.GetId()] = c
 		}
 	}
-	p.later(func() {
+	if len(found) == 0 {
+		return
+	}
+	p.later(len(found), func() {
 		for _, m := range found {
-			p.log.WithFields(logrus.Fields{"namespace": m.Namespace, "pod": m.Pod, "container": m.Container, "remedy": m.Remedy()}).
-				Error("a container was created without the driver " + when)
+			p.log.WithFields(logrus.Fields{
+				"namespace": m.Namespace, "pod": m.Pod, "container": m.Container, "remedy": m.Remedy(),
+			}).Error("a container was created without the driver " + when)
 		}
 	})
 }
 
 // StopContainer ends the report on a missed container.
-func (p *Plugin) StopContainer(ctx context.Context, pod *api.PodSandbox, container *api.Container) ([]*api.ContainerUpdate, error) {
+func (p *Plugin) StopContainer(
+	ctx context.Context, pod *api.PodSandbox, container *api.Container,
+) ([]*api.ContainerUpdate, error) {
 	return nil, p.RemoveContainer(ctx, pod, container)
 }
 

@@ -28,6 +28,8 @@ type Plugin struct {
 	monitor  *monitor.Monitor
 	log      logrus.FieldLogger
 	backlog  chan func()
+	// synchronized takes a token each time that the runtime has accepted us.
+	synchronized chan struct{}
 
 	// mutex guards these maps, which are keyed by container ID.
 	mutex  sync.Mutex
@@ -41,54 +43,62 @@ func New(policy inject.Policy, snapshot func() inject.Snapshot, m *monitor.Monit
 	// An alert on the first failure needs the series to exist before it.
 	for _, reason := range []inject.Reason{inject.ReasonDriverRootMount, inject.ReasonAnnotation, inject.ReasonPrivileged,
 		inject.ReasonDeviceNode, inject.ReasonDeviceMount, inject.ReasonTrustedNamespace} {
-		m.Decisions(outcomeFailed, string(reason))
+		m.Decisions(string(inject.OutcomeFailed), string(reason))
 	}
 	return &Plugin{
 		policy: policy, snapshot: snapshot, monitor: m, log: log, backlog: make(chan func(), logBacklog),
-		missed: map[string]Missed{}, unserved: map[string]created{},
+		synchronized: make(chan struct{}, 1), missed: map[string]Missed{}, unserved: map[string]created{},
 	}
 }
 
-// The outcomes of a decision.
-const (
-	outcomeServed   = "served"
-	outcomeFailed   = "failed"
-	outcomeUnserved = "unserved"
-	outcomeSkipped  = "skipped"
-)
+var logLevels = map[inject.Outcome]logrus.Level{
+	inject.OutcomeServed: logrus.InfoLevel, inject.OutcomeSkipped: logrus.InfoLevel,
+	inject.OutcomeUnserved: logrus.WarnLevel, inject.OutcomeFailed: logrus.ErrorLevel,
+}
 
 // CreateContainer adjusts a container, or fails its creation.
-func (p *Plugin) CreateContainer(_ context.Context, pod *api.PodSandbox, container *api.Container) (*api.ContainerAdjustment, []*api.ContainerUpdate, error) {
+func (p *Plugin) CreateContainer(
+	_ context.Context, pod *api.PodSandbox, container *api.Container,
+) (*api.ContainerAdjustment, []*api.ContainerUpdate, error) {
 	start := time.Now()
 	decision := inject.Decide(p.policy, p.snapshot(), pod, container)
-	outcome, level := outcomeSkipped, logrus.InfoLevel
-	switch {
-	case decision.Err != nil:
-		outcome, level = outcomeFailed, logrus.ErrorLevel
-	case decision.Adjustment != nil:
-		outcome = outcomeServed
-	case len(decision.Notes) > 0:
-		outcome, level = outcomeUnserved, logrus.WarnLevel
+	outcome := decision.Outcome()
+	if outcome == inject.OutcomeUnserved {
 		p.track(created{pod, container})
 	}
-	p.monitor.Decisions(outcome, string(decision.Reason)).Inc()
+	p.monitor.Decisions(string(outcome), string(decision.Reason)).Inc()
 	p.monitor.ObserveHandler(time.Since(start))
-	fields := logrus.Fields{"namespace": pod.GetNamespace(), "pod": pod.GetName(), "container": container.GetName(), "outcome": outcome, "reason": decision.Reason}
+	fields := logrus.Fields{
+		"namespace": pod.GetNamespace(), "pod": pod.GetName(), "container": container.GetName(),
+		"outcome": outcome, "reason": decision.Reason,
+	}
 	if decision.Err != nil {
 		fields[logrus.ErrorKey] = decision.Err
 	}
 	if len(decision.Notes) > 0 {
 		fields["notes"] = strings.Join(decision.Notes, ". ")
 	}
-	p.later(func() { p.log.WithFields(fields).Log(level, "decided") })
+	p.later(1, func() { p.log.WithFields(fields).Log(logLevels[outcome], "decided") })
 	return decision.Adjustment, nil, decision.Err
 }
 
-// later queues work on the log. A blocked log loses lines, never containers.
-func (p *Plugin) later(write func()) {
+// later queues the writing of some lines. A blocked log loses lines, never containers.
+func (p *Plugin) later(lines int, write func()) {
 	select {
 	case p.backlog <- write:
 	default:
+		p.monitor.CountDroppedLines(lines)
+	}
+}
+
+// startLog writes the backlog until the result is called.
+func (p *Plugin) startLog() (stop func()) {
+	var logging sync.WaitGroup
+	stopped := make(chan struct{})
+	logging.Go(func() { p.writeLog(stopped) })
+	return func() {
+		close(stopped)
+		logging.Wait()
 	}
 }
 

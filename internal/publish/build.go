@@ -16,22 +16,14 @@ import (
 	"nri-nvidia-driver/pkg/discover"
 )
 
-// Build publishes an install as the generation after previous, which is what
-// Adopt returned. The tree is finished out of sight and attached in one step,
-// so nobody sees half of it.
-func (s *State) Build(module *discover.Module, install *discover.Install, previous *Generation) (*Generation, error) {
-	name := module.Version + "-" + strings.ToLower(rand.Text()[:8])
-	g := &Generation{
-		Dir:     path.Join(s.dir, tree.Generations, name),
-		Version: module.Version, Load: module.Load, Install: *install, Binds: map[string]identity{},
+// Build publishes the generation that a record describes, under a new name. The
+// tree is finished out of sight and attached in one step, so nobody sees half of it.
+func (s *State) Build(g Generation) error {
+	g.Binds = map[string]identity{}
+	if err := s.build(&g); err != nil {
+		return fmt.Errorf("cannot publish driver %s: %w", g.Version, explainDenied(err))
 	}
-	if previous != nil {
-		g.Serial = previous.Serial + 1
-	}
-	if err := s.build(g); err != nil {
-		return nil, fmt.Errorf("cannot publish driver %s: %w", g.Version, explainDenied(err))
-	}
-	return g, nil
+	return nil
 }
 
 func (s *State) build(g *Generation) error {
@@ -53,11 +45,12 @@ func (s *State) build(g *Generation) error {
 		if file.Content != nil {
 			continue
 		}
-		if binds[name], err = sealedCopy(s.host, file.Source); err != nil {
+		if binds[name], err = readOnlyCopy(s.host, file.Source); err != nil {
 			return err
 		}
 		var info rootfs.Info
-		if err := unix.Statx(int(binds[name].Fd()), "", unix.AT_EMPTY_PATH, unix.STATX_BASIC_STATS, &info.Statx_t); err != nil {
+		err = unix.Statx(int(binds[name].Fd()), "", unix.AT_EMPTY_PATH, unix.STATX_BASIC_STATS, &info.Statx_t)
+		if err != nil {
 			return err
 		}
 		g.Binds[name] = identify(&info)
@@ -66,7 +59,8 @@ func (s *State) build(g *Generation) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(files.WriteFile(recordFile, record, 0o444), files.WriteFile(path.Join("usr", tree.Marker), nil, 0o444)); err != nil {
+	marker := path.Join("usr", tree.Marker)
+	if err := errors.Join(files.WriteFile(recordFile, record, 0o444), files.WriteFile(marker, nil, 0o444)); err != nil {
 		return err
 	}
 	finished, err := s.assemble(files, binds)
@@ -74,10 +68,12 @@ func (s *State) build(g *Generation) error {
 		return err
 	}
 	defer finished.Close()
-	if err := s.host.MkdirAll(g.Dir); err != nil {
+	// Not by its host path, which leads beneath the state directory once that is unmounted.
+	dir := path.Join(tree.Generations, g.Version+"-"+strings.ToLower(rand.Text()[:8]))
+	if err := s.root.MkdirAll(dir); err != nil {
 		return err
 	}
-	return attach(int(finished.Fd()), s.host, g.Dir)
+	return attach(int(finished.Fd()), s.root, dir)
 }
 
 // writeEntry writes a manifest or the place for a bind, and a library's links.
@@ -106,7 +102,7 @@ func (s *State) assemble(files *rootfs.Root, binds map[string]*os.File) (finishe
 				return err
 			}
 		}
-		finished, err = sealedCopy(files, "/")
+		finished, err = readOnlyCopy(files, "/")
 		return err
 	})
 	return finished, err

@@ -4,12 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"path"
 	"strings"
 
-	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
+	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/rootfs"
 )
 
@@ -19,13 +18,19 @@ import (
 func Cleanup(host *rootfs.Root, dir string, specs []string) ([]string, error) {
 	c := &cleaner{host: host}
 	s, err := Inspect(host, dir)
+	if err == nil {
+		defer s.Close()
+		err = s.acquire()
+	}
 	switch {
 	case err == nil:
-		defer s.Close()
 		err = c.removeState(s, specs)
 	case errors.Is(err, fs.ErrNotExist):
-		if other := findStateDir(host); other != "" {
-			return nil, fmt.Errorf("the state directory on this node is %q, not %q; run cleanup with --state-dir %[1]q", other, dir)
+		if others := stateDirs(host); len(others) > 0 {
+			return nil, &problem.Error{
+				Cause: fmt.Sprintf("the state directory on this node is %q, not %q", others[0], dir),
+				Fix:   fmt.Sprintf("run cleanup with --state-dir %q", others[0]),
+			}
 		}
 		err = c.removeWhatNamesState(specs)
 	}
@@ -38,11 +43,11 @@ type cleaner struct {
 }
 
 func (c *cleaner) removeState(s *State, specs []string) error {
-	if err := s.acquire(); err != nil {
-		return err
-	}
 	if s.DaemonRunning() {
-		return errors.New("nri-nvidia-driver is still running on this node and would publish again; stop or uninstall it first")
+		return &problem.Error{
+			Cause: "nri-nvidia-driver is still running on this node and would publish again",
+			Fix:   "stop or uninstall it first",
+		}
 	}
 	if err := CheckPropagation(c.host, s.dir); err != nil {
 		return err
@@ -59,7 +64,7 @@ func (c *cleaner) removeState(s *State, specs []string) error {
 			specs = append(specs, hostPath)
 		}
 	}
-	if err := errors.Join(c.removeWhatNamesState(specs), s.SyncNodes(nil), checkNotCovered(c.host)); err != nil {
+	if err := errors.Join(c.removeWhatNamesState(specs), s.RemoveNodes(s.Nodes()), checkNotCovered(c.host)); err != nil {
 		return err
 	}
 	if err := detach(c.host, s.dir); err != nil {
@@ -89,22 +94,10 @@ func (c *cleaner) removeWhatNamesState(specs []string) error {
 			c.removed = append(c.removed, spec)
 		}
 	}
-	exposed := isOurMount(c.host, OperatorTree)
+	exposed, _ := isOurMount(c.host, OperatorTree)
 	err := withdraw(c.host)
 	if exposed && err == nil {
 		c.removed = append(c.removed, OperatorTree+" (mount)")
 	}
 	return err
-}
-
-// findStateDir returns the host path of any state directory that is mounted.
-func findStateDir(host *rootfs.Root) string {
-	top, _ := host.RealPath("/")
-	mounts, _ := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) { return m.Source != mountSource, false })
-	for _, mount := range mounts {
-		if dir, ok := strings.CutPrefix(mount.Mountpoint, strings.TrimSuffix(top, "/")); ok && host.Has(path.Join(dir, formatFile), unix.S_IFREG) {
-			return dir
-		}
-	}
-	return ""
 }

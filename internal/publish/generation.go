@@ -1,6 +1,7 @@
 package publish
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -23,6 +24,8 @@ const (
 type Generation struct {
 	// Dir is its host path.
 	Dir string `json:"-"`
+	// TreeID tells its tree from every other, wherever that is mounted.
+	TreeID rootfs.FileID `json:"-"`
 
 	Version string           `json:"version"`
 	Load    uint64           `json:"load"`
@@ -43,6 +46,11 @@ func identify(info *rootfs.Info) identity {
 	return identity{info.Ino, info.Size, info.Mtime.Sec*1e9 + int64(info.Mtime.Nsec)}
 }
 
+// Fits reports whether g was published for this very load of a module.
+func (g *Generation) Fits(module *discover.Module) bool {
+	return g.Version == module.Version && g.Load == module.Load
+}
+
 // Tree returns the host path of what containers mount.
 func (g *Generation) Tree() string { return path.Join(g.Dir, "usr") }
 
@@ -52,7 +60,9 @@ func (g *Generation) NVML() string { return path.Join(g.Tree(), tree.Lib, g.Inst
 // contents maps paths in a generation to the files that belong there.
 func contents(install *discover.Install) map[string]discover.File {
 	files := map[string]discover.File{}
-	for dir, list := range map[string][]discover.File{tree.Bin: install.Programs, tree.Lib: install.Libraries, tree.Share: install.Data} {
+	for dir, list := range map[string][]discover.File{
+		tree.Bin: install.Programs, tree.Lib: install.Libraries, tree.Share: install.Data,
+	} {
 		for _, file := range list {
 			files[path.Join("usr", dir, file.Name)] = file
 		}
@@ -60,46 +70,34 @@ func contents(install *discover.Install) map[string]discover.File {
 	return files
 }
 
+// GenerationsPath returns the host path of the directory that holds them.
+func GenerationsPath(stateDir string) string { return path.Join(stateDir, tree.Generations) }
+
 // Generations lists the host paths of all generations, sound or not.
-func (s *State) Generations() []string {
-	entries, _ := s.root.ReadDir(tree.Generations, maxStateEntries)
+func (s *State) Generations() ([]string, error) {
+	entries, err := s.root.ReadDir(tree.Generations, maxStateEntries)
+	if rootfs.Passing(err) {
+		return nil, err
+	}
 	dirs := make([]string, len(entries))
 	for i, entry := range entries {
-		dirs[i] = path.Join(s.dir, tree.Generations, entry.Name())
+		dirs[i] = path.Join(GenerationsPath(s.dir), entry.Name())
 	}
-	return dirs
-}
-
-// Adopt returns the latest sound generation of a loaded module, or nil. Its
-// mounts keep the files alive even if the host has deleted them since.
-func (s *State) Adopt(module *discover.Module) *Generation {
-	var best *Generation
-	for _, dir := range s.Generations() {
-		g, err := readGeneration(s.host, dir)
-		if err == nil && g.Version == module.Version && g.Load == module.Load && (best == nil || g.Serial > best.Serial) {
-			best = g
-		}
-	}
-	return best
+	return dirs, nil
 }
 
 // Release unmounts and removes a generation.
 func (s *State) Release(dir string) error {
-	for {
-		info, err := s.host.Lstat(dir)
-		if err != nil || !info.IsMountRoot() {
-			return s.host.RemoveAll(dir, maxStateEntries)
-		}
-		if err := detach(s.host, dir); err != nil {
-			return err
-		}
+	if err := detachAll(s.host, dir); err != nil {
+		return err
 	}
+	return s.host.RemoveAll(dir, maxStateEntries)
 }
 
-// readGeneration reads and checks the generation at a host path.
-func readGeneration(host *rootfs.Root, dir string) (*Generation, error) {
+// Read reads the record of the generation at a host path.
+func (s *State) Read(dir string) (*Generation, error) {
 	g := &Generation{Dir: dir}
-	record, err := host.ReadFile(path.Join(dir, recordFile), maxRecordSize)
+	record, err := s.host.ReadFile(path.Join(dir, recordFile), maxRecordSize)
 	if err == nil {
 		err = json.Unmarshal(record, g)
 	}
@@ -109,25 +107,33 @@ func readGeneration(host *rootfs.Root, dir string) (*Generation, error) {
 	if err != nil {
 		return nil, err
 	}
-	return g, g.check(host, dir)
+	info, err := s.host.Stat(g.Tree())
+	if err != nil {
+		return nil, err
+	}
+	g.TreeID = info.ID()
+	return g, nil
 }
+
+// Check verifies a generation. Its mounts keep the files alive even if the host has deleted them since.
+func (s *State) Check(g *Generation) error { return g.check(s.host, g.Dir) }
 
 // check verifies, bind by bind, that the usr under a host path is g's.
 func (g *Generation) check(host *rootfs.Root, dir string) error {
-	if err := checkSealed(host, path.Join(dir, "usr")); err != nil {
+	if err := checkMountFlags(host, path.Join(dir, "usr")); err != nil {
 		return err
 	}
 	for name, file := range contents(&g.Install) {
 		published := path.Join(dir, name)
 		info, err := host.Lstat(published)
 		if want, bound := g.Binds[name]; err == nil && bound {
-			if err = checkSealed(host, published); identify(info) != want {
+			if err = checkMountFlags(host, published); identify(info) != want {
 				err = fmt.Errorf("%q is not the file that was published", published)
 			}
 		}
 		for _, link := range file.Links {
-			if target, _ := host.Readlink(path.Join(path.Dir(published), link)); target != file.Name {
-				err = fmt.Errorf("link %q is damaged", link)
+			if target, linkErr := host.Readlink(path.Join(path.Dir(published), link)); target != file.Name {
+				err = cmp.Or(linkErr, fmt.Errorf("link %q is damaged", link))
 			}
 		}
 		if err != nil {
@@ -137,13 +143,10 @@ func (g *Generation) check(host *rootfs.Root, dir string) error {
 	return nil
 }
 
-func checkSealed(host *rootfs.Root, mount string) error {
+func checkMountFlags(host *rootfs.Root, mount string) error {
 	const want = unix.ST_RDONLY | unix.ST_NOSUID | unix.ST_NODEV
-	return host.WithHandle(mount, func(fd int) error {
-		var stat unix.Statfs_t
-		if err := unix.Fstatfs(fd, &stat); err != nil || stat.Flags&(want|unix.ST_NOEXEC) == want {
-			return err
-		}
-		return fmt.Errorf("%q has lost its mount flags", mount)
-	})
+	if flags, err := mountFlags(host, mount); err != nil || flags&(want|unix.ST_NOEXEC) == want {
+		return err
+	}
+	return fmt.Errorf("%q has lost its mount flags", mount)
 }

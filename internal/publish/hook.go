@@ -1,18 +1,24 @@
 package publish
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path"
 	"path/filepath"
 
+	"golang.org/x/sys/unix"
+
+	"nri-nvidia-driver/internal/problem"
+	"nri-nvidia-driver/internal/rootfs"
 	"nri-nvidia-driver/internal/tree"
 )
 
 const (
-	hookFile = "bin/" + tree.HookName
+	hookDir  = "bin"
+	hookFile = hookDir + "/" + tree.HookName
 	// cdiHookFile is the stable path for the device plugin's NVIDIA_CDI_HOOK_PATH.
-	cdiHookFile = "bin/nvidia-cdi-hook"
+	cdiHookFile = hookDir + "/nvidia-cdi-hook"
 )
 
 // HookPaths returns the host paths of the hook under its two names.
@@ -28,18 +34,44 @@ func FindHook() (string, error) {
 	}
 	// containerd refuses any other program directly in its plugin directory.
 	dir := filepath.Dir(self)
-	for _, candidate := range []string{filepath.Join(dir, tree.HookName), filepath.Join(dir, "nri-nvidia-driver.d", tree.HookName)} {
+	for _, subdir := range []string{".", "nri-nvidia-driver.d"} {
+		candidate := filepath.Join(dir, subdir, tree.HookName)
 		if _, err := os.Stat(candidate); err == nil {
 			return candidate, nil
 		}
 	}
-	return "", fmt.Errorf("%s is neither in %q nor in nri-nvidia-driver.d there; install both programs that make build puts in bin/", tree.HookName, dir)
+	return "", &problem.Error{
+		Cause: fmt.Sprintf("%s is neither in %q nor in nri-nvidia-driver.d there", tree.HookName, dir),
+		Fix:   "install both programs that make build puts in bin/",
+	}
 }
 
-// HasHook reports whether the hook is in place under both of its names.
-func (s *State) HasHook() bool {
+// HasHook reports whether the hook is in place under both of its names. It has an error only if it cannot tell.
+func (s *State) HasHook() (bool, error) {
 	info, err := s.root.Stat(cdiHookFile)
-	return err == nil && info.Size > 0 && info.Mode&0o777 == 0o755
+	if rootfs.Passing(err) {
+		return false, err
+	}
+	return err == nil && info.Size > 0 && info.Mode&0o777 == 0o755, nil
+}
+
+// HookIsNoexec reports whether a mount forbids running the hook, in one view of the host.
+func HookIsNoexec(view *rootfs.Root, stateDir string) bool {
+	flags, _ := mountFlags(view, path.Join(stateDir, hookDir))
+	return flags&unix.ST_NOEXEC != 0
+}
+
+// AllowHook mounts the hook's directory anew. Clearing the flag would not reach the host from a pod.
+func (s *State) AllowHook() error {
+	if err := errors.Join(detachAll(s.root, hookDir), s.root.MkdirAll(hookDir)); err != nil {
+		return err
+	}
+	copied, err := executableCopy(s.root, hookDir, 0)
+	if err != nil {
+		return err
+	}
+	defer copied.Close()
+	return attach(int(copied.Fd()), s.root, hookDir)
 }
 
 // InstallHook copies the hook to where the runtime can run it.

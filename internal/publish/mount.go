@@ -10,6 +10,7 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
+	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/rootfs"
 )
 
@@ -38,33 +39,50 @@ func newTmpfs() (*rootfs.Root, error) {
 	return rootfs.FromFD(fd), nil
 }
 
-// sealedCopy returns an unattached copy of a path and the mounts below it:
-// read-only, executable, and no propagation peer of the original. Flags must be
-// set before attaching, as later changes do not propagate out of a pod.
-func sealedCopy(root *rootfs.Root, source string) (copied *os.File, err error) {
+// readOnlyCopy is executableCopy, but read-only.
+func readOnlyCopy(root *rootfs.Root, source string) (*os.File, error) {
+	return executableCopy(root, source, unix.MOUNT_ATTR_RDONLY)
+}
+
+// executableCopy returns an unattached copy of a path and the mounts below it that
+// is no propagation peer of the original. Flags must be set before attaching, as
+// later changes do not propagate out of a pod.
+func executableCopy(root *rootfs.Root, source string, flags uint64) (copied *os.File, err error) {
+	const wholeTree = unix.AT_EMPTY_PATH | unix.AT_RECURSIVE
 	err = root.WithHandle(source, func(fd int) error {
-		clone, err := unix.OpenTree(fd, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH|unix.AT_RECURSIVE)
+		clone, err := unix.OpenTree(fd, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|wholeTree)
 		if err != nil {
 			return fmt.Errorf("bind %q: %w", source, err)
 		}
 		copied = os.NewFile(uintptr(clone), source)
-		err = unix.MountSetattr(clone, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{
-			Attr_set:    unix.MOUNT_ATTR_RDONLY | unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV,
+		err = unix.MountSetattr(clone, "", wholeTree, &unix.MountAttr{
+			Attr_set:    flags | unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV,
 			Attr_clr:    unix.MOUNT_ATTR_NOEXEC,
 			Propagation: unix.MS_PRIVATE,
 		})
 		if err != nil {
 			copied.Close()
-			return fmt.Errorf("make %q read-only, which needs Linux 5.12: %w", source, err)
+			return fmt.Errorf("set the mount flags of %q, which needs Linux 5.12: %w", source, err)
 		}
 		return nil
 	})
 	return copied, err
 }
 
+func mountFlags(root *rootfs.Root, file string) (flags int64, err error) {
+	err = root.WithHandle(file, func(fd int) error {
+		var stat unix.Statfs_t
+		err := unix.Fstatfs(fd, &stat)
+		flags = stat.Flags
+		return err
+	})
+	return flags, err
+}
+
 func attach(mount int, root *rootfs.Root, target string) error {
 	return root.WithHandle(target, func(fd int) error {
-		if err := unix.MoveMount(mount, "", fd, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH); err != nil {
+		err := unix.MoveMount(mount, "", fd, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
+		if err != nil {
 			return fmt.Errorf("mount on %q: %w", target, err)
 		}
 		return nil
@@ -79,6 +97,18 @@ func detach(root *rootfs.Root, target string) error {
 		}
 		return nil
 	})
+}
+
+// detachAll unmounts all that is mounted at a path.
+func detachAll(root *rootfs.Root, target string) error {
+	for {
+		if info, err := root.Lstat(target); err != nil || !info.IsMountRoot() {
+			return nil //nolint:nilerr // whoever goes on to use the path meets the error
+		}
+		if err := detach(root, target); err != nil {
+			return err
+		}
+	}
 }
 
 // inPrivateNamespace runs work on a thread with a mount namespace of its own,
@@ -106,20 +136,28 @@ func inPrivateNamespace(work func() error) error {
 }
 
 // mountOf returns the mount that holds a file.
-func mountOf(info *rootfs.Info) *mountinfo.Info {
-	mounts, _ := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
+func mountOf(info *rootfs.Info) (*mountinfo.Info, error) {
+	mounts, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
 		found := uint64(m.ID) == info.Mnt_id
 		return !found, found
 	})
 	if len(mounts) == 0 {
-		return &mountinfo.Info{}
+		return &mountinfo.Info{}, err
 	}
-	return mounts[0]
+	return mounts[0], nil
 }
 
-func isOurMount(root *rootfs.Root, dir string) bool {
+// isOurMount has an error only if it cannot tell.
+func isOurMount(root *rootfs.Root, dir string) (bool, error) {
 	info, err := root.Stat(dir)
-	return err == nil && info.IsMountRoot() && mountOf(info).Source == mountSource
+	if rootfs.Passing(err) {
+		return false, err
+	}
+	if info == nil || !info.IsMountRoot() {
+		return false, nil
+	}
+	mount, err := mountOf(info)
+	return mount.Source == mountSource, err
 }
 
 // CheckPropagation fails if we run apart from the host and a mount made at dir
@@ -131,12 +169,18 @@ func CheckPropagation(host *rootfs.Root, dir string) error {
 	}
 	for ; ; dir = path.Dir(dir) {
 		info, err := host.Stat(dir)
-		if err != nil && dir != "/" {
+		if err != nil && dir != "/" && !rootfs.Passing(err) {
 			continue
 		}
-		if err != nil || strings.Contains(mountOf(info).Optional, "shared:") {
+		if err != nil {
 			return err
 		}
-		return fmt.Errorf("mounts under %q do not reach the host; mount the host's /run under --host-root with mountPropagation: Bidirectional", dir)
+		if mount, err := mountOf(info); err != nil || strings.Contains(mount.Optional, "shared:") {
+			return err
+		}
+		return &problem.Error{
+			Cause: fmt.Sprintf("mounts under %q do not reach the host", dir),
+			Fix:   "mount the host's /run under --host-root with mountPropagation: Bidirectional",
+		}
 	}
 }

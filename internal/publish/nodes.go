@@ -4,10 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/rootfs"
 	"nri-nvidia-driver/pkg/discover"
 )
@@ -18,26 +20,44 @@ func CharLink(node discover.Node) string {
 	return fmt.Sprintf("/dev/char/%d:%d", node.Major, node.Minor)
 }
 
-// Matches reports whether a file is the given node.
-func Matches(info *rootfs.Info, node discover.Node) bool {
+func matches(info *rootfs.Info, node discover.Node) bool {
 	return info.Is(unix.S_IFCHR) && info.Rdev_major == node.Major && info.Rdev_minor == node.Minor
 }
 
-// SyncNodes makes the nodes and links that the host lacks. It removes those of
-// ours that are no longer wanted, as their numbers may go to another driver.
-func (s *State) SyncNodes(nodes []discover.Node) error {
-	wanted := map[string]bool{}
-	var failure error
+// Lacks returns the node's path if the host has none with those numbers, or else
+// its link if that is missing, or else nothing.
+func Lacks(host *rootfs.Root, node discover.Node) string {
+	if info, err := host.Stat(node.Path); err != nil || !matches(info, node) {
+		return node.Path
+	}
+	if _, err := host.Lstat(CharLink(node)); err != nil {
+		return CharLink(node)
+	}
+	return ""
+}
+
+// MakeNodes makes the nodes and links that the host lacks, and returns the first failure.
+func (s *State) MakeNodes(nodes []discover.Node) (failure error) {
 	for _, node := range nodes {
-		wanted[node.Path], wanted[CharLink(node)] = true, true
 		if err := errors.Join(s.makeNode(node), s.makeCharLink(node)); failure == nil && err != nil {
-			failure = fmt.Errorf("cannot create %s: %w; the host's /dev must be mounted writable under --host-root", node.Path, err)
+			failure = problem.Wrap(fmt.Errorf("cannot create %s: %w", node.Path, err),
+				"the host's /dev must be mounted writable under --host-root")
 		}
 	}
-	for _, hostPath := range s.created() {
-		if !wanted[hostPath] && strings.HasPrefix(hostPath, "/dev/") && !s.host.Has(hostPath, unix.S_IFDIR) {
-			failure = errors.Join(failure, s.removeNode(hostPath))
-		}
+	return failure
+}
+
+// Nodes lists the nodes and links that we have made.
+func (s *State) Nodes() []string {
+	return slices.DeleteFunc(s.created(), func(hostPath string) bool {
+		return !strings.HasPrefix(hostPath, "/dev/") || s.host.Has(hostPath, unix.S_IFDIR)
+	})
+}
+
+// RemoveNodes removes some of those.
+func (s *State) RemoveNodes(hostPaths []string) (failure error) {
+	for _, hostPath := range hostPaths {
+		failure = errors.Join(failure, s.removeNode(hostPath))
 	}
 	return failure
 }
@@ -47,7 +67,7 @@ func (s *State) makeNode(node discover.Node) error {
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		err = s.prepare(node.Path, "")
-	case err == nil && Matches(info, node):
+	case err == nil && matches(info, node):
 		return nil
 	case err == nil && !info.Is(unix.S_IFCHR):
 		err = errors.New("something else has its name")
@@ -57,7 +77,8 @@ func (s *State) makeNode(node discover.Node) error {
 		return err
 	}
 	return s.host.Replace("mknod", node.Path, func(dir int, name string) error {
-		if err := unix.Mknodat(dir, name, unix.S_IFCHR|uint32(node.Mode), int(unix.Mkdev(node.Major, node.Minor))); err != nil {
+		number := unix.Mkdev(node.Major, node.Minor)
+		if err := unix.Mknodat(dir, name, unix.S_IFCHR|uint32(node.Mode), int(number)); err != nil {
 			return err
 		}
 		return unix.Fchownat(dir, name, int(node.UID), int(node.GID), unix.AT_SYMLINK_NOFOLLOW)
@@ -80,7 +101,8 @@ func (s *State) makeCharLink(node discover.Node) error {
 func (s *State) removeNode(hostPath string) error {
 	remembered, _ := s.root.ReadFile(entryFor(hostPath), unix.PathMax)
 	if info, err := s.host.Lstat(hostPath); err == nil {
-		if target, _ := s.host.Readlink(hostPath); target == string(remembered) && (target != "" || info.Is(unix.S_IFCHR)) {
+		target, _ := s.host.Readlink(hostPath)
+		if target == string(remembered) && (target != "" || info.Is(unix.S_IFCHR)) {
 			if err := s.host.Remove(hostPath); err != nil {
 				return err
 			}

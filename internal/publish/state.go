@@ -1,10 +1,13 @@
-// Package publish puts a discovered driver where containers can mount it.
+// Package publish puts a discovered driver where containers can mount it. It reads
+// and changes the host as it is told; package plan decides.
 //
 // The state directory is a small tmpfs, because /run is noexec on some hosts:
 //
 //	format        the format version
 //	lock          held while anything is changed
 //	running       held, shared, by every daemon
+//	nvml.json     NVML's latest answer
+//	nvml.lock     held while NVML runs
 //	bin/          the hook
 //	created/      one entry for each path that we made elsewhere on the host
 //	generations/  one read-only mount for each driver
@@ -18,12 +21,12 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path"
 	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/rootfs"
 	"nri-nvidia-driver/internal/tree"
 )
@@ -35,6 +38,7 @@ const (
 	runningFile = "running"
 
 	maxStateEntries = 1 << 16
+	maxOpenAttempts = 3
 )
 
 // ErrNewerFormat marks a state directory of a later release. It is left whole.
@@ -50,10 +54,20 @@ type State struct {
 }
 
 // Open mounts the state directory if need be and locks it against other instances.
-func Open(host *rootfs.Root, dir string) (*State, error) {
+func Open(host *rootfs.Root, dir string) (s *State, err error) {
+	for range maxOpenAttempts {
+		// A cleanup may take the directory away at any point before we have the lock.
+		if s, err = open(host, dir); !errors.Is(err, fs.ErrNotExist) {
+			break
+		}
+	}
+	return s, err
+}
+
+func open(host *rootfs.Root, dir string) (*State, error) {
 	made, err := mountState(host, dir)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("cannot set up state directory %q: %w", dir, explainDenied(err))
 	}
 	s, err := Inspect(host, dir)
 	if err != nil {
@@ -77,9 +91,12 @@ func Inspect(host *rootfs.Root, dir string) (*State, error) {
 		return nil, err
 	}
 	s := &State{host: host, dir: dir, root: root}
+	ours, err := isOurMount(root, "/")
 	if found := s.readFormat(); found > format {
-		err = fmt.Errorf("state directory %q %w (format %d, and this one knows %d); run that release again, or its cleanup command", dir, ErrNewerFormat, found, format)
-	} else if !isOurMount(root, "/") {
+		err = problem.Wrap(
+			fmt.Errorf("state directory %q %w (format %d, and this one knows %d)", dir, ErrNewerFormat, found, format),
+			"run that release again, or its cleanup command")
+	} else if err == nil && !ours {
 		err = fmt.Errorf("state directory %q is not mounted: %w", dir, fs.ErrNotExist)
 	}
 	if err != nil {
@@ -97,23 +114,13 @@ func (s *State) Close() {
 	s.root.Close()
 }
 
-// Announce marks a daemon as running until the result is closed.
-func (s *State) Announce() (*os.File, error) { return s.flock(runningFile, unix.O_CREAT, unix.LOCK_SH) }
-
-// DaemonRunning reports whether any daemon has announced itself.
-func (s *State) DaemonRunning() bool {
-	file, err := s.flock(runningFile, 0, unix.LOCK_EX|unix.LOCK_NB)
-	if err == nil {
-		file.Close()
-	}
-	return errors.Is(err, unix.EWOULDBLOCK)
-}
-
 // acquire takes the lock, having cleared whatever has a name of ours and the wrong type.
+// If the directory was unmounted while we waited, the error is fs.ErrNotExist.
 func (s *State) acquire() (err error) {
 	for name, fileType := range map[string]uint16{
-		formatFile: unix.S_IFREG, lockFile: unix.S_IFREG, runningFile: unix.S_IFREG, hookFile: unix.S_IFREG, cdiHookFile: unix.S_IFLNK,
-		path.Dir(hookFile): unix.S_IFDIR, createdDir: unix.S_IFDIR, tree.Generations: unix.S_IFDIR,
+		formatFile: unix.S_IFREG, lockFile: unix.S_IFREG, runningFile: unix.S_IFREG,
+		answerFile: unix.S_IFREG, nvmlLockFile: unix.S_IFREG, hookFile: unix.S_IFREG, cdiHookFile: unix.S_IFLNK,
+		hookDir: unix.S_IFDIR, createdDir: unix.S_IFDIR, tree.Generations: unix.S_IFDIR,
 	} {
 		if info, err := s.root.Lstat(name); err == nil && !info.Is(fileType) {
 			if err := s.root.RemoveAll(name, maxStateEntries); err != nil {
@@ -121,7 +128,17 @@ func (s *State) acquire() (err error) {
 			}
 		}
 	}
-	s.lock, err = s.flock(lockFile, unix.O_CREAT, unix.LOCK_EX)
+	if s.lock, err = s.flock(lockFile, unix.O_CREAT, unix.LOCK_EX); err != nil {
+		return err
+	}
+	locked, err := s.root.Stat("/")
+	if err != nil {
+		return err
+	}
+	mounted, err := s.host.Stat(s.dir)
+	if err == nil && mounted.ID() != locked.ID() {
+		err = fmt.Errorf("it was unmounted meanwhile: %w", fs.ErrNotExist)
+	}
 	return err
 }
 
@@ -153,6 +170,13 @@ func (s *State) repair(madeDirs []string) error {
 			return err
 		}
 	}
+	if !s.root.Has(nvmlLockFile, unix.S_IFREG) {
+		lock, err := s.flock(nvmlLockFile, unix.O_CREAT, unix.LOCK_UN)
+		if err != nil {
+			return err
+		}
+		lock.Close()
+	}
 	if s.readFormat() == format {
 		return nil
 	}
@@ -161,13 +185,8 @@ func (s *State) repair(madeDirs []string) error {
 
 // mountState returns the directories that it had to make.
 func mountState(host *rootfs.Root, dir string) (made []string, err error) {
-	defer func() {
-		if err != nil {
-			err = fmt.Errorf("cannot set up state directory %q: %w", dir, explainDenied(err))
-		}
-	}()
-	if isOurMount(host, dir) {
-		return nil, nil
+	if ours, err := isOurMount(host, dir); err != nil || ours {
+		return nil, err
 	}
 	made = missingDirs(host, dir)
 	if err := host.MkdirAll(dir); err != nil {
@@ -180,14 +199,20 @@ func mountState(host *rootfs.Root, dir string) (made []string, err error) {
 			return err
 		}
 		defer beneath.Close()
-		if err := unix.Flock(int(beneath.Fd()), unix.LOCK_EX); err != nil || isOurMount(host, dir) {
+		if err := unix.Flock(int(beneath.Fd()), unix.LOCK_EX); err != nil {
+			return err
+		}
+		if ours, err := isOurMount(host, dir); err != nil || ours {
 			return err
 		}
 		if _, err := Inspect(host, dir); errors.Is(err, ErrNewerFormat) {
 			return err
 		}
 		if names, _ := beneath.Readdirnames(1); len(names) > 0 {
-			return fmt.Errorf("it holds files that are not ours, such as %q; give --state-dir an empty directory", names[0])
+			return &problem.Error{
+				Cause: fmt.Sprintf("it holds files that are not ours, such as %q", names[0]),
+				Fix:   "give --state-dir an empty directory",
+			}
 		}
 		tmpfs, err := newTmpfs()
 		if err != nil {
@@ -201,9 +226,10 @@ func mountState(host *rootfs.Root, dir string) (made []string, err error) {
 func explainDenied(err error) error {
 	switch {
 	case errors.Is(err, fs.ErrPermission):
-		return fmt.Errorf("%w; run as root, and in a pod run privileged", err)
+		return problem.Wrap(err, "run as root, and in a pod run privileged")
 	case errors.Is(err, unix.EROFS):
-		return fmt.Errorf("%w; use a directory under /run, and in a pod mount the host's /run writable under --host-root", err)
+		return problem.Wrap(err,
+			"use a directory under /run, and in a pod mount the host's /run writable under --host-root")
 	}
 	return err
 }

@@ -68,20 +68,26 @@ func (r *Root) Readlink(unsafePath string) (target string, err error) {
 }
 
 // OpenRegular opens a regular file for reading and returns its size.
-func (r *Root) OpenRegular(unsafePath string) (*os.File, int64, error) {
-	// Look first: opening a pipe blocks, and opening a device has effects.
-	info, err := r.Stat(unsafePath)
-	if err != nil {
-		return nil, 0, err
-	}
-	if !info.Is(unix.S_IFREG) {
-		return nil, 0, &fs.PathError{Op: "open", Path: unsafePath, Err: ErrNotRegular}
-	}
-	fd, err := r.open(unsafePath, unix.O_RDONLY|unix.O_NOCTTY)
-	if err != nil {
-		return nil, 0, err
-	}
-	return os.NewFile(uintptr(fd), unsafePath), int64(info.Size), nil
+func (r *Root) OpenRegular(unsafePath string) (file *os.File, size int64, err error) {
+	// Opening a pipe blocks, and opening a device has effects. So look first, and
+	// then open that very file, as the path may lead elsewhere by then.
+	err = r.WithHandle(unsafePath, func(handle int) error {
+		var stat unix.Stat_t
+		err := unix.Fstat(handle, &stat)
+		if err == nil && stat.Mode&unix.S_IFMT != unix.S_IFREG {
+			err = ErrNotRegular
+		}
+		var fd int
+		if err == nil {
+			fd, err = unix.Open(ProcPath(handle), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		}
+		if err != nil {
+			return &fs.PathError{Op: "open", Path: unsafePath, Err: err}
+		}
+		file, size = os.NewFile(uintptr(fd), unsafePath), stat.Size
+		return nil
+	})
+	return file, size, err
 }
 
 // ReadFile reads a regular file of at most limit bytes.

@@ -1,17 +1,18 @@
-// Package specdir keeps our CDI specs in a host's spec directory.
+// Package specdir reads and writes the CDI specs in a host's spec directory.
 package specdir
 
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"path"
 	"slices"
 
 	"go.yaml.in/yaml/v3"
 	cdilib "tags.cncf.io/container-device-interface/pkg/cdi"
+	specs "tags.cncf.io/container-device-interface/specs-go"
 
+	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/rootfs"
 	"nri-nvidia-driver/pkg/cdi"
 )
@@ -20,6 +21,14 @@ const (
 	maxSpecSize  = 4 << 20
 	maxSpecFiles = 1 << 16
 )
+
+// Kinds lists the kinds that we write.
+var Kinds = []string{cdi.KindGPU, cdi.KindManagement}
+
+var fileNames = map[string]string{
+	cdi.KindGPU:        "nri-nvidia-driver.json",
+	cdi.KindManagement: "nri-nvidia-driver-management.json",
+}
 
 // Dir is a directory of spec files. Those who change it must take turns.
 type Dir struct {
@@ -30,94 +39,108 @@ type Dir struct {
 // File is a spec on the host.
 type File struct {
 	Kind, Path string
-	// Rival is set for a spec that another program wrote.
-	Rival bool
-}
-
-func (d Dir) ours() []File {
-	return []File{
-		{Kind: cdi.KindGPU, Path: path.Join(d.Path, "nri-nvidia-driver.json")},
-		{Kind: cdi.KindManagement, Path: path.Join(d.Path, "nri-nvidia-driver-management.json")},
-	}
+	// Foreign is set for a spec that another program wrote.
+	Foreign bool
+	// Content is set for one of ours. Tree is the driver that it mounts, unless it is damaged.
+	Content []byte
+	Tree    string
 }
 
 // Paths returns where our specs go.
 func (d Dir) Paths() (paths []string) {
-	for _, file := range d.ours() {
-		paths = append(paths, file.Path)
+	for _, kind := range Kinds {
+		paths = append(paths, d.File(kind))
 	}
 	return paths
 }
 
-// Write brings our specs up to date, atomically, and returns the specs that
-// are in force. Ours of a kind is removed while a rival has that kind, as it
-// would cancel one in this directory and silently override one in /etc/cdi.
-func (d Dir) Write(catalog *cdi.Catalog) (files []File, failure error) {
-	files = slices.DeleteFunc(d.List(), func(file File) bool { return !file.Rival })
-	for _, file := range d.ours() {
+// File returns where our spec of a kind goes.
+func (d Dir) File(kind string) string { return path.Join(d.Path, fileNames[kind]) }
+
+// Ours returns those of our specs that exist. It passes each path to watch before
+// reading it, and has an error only if it cannot tell.
+func (d Dir) Ours(watch func(string)) (files []File, failure error) {
+	for _, kind := range Kinds {
+		file := File{Kind: kind, Path: d.File(kind)}
+		watch(file.Path)
 		var err error
-		if slices.ContainsFunc(files, func(rival File) bool { return rival.Kind == file.Kind }) {
-			_, err = d.Host.RemoveAtomic(file.Path)
-		} else if err = d.write(file, catalog); err == nil {
+		if file.Content, err = d.Host.ReadFile(file.Path, maxSpecSize); rootfs.Passing(err) {
+			return nil, err
+		}
+		var spec struct{ ContainerEdits specs.ContainerEdits }
+		if json.Unmarshal(file.Content, &spec) == nil {
+			if mounts := spec.ContainerEdits.Mounts; len(mounts) > 0 && mounts[0] != nil {
+				file.Tree = mounts[0].HostPath
+			}
+		}
+		if _, err := d.Host.Lstat(file.Path); err == nil {
 			files = append(files, file)
 		}
-		if failure == nil && err != nil {
-			failure = fmt.Errorf("cannot update the CDI specs: %w; make %q writable and give it room, or change --cdi-dir", err, d.Path)
-		}
 	}
-	return files, failure
+	return files, nil
 }
 
-// Remove deletes our specs.
-func (d Dir) Remove() (failure error) {
-	for _, file := range d.Paths() {
-		_, err := d.Host.RemoveAtomic(file)
-		failure = errors.Join(failure, err)
-	}
-	return failure
-}
-
-func (d Dir) write(file File, catalog *cdi.Catalog) error {
-	spec, err := catalog.Spec(file.Kind)
-	if err != nil {
-		return err
-	}
-	content, err := json.Marshal(spec)
-	if err != nil {
-		return err
-	}
-	if existing, _ := d.Host.ReadFile(file.Path, maxSpecSize); bytes.Equal(existing, content) {
-		return nil
-	}
-	if err = d.Host.WriteFileAtomic(file.Path, content, 0o644); err != nil {
-		// No spec is better than one with stale device numbers.
-		_ = d.Host.Remove(file.Path)
-	}
-	return err
-}
-
-// List returns the specs of our kinds, here and in /etc/cdi.
-func (d Dir) List() []File {
-	var files []File
-	ours := d.ours()
+// Foreign is Ours for other programs' specs of our kinds, here and in /etc/cdi.
+func (d Dir) Foreign(watch func(string)) (files []File, failure error) {
 	for _, dir := range slices.Compact([]string{d.Path, cdilib.DefaultStaticDir}) {
-		entries, _ := d.Host.ReadDir(dir, maxSpecFiles)
+		watch(dir)
+		entries, err := d.Host.ReadDir(dir, maxSpecFiles)
+		if rootfs.Passing(err) {
+			return nil, err
+		}
 		for _, entry := range entries {
 			name, file := entry.Name(), path.Join(dir, entry.Name())
-			if i := slices.IndexFunc(ours, func(our File) bool { return path.Base(our.Path) == name }); i >= 0 {
-				files = append(files, File{Kind: ours[i].Kind, Path: file})
+			ours := slices.ContainsFunc(Kinds, func(kind string) bool { return fileNames[kind] == name })
+			if ext := path.Ext(name); ours || (ext != ".json" && ext != ".yaml") {
 				continue
 			}
-			if ext := path.Ext(name); ext != ".json" && ext != ".yaml" {
-				continue
+			// Any of them may be filled or rewritten in place, which the directory does not show.
+			watch(file)
+			content, err := d.Host.ReadFile(file, maxSpecSize)
+			if rootfs.Passing(err) {
+				return nil, err
 			}
-			// Only the kind is read: the runtime may know a newer format than we do.
-			var spec struct{ Kind string }
-			content, _ := d.Host.ReadFile(file, maxSpecSize)
-			if bytes.Contains(content, []byte("nvidia.com")) && yaml.Unmarshal(content, &spec) == nil && (spec.Kind == cdi.KindGPU || spec.Kind == cdi.KindManagement) {
-				files = append(files, File{Kind: spec.Kind, Path: file, Rival: true})
+			if kind := kindOf(content); slices.Contains(Kinds, kind) {
+				files = append(files, File{Kind: kind, Path: file, Foreign: true})
 			}
 		}
 	}
-	return files
+	return files, nil
+}
+
+// kindOf reads only the kind, as the runtime may know a newer format than we do.
+func kindOf(content []byte) string {
+	var spec struct{ Kind string }
+	if !bytes.Contains(content, []byte("nvidia.com")) || yaml.Unmarshal(content, &spec) != nil {
+		return ""
+	}
+	return spec.Kind
+}
+
+// Write replaces our spec of a kind, atomically.
+func (d Dir) Write(kind string, content []byte) error {
+	err := d.Host.WriteFileAtomic(d.File(kind), content, 0o644)
+	if err != nil {
+		// No spec is better than one with stale device numbers.
+		_ = d.Host.Remove(d.File(kind))
+	}
+	return d.explain(err)
+}
+
+// Remove deletes our spec of a kind.
+func (d Dir) Remove(kind string) error {
+	_, err := d.Host.RemoveAtomic(d.File(kind))
+	return d.explain(err)
+}
+
+func (d Dir) explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	return problem.Wrap(fmt.Errorf("cannot update the CDI specs: %w", err), d.Fix())
+}
+
+// Fix says what to do about specs that cannot be written.
+func (d Dir) Fix() string {
+	return fmt.Sprintf("make %q writable and give it room, or change --cdi-dir", d.Path)
 }

@@ -1,36 +1,61 @@
 package specdir
 
 import (
+	"fmt"
 	"slices"
 	"testing"
 
+	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/rootfs"
 	. "nri-nvidia-driver/internal/rootfs/roottest"
 	"nri-nvidia-driver/pkg/cdi"
-	"nri-nvidia-driver/pkg/discover"
 )
 
-func TestOnlyARivalOfTheSameKindDisplacesOurs(t *testing.T) {
-	top := New(t)
-	host, err := rootfs.Open(top)
+func openDir(t *testing.T, files Files) Dir {
+	host, err := rootfs.Open(New(t, files))
 	Must(t, err)
-	defer host.Close()
-	driver := &discover.Driver{Module: discover.Module{Control: []discover.Node{{Path: "/dev/nvidiactl", Major: 195, Minor: 255}}}}
-	dir, catalog := Dir{host, "/run/cdi"}, cdi.Describe(driver, "/usr", "/hook")
-	_, err = dir.Write(catalog)
+	t.Cleanup(host.Close)
+	return Dir{host, "/run/cdi"}
+}
+
+func TestOnlySpecsOfOurKindsAreForeignAndEveryCandidateIsWatched(t *testing.T) {
+	dir := openDir(t, Files{
+		"run/cdi/nvidia.json":            `{"cdiVersion": "9.0.0", "kind": "nvidia.com/gpu", "fromTheFuture": true}`,
+		"run/cdi/other.yaml":             "kind: k8s.device-plugin.nvidia.com/gpu",
+		"run/cdi/empty.yaml":             "",
+		"run/cdi/management.bak":         "kind: management.nvidia.com/gpu",
+		"run/cdi/nri-nvidia-driver.json": `{"kind": "nvidia.com/gpu"}`,
+		"etc/cdi/management.yaml":        "kind: management.nvidia.com/gpu",
+	})
+	var watched, found []string
+	files, err := dir.Foreign(func(file string) { watched = append(watched, file) })
 	Must(t, err)
-	Files{
-		"run/cdi/nvidia.json": `{"cdiVersion": "9.0.0", "kind": "nvidia.com/gpu", "fromTheFuture": true}`,
-		"run/cdi/other.yaml":  "kind: k8s.device-plugin.nvidia.com/gpu", "run/cdi/management.bak": "kind: management.nvidia.com/gpu",
-	}.Write(t, top)
-	files, err := dir.Write(catalog)
-	Must(t, err)
-	want := []File{{cdi.KindGPU, "/run/cdi/nvidia.json", true}, {cdi.KindManagement, "/run/cdi/nri-nvidia-driver-management.json", false}}
-	if !slices.Equal(files, want) {
-		t.Errorf("in force: %v", files)
+	for _, file := range files {
+		found = append(found, fmt.Sprint(file.Kind, " ", file.Path))
 	}
-	Must(t, dir.Remove())
-	if left := dir.List(); !slices.Equal(left, want[:1]) {
-		t.Errorf("left: %v", left)
+	want := []string{"nvidia.com/gpu /run/cdi/nvidia.json", "management.nvidia.com/gpu /etc/cdi/management.yaml"}
+	if !slices.Equal(found, want) || !slices.Contains(watched, "/run/cdi/empty.yaml") {
+		t.Errorf("found %q, watching %q", found, watched)
+	}
+}
+
+func TestOursTellTheTreeThatTheyMount(t *testing.T) {
+	dir := openDir(t, nil)
+	Must(t, dir.Write(cdi.KindGPU, []byte(`{"containerEdits": {"mounts": [{"hostPath": "/state/usr"}]}}`)))
+	Must(t, dir.Write(cdi.KindManagement, []byte(`{"containerEdits": {"mounts": [null]}}`)))
+	files, err := dir.Ours(func(string) {})
+	if err != nil || len(files) != 2 || files[0].Tree != "/state/usr" || files[1].Tree != "" {
+		t.Errorf("got %+v, %v", files, err)
+	}
+	Must(t, dir.Remove(cdi.KindGPU))
+	if files, _ := dir.Ours(func(string) {}); len(files) != 1 || files[0].Kind != cdi.KindManagement {
+		t.Errorf("left: %+v", files)
+	}
+}
+
+func TestFailedWriteNamesTheFix(t *testing.T) {
+	dir := openDir(t, Files{"run/cdi": "a file"})
+	if err := dir.Write(cdi.KindGPU, []byte("{}")); err == nil || problem.Of(err).Fix != dir.Fix() {
+		t.Errorf("got %v", err)
 	}
 }

@@ -4,8 +4,11 @@
 package watch
 
 import (
+	"cmp"
+	"errors"
 	"io/fs"
 	"strings"
+	"syscall"
 	"time"
 
 	"nri-nvidia-driver/internal/rootfs"
@@ -22,6 +25,8 @@ type aspect int
 
 const (
 	metadata aspect = iota
+	// identity leaves out what a directory holds.
+	identity
 	content
 	names
 )
@@ -36,7 +41,10 @@ type state struct {
 	mount   uint64
 	size    uint64
 	changed time.Time
+	access  [3]uint32
 	text    string
+	// failed tells a file that could not be read from one that is not there.
+	failed bool
 }
 
 // Set is what has been looked at under a root, and how it was then.
@@ -44,6 +52,7 @@ type Set struct {
 	root *rootfs.Root
 	seen map[subject]state
 	racy bool
+	err  error
 }
 
 // New returns an empty set.
@@ -52,30 +61,33 @@ func New(root *rootfs.Root) *Set { return &Set{root: root, seen: map[subject]sta
 // Path watches a file or directory, which need not exist. Call it before reading.
 func (s *Set) Path(path string) { s.add(subject{path, metadata}) }
 
+// Identity watches which file a path leads to, and its owner and mode.
+func (s *Set) Identity(path string) { s.add(subject{path, identity}) }
+
 // Missing watches a path that was just found not to exist.
 func (s *Set) Missing(path string) { s.seen[subject{path, metadata}] = state{} }
 
 // KernelFile reads and watches a file whose times mean nothing.
 func (s *Set) KernelFile(path string) string { return s.add(subject{path, content}).text }
 
-// KernelFileWas watches such a file that was just read.
-func (s *Set) KernelFileWas(path, text string) { s.seen[subject{path, content}] = state{text: text} }
-
 // KernelDir lists and watches a directory whose times mean nothing.
 func (s *Set) KernelDir(path string) []string {
 	return strings.Fields(s.add(subject{path, names}).text)
 }
 
+// Err returns the first failure to read a kernel file or directory that may exist.
+func (s *Set) Err() error { return s.err }
+
 // Reset empties the set.
 func (s *Set) Reset() {
 	clear(s.seen)
-	s.racy = false
+	s.racy, s.err = false, nil
 }
 
 // Changed reports whether anything in the set may differ from when it was added.
 func (s *Set) Changed() bool {
 	for subject, before := range s.seen {
-		if s.observe(subject) != before {
+		if now, _ := s.observe(subject); now != before {
 			return true
 		}
 	}
@@ -85,27 +97,39 @@ func (s *Set) Changed() bool {
 func (s *Set) add(subject subject) state {
 	now, known := s.seen[subject]
 	if !known {
-		now = s.observe(subject)
-		s.seen[subject] = now
+		var err error
+		now, err = s.observe(subject)
+		s.seen[subject], s.err = now, cmp.Or(s.err, err)
 		s.racy = s.racy || time.Since(now.changed).Abs() < clockTick
 	}
 	return now
 }
 
-func (s *Set) observe(subject subject) state {
+func (s *Set) observe(subject subject) (state, error) {
 	switch subject.aspect {
 	case content:
-		text, _ := s.root.ReadFile(subject.path, maxKernelFile)
-		return state{text: string(text)}
+		text, err := s.root.ReadFile(subject.path, maxKernelFile)
+		return state{text: string(text), failed: unlessAbsent(err) != nil}, unlessAbsent(err)
 	case names:
-		entries, _ := s.root.ReadDir(subject.path, maxKernelEntries)
-		return state{text: joinNames(entries)}
+		entries, err := s.root.ReadDir(subject.path, maxKernelEntries)
+		return state{text: joinNames(entries), failed: unlessAbsent(err) != nil}, unlessAbsent(err)
 	}
-	info, err := s.root.Stat(subject.path)
-	if err != nil {
-		return state{}
+	var now state
+	if info, err := s.root.Stat(subject.path); err == nil {
+		now = state{id: info.ID(), mount: info.Mnt_id, access: [3]uint32{uint32(info.Mode), info.Uid, info.Gid}}
+		if subject.aspect == metadata {
+			now.size, now.changed = info.Size, info.Changed()
+		}
 	}
-	return state{id: info.ID(), mount: info.Mnt_id, size: info.Size, changed: info.Changed()}
+	return now, nil
+}
+
+// unlessAbsent drops the errors of a file that is not there. sysfs gives ENODEV for one that is just going.
+func unlessAbsent(err error) error {
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.ENODEV) {
+		return nil
+	}
+	return err
 }
 
 func joinNames(entries []fs.DirEntry) string {

@@ -4,6 +4,7 @@
 package cdi
 
 import (
+	"cmp"
 	"fmt"
 	"io/fs"
 	"path"
@@ -28,7 +29,7 @@ const (
 const hookTimeoutSeconds = 60
 
 // Catalog holds the edits for a driver and for each of its devices. It is
-// immutable, and so is all that its methods return.
+// immutable, and so is all that its methods return. The zero value has no devices.
 type Catalog struct {
 	driver *discover.Driver
 	common specs.ContainerEdits
@@ -50,7 +51,10 @@ type Device struct {
 // Describe builds the catalog of a driver, given the host paths of its
 // published usr directory and of the hook.
 func Describe(driver *discover.Driver, usr, hook string) *Catalog {
-	c := &Catalog{driver: driver, byName: map[string]*Device{}, byMinor: map[uint32]*Device{}, classes: map[discover.Class]*Device{}}
+	driver = cmp.Or(driver, &discover.Driver{})
+	c := &Catalog{
+		driver: driver, byName: map[string]*Device{}, byMinor: map[uint32]*Device{}, classes: map[discover.Class]*Device{},
+	}
 	c.common = specs.ContainerEdits{
 		DeviceNodes: deviceNodes(driver.Control...),
 		// Private, or a container with a shared root would leak the binds back to the host.
@@ -76,7 +80,12 @@ func Describe(driver *discover.Driver, usr, hook string) *Catalog {
 }
 
 // Driver returns the driver that is described.
-func (c *Catalog) Driver() *discover.Driver { return c.driver }
+func (c *Catalog) Driver() *discover.Driver {
+	if c.driver == nil {
+		return &discover.Driver{}
+	}
+	return c.driver
+}
 
 // Common returns the edits for every container that gets the driver.
 func (c *Catalog) Common() specs.ContainerEdits { return c.common }

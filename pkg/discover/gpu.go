@@ -8,8 +8,6 @@ import (
 	"strings"
 )
 
-const maxInformationSize = 64 << 10
-
 var uuidForm = regexp.MustCompile(`^(GPU|MIG)-[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}$`)
 
 // GPU is one physical GPU.
@@ -43,21 +41,25 @@ type MIGDevice struct {
 }
 
 func (h *Host) gpus(majors majors) []GPU {
-	gpus := []GPU{}
+	gpus, index := []GPU{}, 0
 	for _, busID := range h.seen.KernelDir(procDir + "/gpus") {
 		file := path.Join(procDir, "gpus", busID, "information")
-		text, _ := h.root.ReadFile(file, maxInformationSize)
-		fields := parseFields(string(text))
+		fields := h.information(file)
 		minor, err := strconv.ParseUint(fields["Device Minor"], 10, 32)
-		// Reading this file takes the driver's locks, so it is watched only while it is of no use.
 		if err != nil {
-			h.seen.KernelFileWas(file, string(text))
+			if fields != nil {
+				h.procfs.Forget(file)
+			}
+			h.noteUnreadable(file)
+			// It keeps its place, or an index would come to name another GPU.
+			index++
+			continue
 		}
-		if err != nil || !IsGPU(nvidiaMajor, int64(minor)) || fields["GPU Excluded"] == "Yes" {
+		if !IsGPU(nvidiaMajor, int64(minor)) || fields["GPU Excluded"] == "Yes" {
 			continue
 		}
 		gpu := GPU{
-			Index: len(gpus),
+			Index: index,
 			Model: fields["Model"],
 			BusID: busID,
 			Node:  h.moduleNode(fmt.Sprint("/dev/nvidia", minor), nvidiaMajor, uint32(minor)),
@@ -70,9 +72,25 @@ func (h *Host) gpus(majors majors) []GPU {
 		for _, name := range h.seen.KernelDir(path.Join("/sys/bus/pci/devices", busID, "drm")) {
 			gpu.DRM = append(gpu.DRM, h.existingNodes(path.Join("/dev/dri", name))...)
 		}
-		gpus = append(gpus, gpu)
+		gpus, index = append(gpus, gpu), index+1
 	}
 	return gpus
+}
+
+// information reads what the module says of a GPU. Its UUID may appear only once
+// some program has opened it, which shows in the module's reference count.
+func (h *Host) information(file string) map[string]string {
+	fields := h.fields(file)
+	if len(fields) == 0 || uuidForm.MatchString(fields["GPU UUID"]) || fields["GPU Excluded"] == "Yes" {
+		return fields
+	}
+	users := h.seen.KernelFile(sysfsDir + "/refcnt")
+	last, known := h.users[file]
+	if h.users[file] = users; !known || last == users {
+		return fields
+	}
+	h.procfs.Forget(file)
+	return h.fields(file)
 }
 
 // migDevices lists the instances that have both of their capabilities.

@@ -1,9 +1,10 @@
 // Package discover finds a host's NVIDIA driver. It changes nothing.
 //
-// The loaded kernel module decides what the driver is: [Host.Module] reads its
-// version and devices, [Host.Install] finds the files of that version,
-// [Host.Shares] adds its daemons' sockets, and [Host.AskNVML] adds what only
-// NVML knows. Together they make a [Driver], which nobody modifies afterwards.
+// [Find] returns the whole [Driver] in one call. A program that follows a host as
+// it changes takes the steps itself, on a [Host]. The loaded kernel module decides
+// what the driver is: [Host.Module] reads its version and devices, [Host.Install]
+// finds the files of that version, [Host.Shares] adds its daemons' sockets, and
+// [Host.AskNVML] adds what only NVML knows. Nobody modifies a Driver afterwards.
 //
 // Every path in a result is a host path, free of the host root's prefix.
 //
@@ -12,19 +13,34 @@
 package discover
 
 import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
 	"nri-nvidia-driver/internal/elffile"
 	"nri-nvidia-driver/internal/rootfs"
 	"nri-nvidia-driver/internal/watch"
 )
 
-// Options say where to look.
+const defaultProcfsTimeout = 10 * time.Second
+
+// Options say where and how to look. The zero value suits a program that runs on the host.
 type Options struct {
-	// HostRoot is where the host's / is visible.
+	// HostRoot is where the host's / is visible. The default is /.
 	HostRoot string
 	// DriverRoots are host paths to search in place of the known layouts.
 	DriverRoots []string
 	// AllowUntrustedDriver accepts files that another user could alter.
 	AllowUntrustedDriver bool
+	// NVML says whether NVML may be asked. The default is NVMLAuto.
+	NVML NVMLMode
+	// NVMLTimeout is how long Find gives NVML for one GPU, and a quarter of it is
+	// added for each further one. The default is 30 seconds.
+	NVMLTimeout time.Duration
+	// ProcfsTimeout is how long a file of the module may block before it counts as
+	// unreadable. The default is 10 seconds.
+	ProcfsTimeout time.Duration
 }
 
 // Driver is all that is known of a usable driver.
@@ -34,12 +50,23 @@ type Driver struct {
 	Shares []Share `json:"shares,omitempty"`
 }
 
-// Error is a reason why there is no usable driver.
+// Error is a reason why there is no usable driver, or why a container cannot have it.
 type Error struct {
 	Cause, Fix string
 }
 
-func (e *Error) Error() string { return e.Cause + "; " + e.Fix }
+func (e *Error) Error() string {
+	if e.Fix == "" {
+		return e.Cause
+	}
+	return e.Cause + "; " + e.Fix
+}
+
+// matching returns e as an error that errors.Is also takes for another.
+func (e *Error) matching(other error) error { return fmt.Errorf("%w%.0w", e, other) }
+
+// errNotOpen is what the zero Host answers.
+var errNotOpen = &Error{Cause: "the host is not open", Fix: "get it from discover.Open"}
 
 // Host reads one host. Only AskNVML may run beside another of its methods.
 type Host struct {
@@ -48,20 +75,39 @@ type Host struct {
 	seen    *watch.Set
 	machine elffile.Machine
 	lstats  map[string]lstatResult
+
+	// procfs keeps what the module's files said during one load of it.
+	procfs     *watch.Reader
+	load       uint64
+	unreadable []string
+	// users has the module's reference count when each GPU without a UUID was last read.
+	users map[string]string
 }
 
 // Open prepares to read a host.
 func Open(options Options) (*Host, error) {
+	if !slices.Contains([]NVMLMode{"", NVMLAuto, NVMLOn, NVMLOff}, options.NVML) {
+		return nil, &Error{Cause: fmt.Sprintf("%q is no NVML mode", options.NVML), Fix: "use auto, on or off"}
+	}
+	options.HostRoot = cmp.Or(options.HostRoot, "/")
 	root, err := rootfs.OpenHost(options.HostRoot)
 	if err != nil {
 		return nil, err
 	}
-	return &Host{options: options, root: root, seen: watch.New(root), machine: elffile.Native(), lstats: map[string]lstatResult{}}, nil
+	seen := watch.New(root)
+	return &Host{
+		options: options, root: root, seen: seen, machine: elffile.Native(), lstats: map[string]lstatResult{},
+		procfs: watch.NewReader(seen, cmp.Or(options.ProcfsTimeout, defaultProcfsTimeout)), users: map[string]string{},
+	}, nil
 }
 
 // Close releases the host.
-func (h *Host) Close() { h.root.Close() }
+func (h *Host) Close() {
+	if h.root != nil {
+		h.root.Close()
+	}
+}
 
 // Changed cheaply reports whether anything read since the last call of Module
-// may be different now.
-func (h *Host) Changed() bool { return h.seen.Changed() }
+// may be different now. It reads no file that takes the driver's locks.
+func (h *Host) Changed() bool { return h.root != nil && (h.procfs.Changed() || h.seen.Changed()) }

@@ -7,6 +7,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -23,6 +24,9 @@ type Install struct {
 	Data []File `json:"data,omitempty"`
 	// Warnings name what was passed over or is missing, though not essential.
 	Warnings []string `json:"warnings,omitempty"`
+	// Changed is when any of its files was last written, counting those that were
+	// passed over, as one that an installer is still writing would be.
+	Changed time.Time `json:"-"`
 }
 
 // File is one file of an install.
@@ -55,6 +59,9 @@ func (i *Install) NVML() File {
 
 // Install finds the files of a driver version. Its error is an [*Error].
 func (h *Host) Install(version string) (*Install, error) {
+	if h.root == nil {
+		return nil, errNotOpen
+	}
 	layouts := knownLayouts
 	if len(h.options.DriverRoots) > 0 {
 		layouts = nil
@@ -143,8 +150,13 @@ func (s *search) places(l *layout, patterns []string) []place {
 // file resolves a name in a place to a regular file that can be trusted.
 func (s *search) file(p place, name string) (string, bool) {
 	source, err := s.resolve(p.base, path.Join(p.dir, name), false)
-	if info, statErr := s.lstat(source); statErr != nil || !info.Is(unix.S_IFREG) {
+	info, statErr := s.lstat(source)
+	if statErr != nil || !info.Is(unix.S_IFREG) {
 		return "", false
+	}
+	// A time in the future is from before the clock was set, and would hide all others.
+	if changed := info.Changed(); changed.After(s.Install.Changed) && time.Until(changed) < time.Second {
+		s.Install.Changed = changed
 	}
 	s.reject(err)
 	return source, err == nil

@@ -2,17 +2,21 @@ package discover
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"nri-nvidia-driver/internal/dotted"
+	"nri-nvidia-driver/internal/rootfs"
 )
 
 const (
 	procDir    = "/proc/driver/nvidia"
 	sysfsDir   = "/sys/module/nvidia"
 	maxVersion = 32
+
+	maxStateSize = 64
 )
 
 // ErrNoModule is what Module returns on a host with no NVIDIA kernel module.
@@ -22,16 +26,16 @@ var ErrNoModule error = &Error{
 	Fix:   "install the driver on the host and load the nvidia and nvidia_uvm modules",
 }
 
-// inTransit is the error for a module of which procfs shows only a part.
-type inTransit struct{ reason *Error }
-
-func (e inTransit) Error() string   { return e.reason.Error() }
-func (e inTransit) Unwrap() []error { return []error{e.reason, ErrNoModule} }
-
-// transits is keyed by the module's initstate in sysfs.
+// transits is keyed by the module's initstate in sysfs. In these, procfs shows only a part of it.
 var transits = map[string]error{
-	"coming": inTransit{&Error{"the NVIDIA kernel module is still loading", "wait for it; if this lasts, look for NVRM messages in the kernel log"}},
-	"going":  inTransit{&Error{"the NVIDIA kernel module is being unloaded", "wait for that, and then load the nvidia and nvidia_uvm modules again"}},
+	"coming": (&Error{
+		Cause: "the NVIDIA kernel module is still loading",
+		Fix:   "wait for it; if this lasts, look for NVRM messages in the kernel log",
+	}).matching(ErrNoModule),
+	"going": (&Error{
+		Cause: "the NVIDIA kernel module is being unloaded",
+		Fix:   "wait for that, and then load the nvidia and nvidia_uvm modules again",
+	}).matching(ErrNoModule),
 }
 
 // Module is the loaded kernel module and its devices.
@@ -49,31 +53,49 @@ type Module struct {
 	Control []Node `json:"control"`
 	// Classes holds the nodes that reach past one GPU.
 	Classes map[Class][]Node `json:"classes,omitempty"`
+	// Unreadable lists the module's files that blocked or could not be read. What
+	// they describe, such as a GPU, is left out.
+	Unreadable []string `json:"unreadable,omitempty"`
 }
 
 // Module reads the loaded module from procfs and sysfs, without opening a GPU.
+// Only an error that matches ErrNoModule says that there is none.
 func (h *Host) Module() (*Module, error) {
-	h.seen.Reset()
-	version := parseVersion(h.seen.KernelFile(procDir + "/version"))
-	if version == "" {
-		version = parseVersion(h.seen.KernelFile(sysfsDir + "/version"))
+	if h.root == nil {
+		return nil, errNotOpen
 	}
-	if version == "" {
-		if !h.root.Has("/proc", unix.S_IFDIR) {
-			return nil, &Error{
-				Cause: fmt.Sprintf("%q has no /proc, so it is not the root of a running host", h.options.HostRoot),
-				Fix:   "set --host-root to where the host's / is mounted, with the mounts below it",
-			}
-		}
-		return nil, ErrNoModule
+	h.seen.Reset()
+	h.unreadable = nil
+	module, err := h.readModule()
+	if failure := h.seen.Err(); failure != nil {
+		return nil, unknown(failure)
+	}
+	return module, err
+}
+
+func unknown(err error) error {
+	return (&Error{"cannot tell the state of the kernel module: " + err.Error(), rootfs.PassingFix}).matching(err)
+}
+
+func (h *Host) readModule() (*Module, error) {
+	state := h.seen.KernelFile(sysfsDir + "/initstate")
+	h.seen.Identity(sysfsDir)
+	module := &Module{}
+	if info, err := h.root.Stat(sysfsDir); err == nil {
+		module.Load = info.Ino
+	} else if rootfs.Passing(err) {
+		return nil, unknown(err)
+	}
+	if module.Load != h.load {
+		h.load = module.Load
+		h.procfs.Reset()
+	}
+	var err error
+	if module.Version, err = h.version(); err != nil {
+		return nil, err
 	}
 	if err := h.transit("nvidia"); err != nil {
 		return nil, err
-	}
-	module := &Module{Version: version}
-	h.seen.Path(sysfsDir)
-	if info, err := h.root.Stat(sysfsDir); err == nil {
-		module.Load = info.Ino
 	}
 	majors := parseMajors(h.seen.KernelFile("/proc/devices"))
 	if h.transit("nvidia_uvm") != nil {
@@ -83,12 +105,54 @@ func (h *Host) Module() (*Module, error) {
 	module.GPUs = h.gpus(majors)
 	module.Control = h.controlNodes(majors)
 	module.Classes = h.classNodes(majors)
-	// An unload may have begun meanwhile, and taken some of the GPUs.
-	state, _ := h.root.ReadFile(sysfsDir+"/initstate", maxInformationSize)
-	if string(state) != h.seen.KernelFile(sysfsDir+"/initstate") {
+	module.Unreadable = h.unreadable
+	// A load or unload may have begun meanwhile, and we may have seen only some of the GPUs.
+	switch now, err := h.root.ReadFile(sysfsDir+"/initstate", maxStateSize); {
+	case rootfs.Passing(err):
+		return nil, unknown(err)
+	case string(now) != state && state == "":
+		return nil, transits["coming"]
+	case string(now) != state:
 		return nil, transits["going"]
 	}
 	return module, nil
+}
+
+// version prefers sysfs, which takes none of the driver's locks.
+func (h *Host) version() (string, error) {
+	if version := parseVersion(h.seen.KernelFile(sysfsDir + "/version")); version != "" {
+		return version, nil
+	}
+	text, err := h.procfs.Read(procDir + "/version")
+	if err != nil {
+		return "", unknown(err)
+	}
+	if version := parseVersion(text); version != "" {
+		return version, nil
+	}
+	if !h.root.Has("/proc", unix.S_IFDIR) {
+		return "", &Error{
+			Cause: fmt.Sprintf("%q has no /proc, so it is not the root of a running host", h.options.HostRoot),
+			Fix:   "set --host-root to where the host's / is mounted, with the mounts below it",
+		}
+	}
+	return "", ErrNoModule
+}
+
+// fields reads one of the module's files. It returns nil for one that is unreadable.
+func (h *Host) fields(file string) map[string]string {
+	text, err := h.procfs.Read(file)
+	if err != nil {
+		h.noteUnreadable(file)
+		return nil
+	}
+	return parseFields(text)
+}
+
+func (h *Host) noteUnreadable(file string) {
+	if !slices.Contains(h.unreadable, file) {
+		h.unreadable = append(h.unreadable, file)
+	}
 }
 
 // transit returns an error while a module is being loaded or unloaded.

@@ -28,6 +28,7 @@ type Node struct {
 	Major uint32 `json:"major"`
 	Minor uint32 `json:"minor"`
 	// Mode, UID and GID are what the module wants of a node that has to be made.
+	// Mode is 0 while that is unknown.
 	Mode fs.FileMode `json:"-"`
 	UID  uint32      `json:"-"`
 	GID  uint32      `json:"-"`
@@ -138,7 +139,10 @@ func (h *Host) classNodes(majors majors) map[Class][]Node {
 
 // moduleNode describes a node whose owner and mode the module's options set.
 func (h *Host) moduleNode(path string, major, minor uint32) Node {
-	params := parseFields(h.seen.KernelFile(procDir + "/params"))
+	params := h.fields(procDir + "/params")
+	if params == nil {
+		return Node{Path: path, Major: major, Minor: minor}
+	}
 	return Node{
 		Path: path, Major: major, Minor: minor,
 		Mode: fs.FileMode(number(params["DeviceFileMode"], 0o666)).Perm(),
@@ -149,7 +153,7 @@ func (h *Host) moduleNode(path string, major, minor uint32) Node {
 
 // capability returns the node of a MIG capability file, if it has one.
 func (h *Host) capability(file string, majors majors) []Node {
-	fields := parseFields(h.seen.KernelFile(file))
+	fields := h.fields(file)
 	minor, err := strconv.ParseUint(fields["DeviceFileMinor"], 10, 32)
 	major, registered := majors["nvidia-caps"]
 	if err != nil || !registered {

@@ -12,6 +12,36 @@ import (
 	"nri-nvidia-driver/internal/nvmlprobe"
 )
 
+// NVMLMode says whether NVML may be asked. A query initialises every GPU, and
+// holds the module while it runs.
+type NVMLMode string
+
+const (
+	// NVMLAuto asks, except in a confidential virtual machine: a GPU can be
+	// initialised there once for each reset, and nvidia-persistenced must do it.
+	NVMLAuto NVMLMode = "auto"
+	// NVMLOn asks there too.
+	NVMLOn NVMLMode = "on"
+	// NVMLOff never asks.
+	NVMLOff NVMLMode = "off"
+)
+
+// NVMLWithheld returns why AskNVML would not run NVML on this host, or nil.
+func (h *Host) NVMLWithheld() error {
+	switch mode := h.options.NVML; {
+	case h.root == nil:
+		return errNotOpen
+	case mode == NVMLOff:
+		return &Error{Cause: "NVML is turned off", Fix: "set --nvml=auto if you need MIG names"}
+	case mode != NVMLOn && h.confidential():
+		return &Error{
+			Cause: "NVML is not asked in a confidential machine, where nvidia-persistenced must be first to open a GPU",
+			Fix:   "set --nvml=on if that always runs before the plugin",
+		}
+	}
+	return nil
+}
+
 // NVMLOptions say how to run NVML.
 type NVMLOptions struct {
 	// Library is the host path of libnvidia-ml.
@@ -24,8 +54,15 @@ type NVMLOptions struct {
 // AskNVML returns a copy of module with UUIDs, indices, faults and MIG devices
 // from NVML, which runs in a child process until ctx ends. After an error,
 // module itself still describes every whole GPU. A GPU that NVML cannot find has
-// a fault; to find none of them is an error.
+// a fault; to find none of them is an error. A process has one such child at a
+// time, so a call first waits for the last one's to end.
 func (h *Host) AskNVML(ctx context.Context, module *Module, options NVMLOptions) (*Module, error) {
+	if module == nil {
+		return nil, ErrNoModule
+	}
+	if err := h.NVMLWithheld(); err != nil {
+		return nil, err
+	}
 	request := nvmlprobe.Request{ReadOnly: options.ReadOnly, GPUs: map[string]string{}, Nodes: map[string]uint64{}}
 	var err error
 	if request.Library, err = h.root.RealPath(options.Library); err != nil {
@@ -35,7 +72,8 @@ func (h *Host) AskNVML(ctx context.Context, module *Module, options NVMLOptions)
 		return nil, err
 	}
 	// Not module.Nodes: its IMEX channels alone can outgrow the child's one argument.
-	nodes := slices.Concat(module.Control, module.Classes[ClassMIGConfig], module.Classes[ClassMIGMonitor], module.Classes[ClassNVSwitch])
+	nodes := slices.Concat(module.Control,
+		module.Classes[ClassMIGConfig], module.Classes[ClassMIGMonitor], module.Classes[ClassNVSwitch])
 	for _, gpu := range module.GPUs {
 		request.GPUs[gpu.BusID] = gpu.Node.Path
 		nodes = append(nodes, gpu.Node)
@@ -75,9 +113,11 @@ func merge(module *Module, report *nvmlprobe.Report) (*Module, error) {
 			unindexed = append(unindexed, gpu)
 			continue
 		}
-		if said.Minor != int(gpu.Node.Minor) || !freshUUID(said.UUID, "GPU-") || (gpu.UUID != "" && !strings.EqualFold(gpu.UUID, said.UUID)) ||
-			said.Index < 0 || said.Index >= len(merged.GPUs) || indexTaken[said.Index] {
-			return nil, fmt.Errorf("NVML contradicts the kernel on GPU %s (index %d, minor %d, UUID %.48q)", gpu.BusID, said.Index, said.Minor, said.UUID)
+		sameGPU := said.Minor == int(gpu.Node.Minor) && (gpu.UUID == "" || strings.EqualFold(gpu.UUID, said.UUID))
+		freeIndex := said.Index >= 0 && said.Index < len(module.GPUs)+len(module.Unreadable) && !indexTaken[said.Index]
+		if !sameGPU || !freeIndex || !freshUUID(said.UUID, "GPU-") {
+			return nil, fmt.Errorf("NVML contradicts the kernel on GPU %s (index %d, minor %d, UUID %.48q)",
+				gpu.BusID, said.Index, said.Minor, said.UUID)
 		}
 		indexTaken[said.Index] = true
 		gpu.Index, gpu.UUID, gpu.Brand, gpu.Arch = said.Index, said.UUID, said.Brand, said.Arch

@@ -44,7 +44,7 @@ func (h *Host) resolve(base, hostPath string, shared bool) (string, error) {
 			return "", err
 		}
 		if reason := whoCanAlter(info, parentSticky, shared && len(pending) == 0); reason != "" && untrusted == nil && !h.options.AllowUntrustedDriver {
-			h.seen.Path(next)
+			h.seen.Identity(next)
 			untrusted = &untrustedError{next, reason}
 		}
 		if !info.Is(unix.S_IFLNK) {
@@ -60,8 +60,13 @@ func (h *Host) resolve(base, hostPath string, shared bool) (string, error) {
 		}
 		pending = append(strings.Split(target, "/"), pending...)
 	}
-	h.seen.Path(hostPath)
-	h.seen.Path(current)
+	// Whoever lists a directory watches its entries. Those of /run, say, are none of our business.
+	watch := h.seen.Path
+	if info, _ := h.lstat(current); info != nil && info.Is(unix.S_IFDIR) {
+		watch = h.seen.Identity
+	}
+	watch(hostPath)
+	watch(current)
 	// Programs and libraries lie two names below the usr of a generation.
 	if _, err := h.lstat(path.Join(current, "../..", tree.Marker)); err == nil {
 		return "", errOurs

@@ -4,6 +4,7 @@
 package inject
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -22,7 +23,7 @@ type Policy struct {
 	AllowedClasses []discover.Class
 }
 
-// Snapshot is the node's driver at one moment.
+// Snapshot is the node's driver at one moment. The zero value has none.
 type Snapshot struct {
 	// Catalog is nil while there is no usable driver, and Err then says why.
 	Catalog *cdi.Catalog
@@ -52,11 +53,42 @@ type Decision struct {
 	Reason Reason
 	// Adjustment is nil if the container gets nothing.
 	Adjustment *api.ContainerAdjustment
-	// Err is set if the container must not be created. It names the cause and the fix.
+	// Err is set if the container must not be created. It holds a [*discover.Error]
+	// with the cause and the fix, unless it comes from a Snapshot's Err that does not.
 	Err error
 	// Notes tell what was asked for and not given.
 	Notes []string
 }
+
+// Outcome sums a decision up.
+type Outcome string
+
+// The outcomes, as the log and the metrics name them.
+const (
+	// OutcomeServed has an Adjustment.
+	OutcomeServed Outcome = "served"
+	// OutcomeFailed has an Err.
+	OutcomeFailed Outcome = "failed"
+	// OutcomeUnserved is entitled to a driver that cannot be given, and starts without. Its Notes say why.
+	OutcomeUnserved Outcome = "unserved"
+	// OutcomeSkipped is none of our business.
+	OutcomeSkipped Outcome = "skipped"
+)
+
+// Outcome tells what becomes of the container.
+func (d Decision) Outcome() Outcome {
+	switch {
+	case d.Err != nil:
+		return OutcomeFailed
+	case d.Adjustment != nil:
+		return OutcomeServed
+	case len(d.Notes) > 0:
+		return OutcomeUnserved
+	}
+	return OutcomeSkipped
+}
+
+var errNoSnapshot = &discover.Error{Cause: "no driver has been found yet", Fix: "try again in a moment"}
 
 // grant is what a rule entitles a container to.
 type grant struct {
@@ -65,13 +97,17 @@ type grant struct {
 	// names are devices by name; held adds the GPUs whose nodes it has.
 	names []string
 	held  bool
-	// firm is set if somebody assigned this container a GPU. Otherwise it may
+	// assigned is set if somebody gave this container a GPU. Otherwise it may
 	// have inherited the variable, as driver installers do, and must start anyway.
-	firm bool
+	assigned bool
 }
 
 // Decide applies the rules to one container.
 func Decide(policy Policy, snapshot Snapshot, pod *api.PodSandbox, container *api.Container) Decision {
+	if snapshot.Catalog != nil && len(snapshot.Catalog.Common().Mounts) == 0 {
+		// The zero Catalog.
+		snapshot.Catalog = nil
+	}
 	r := readRequest(pod, container)
 	r.trusted = slices.Contains(policy.TrustedNamespaces, pod.GetNamespace())
 	g := entitle(r, snapshot.Catalog)
@@ -81,11 +117,11 @@ func Decide(policy Policy, snapshot Snapshot, pod *api.PodSandbox, container *ap
 	}
 	var err error
 	if snapshot.Catalog == nil {
-		err = unavailableError{snapshot.Err}
+		err = unavailableError{cmp.Or[error](snapshot.Err, errNoSnapshot)}
 	} else {
 		decision.Adjustment, decision.Notes, err = serve(policy, snapshot.Catalog, r, g)
 	}
-	if _, unavailable := errors.AsType[unavailableError](err); unavailable && !g.firm {
+	if _, unavailable := errors.AsType[unavailableError](err); unavailable && !g.assigned {
 		decision.Notes = append(decision.Notes, "starting without a driver: "+err.Error())
 	} else if err != nil {
 		decision.Err = fmt.Errorf("nri-nvidia-driver cannot serve this GPU container: %w", err)
@@ -108,17 +144,17 @@ func entitle(r *request, catalog *cdi.Catalog) grant {
 		return grant{reason: ReasonRuntimeHandler}
 	case len(r.heldGPUs) > 0 && r.mountsDriverRoot(catalog):
 		// A privileged container holds every node, and was assigned none.
-		return grant{reason: ReasonDriverRootMount, driver: true, held: !r.privileged, firm: !r.privileged}
+		return grant{reason: ReasonDriverRootMount, driver: true, held: !r.privileged, assigned: !r.privileged}
 	case len(r.annotated) > 0 && (r.privileged || r.trusted):
-		return grant{reason: ReasonAnnotation, driver: true, names: r.annotated, firm: true}
+		return grant{reason: ReasonAnnotation, driver: true, names: r.annotated, assigned: true}
 	case r.void:
 		return grant{reason: ReasonVoid}
 	case r.privileged && len(r.visible) > 0:
 		return grant{reason: ReasonPrivileged, driver: true, names: r.visible}
 	case !r.privileged && len(r.heldGPUs) > 0:
-		return grant{reason: ReasonDeviceNode, driver: true, held: true, firm: true}
+		return grant{reason: ReasonDeviceNode, driver: true, held: true, assigned: true}
 	case len(r.mounted) > 0:
-		return grant{reason: ReasonDeviceMount, driver: true, names: r.mounted, firm: true}
+		return grant{reason: ReasonDeviceMount, driver: true, names: r.mounted, assigned: true}
 	case r.trusted && len(r.visible) > 0:
 		return grant{reason: ReasonTrustedNamespace, driver: true, names: r.visible}
 	case len(r.visible) > 0 || len(r.annotated) > 0:

@@ -37,12 +37,18 @@ func checkRequirements(env map[string]string, driver *discover.Driver, gpus []*d
 			continue
 		}
 		if size += len(env[name]); size > maxRequirementSize {
-			return fmt.Errorf("its NVIDIA_REQUIRE_* variables are over the limit of %d bytes; shorten them or set NVIDIA_DISABLE_REQUIRE=true", maxRequirementSize)
+			return &discover.Error{
+				Cause: fmt.Sprintf("its NVIDIA_REQUIRE_* variables are over the limit of %d bytes", maxRequirementSize),
+				Fix:   "shorten them or set NVIDIA_DISABLE_REQUIRE=true",
+			}
 		}
 		for _, f := range cases {
 			if !f.satisfy(env[name]) {
-				return fmt.Errorf("%.64q requires %.100q, but the node has driver %s, CUDA %q, arch %q and brand %q; upgrade the driver, use an older image, or set NVIDIA_DISABLE_REQUIRE=true",
-					name, env[name], f.driver, f.cuda, f.arch, f.brand)
+				return &discover.Error{
+					Cause: fmt.Sprintf("%.64q requires %.100q, but the node has driver %s, CUDA %q, arch %q and brand %q",
+						name, env[name], f.driver, f.cuda, f.arch, f.brand),
+					Fix: "upgrade the driver, use an older image, or set NVIDIA_DISABLE_REQUIRE=true",
+				}
 			}
 		}
 	}

@@ -42,7 +42,10 @@ type selection struct {
 func serve(policy Policy, catalog *cdi.Catalog, r *request, g grant) (*api.ContainerAdjustment, []string, error) {
 	for _, needed := range []string{tree.ContainerDir, ldcache.Path} {
 		if volume := r.volumeOver(needed); volume != nil {
-			return nil, nil, unavailableError{fmt.Errorf("a volume is mounted at %q, and the driver needs %s; mount it elsewhere", volume.GetDestination(), needed)}
+			return nil, nil, unavailableError{&discover.Error{
+				Cause: fmt.Sprintf("a volume is mounted at %q, and the driver needs %s", volume.GetDestination(), needed),
+				Fix:   "mount it elsewhere",
+			}}
 		}
 	}
 	s := &selection{request: r, catalog: catalog, chosen: map[*cdi.Device]bool{}}
@@ -57,7 +60,8 @@ func serve(policy Policy, catalog *cdi.Catalog, r *request, g grant) (*api.Conta
 		return nil, nil, err
 	}
 	// GKE checks no requirements, so a workload that runs there today may not meet its own.
-	if err := checkRequirements(r.env, catalog.Driver(), s.gpus); err != nil && g.firm && g.reason != ReasonDriverRootMount {
+	err = checkRequirements(r.env, catalog.Driver(), s.gpus)
+	if err != nil && g.assigned && g.reason != ReasonDriverRootMount {
 		return nil, nil, err
 	} else if err != nil {
 		s.notes = append(s.notes, err.Error())
@@ -74,7 +78,10 @@ func (s *selection) add(device *cdi.Device) error {
 	}
 	for _, gpu := range device.GPUs {
 		if gpu.Fault != "" {
-			return fmt.Errorf("GPU %d at %s is unusable (%s); reset it or reboot the node, and look for NVRM messages in the kernel log", gpu.Index, gpu.BusID, gpu.Fault)
+			return &discover.Error{
+				Cause: fmt.Sprintf("GPU %d at %s is unusable (%s)", gpu.Index, gpu.BusID, gpu.Fault),
+				Fix:   "reset it or reboot the node, and look for NVRM messages in the kernel log",
+			}
 		}
 	}
 	s.chosen[device] = true
@@ -84,7 +91,10 @@ func (s *selection) add(device *cdi.Device) error {
 
 func (s *selection) addNamed(names []string) error {
 	if len(names) > maxListItems {
-		return fmt.Errorf("it names more devices than the limit of %d; name each once, or use all", maxListItems)
+		return &discover.Error{
+			Cause: fmt.Sprintf("it names more devices than the limit of %d", maxListItems),
+			Fix:   "name each once, or use all",
+		}
 	}
 	// As in the toolkit, the first "all" or "none" stands for the whole list.
 	if i := slices.IndexFunc(names, func(name string) bool { return strings.EqualFold(name, "all") || strings.EqualFold(name, "none") }); i >= 0 {
@@ -120,7 +130,10 @@ func (s *selection) addOne(name string) error {
 		}
 	}
 	if device == nil {
-		return fmt.Errorf("this node has no device %.100q; name one that \"nri-nvidia-driver discover\" lists (MIG names need NVML to have answered)", name)
+		return &discover.Error{
+			Cause: fmt.Sprintf("this node has no device %.100q", name),
+			Fix:   `name one that "nri-nvidia-driver discover" lists (MIG names need NVML to have answered)`,
+		}
 	}
 	return s.add(device)
 }
@@ -130,7 +143,10 @@ func (s *selection) addHeld() error {
 	for _, minor := range s.heldGPUs {
 		device := s.catalog.GPU(minor)
 		if device == nil {
-			return fmt.Errorf("it holds /dev/nvidia%d, which is no GPU of the loaded driver; look for NVRM messages in the kernel log, and restart the device plugin", minor)
+			return &discover.Error{
+				Cause: fmt.Sprintf("it holds /dev/nvidia%d, which is no GPU of the loaded driver", minor),
+				Fix:   "look for NVRM messages in the kernel log, and restart the device plugin",
+			}
 		}
 		if err := errors.Join(s.add(device), s.checkHeldMIG(device.GPUs[0])); err != nil {
 			return err
@@ -159,7 +175,11 @@ func (s *selection) checkHeldMIG(gpu *discover.GPU) error {
 		partial = partial || first || second
 	}
 	if partial {
-		return fmt.Errorf("it holds only part of a MIG device of GPU %d, which needs the GPU's node and two capability nodes; restart the device plugin", gpu.Index)
+		return &discover.Error{
+			Cause: fmt.Sprintf("it holds only part of a MIG device of GPU %d, which needs the GPU's node "+
+				"and two capability nodes", gpu.Index),
+			Fix: "restart the device plugin",
+		}
 	}
 	return nil
 }

@@ -139,6 +139,9 @@ func TestDescribePodGivesTheCauseAndTheFix(t *testing.T) {
 		c.await("cannot serve this GPU container", "describe", "pod", "workload").
 			Has("module is version "+node.NewerVersion, "files are "+node.Version, "reboot the node")
 		c.helm("template", chart, "--set=trustedNamespace={typo}").Fails("trustedNamespace")
+		c.helm("template", chart, "--set=nvml=off").OK(`NRI_NVIDIA_DRIVER_NVML, value: "off"`)
+		c.helm("template", chart, "--set=nvml=false").OK(`NRI_NVIDIA_DRIVER_NVML, value: "false"`)
+		c.helm("template", chart, "--set=nvml=never").Fails("nvml")
 		c.helm("template", chart, "--set=nvmlTimeout=0s").Fails("nvmlTimeout")
 		c.helm("template", chart, "--set=nvmlTimeout=0.5m").OK("0.5m")
 	})

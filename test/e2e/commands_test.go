@@ -45,23 +45,22 @@ func TestGeneratedSpecsWorkWithNoDaemon(t *testing.T) {
 	})
 }
 
-const rivalSpec = `cdiVersion: 0.5.0
+const otherSpec = `cdiVersion: 0.5.0
 kind: nvidia.com/gpu
 devices: [{name: all, containerEdits: {deviceNodes: [{path: /dev/nvidia-uvm, type: c, major: 510}]}}]
 `
 
-func TestOurSpecYieldsToARivalAndComesBack(t *testing.T) {
+func TestOurSpecYieldsToAnotherAndComesBack(t *testing.T) {
 	node.Test(t, node.Config{}, func(n *node.Node) {
-		const ours = "/run/cdi/nri-nvidia-driver.json"
-		for _, rival := range []string{"/run/cdi/nvidia.yaml", "/etc/cdi/nvidia.yaml"} {
-			n.Change(func() { n.Write(rival, rivalSpec) })
-			n.Eventually("our spec to go", func() bool { return !node.Exists(ours) })
+		for _, theirs := range []string{"/run/cdi/nvidia.yaml", "/etc/cdi/nvidia.yaml"} {
+			n.Change(func() { n.Write(theirs, otherSpec) })
+			n.Eventually("our spec to go", func() bool { return !node.Exists(ourSpec) })
 			awaitCDI(n, "management.nvidia.com/gpu=all").OK(gpu0)
-			// The rival's stale UVM number does not reach containers that we serve.
+			// Its stale UVM number does not reach containers that we serve.
 			n.Run(node.Workload("cuda-check")).OK()
 			n.Command(node.Binary, "doctor").OK("nvidia.yaml\" defines nvidia.com/gpu")
-			n.Change(func() { n.Must(os.Remove(rival)) })
-			n.Eventually("our spec to return", func() bool { return node.Exists(ours) })
+			n.Change(func() { n.Must(os.Remove(theirs)) })
+			n.Eventually("our spec to return", func() bool { return node.Exists(ourSpec) })
 		}
 	})
 }

@@ -184,15 +184,14 @@ func TestBrokenNVMLLeavesWholeGPUsServed(t *testing.T) {
 func TestContainerCreationNeverCallsNVML(t *testing.T) {
 	node.Test(t, node.Config{Flags: node.Listening}, func(n *node.Node) {
 		awaitNVML(n)
-		const trace = node.NVMLSettings + "-called"
 		n.Kernel.SteerNVML("trace")
 		for range 5 {
 			n.Run(node.Workload("nvidia-smi")).OK(gpu0)
 		}
-		if n.Plugin.Stop(syscall.SIGTERM); node.Exists(trace) {
+		if n.Plugin.Stop(syscall.SIGTERM); len(n.Kernel.NVMLCallers()) > 0 {
 			t.Error("NVML was initialised on the host")
 		}
-		if n.Command(node.Binary, "cdi", "generate").OK(); !node.Exists(trace) {
+		if n.Command(node.Binary, "cdi", "generate").OK(); len(n.Kernel.NVMLCallers()) != 1 {
 			t.Error("the trace does not work")
 		}
 	})

@@ -5,12 +5,12 @@ package e2e
 import (
 	"fmt"
 	"io/fs"
-	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"nri-nvidia-driver/test/node"
 )
@@ -20,11 +20,30 @@ func awaitStatus(n *node.Node, page string, want int) {
 	n.Eventually(page, func() bool { status, _ := n.Fetch(page); return status == want })
 }
 
-// awaitNVML waits until containers are served with NVML's first answer. Its
-// metric would not do, as that is also 0 before NVML has been asked.
+// awaitNVML waits until containers are served with NVML's first answer.
 func awaitNVML(n *node.Node) {
 	n.Helper()
-	awaitStatus(n, "/readyz", http.StatusOK)
+	n.Plugin.Await("NVML has answered")
+}
+
+// throughout requires something to hold for a few rounds of the plugin's poll.
+func throughout(n *node.Node, span time.Duration, what string, holds func() bool) {
+	n.Helper()
+	for start := time.Now(); time.Since(start) < span; time.Sleep(5 * time.Millisecond) {
+		if !holds() {
+			n.Fatalf("it did not last that %s", what)
+		}
+	}
+}
+
+const ourSpec = "/run/cdi/nri-nvidia-driver.json"
+
+// fileHas returns a condition on a file that may come and go.
+func fileHas(file, text string) func() bool {
+	return func() bool {
+		content, _ := os.ReadFile(file)
+		return strings.Contains(string(content), text)
+	}
 }
 
 func requireMounts(n *node.Node, want []string) {

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -32,6 +33,7 @@ root = "%[5]s/lib/containerd"
   level = "warn"
 [plugins."io.containerd.nri.v1.nri"]
   disable = %[1]t
+  plugin_config_path = %[9]q
   plugin_request_timeout = "%[7]s"
   plugin_registration_timeout = "%[8]s"
   default_validator = { enable = %[4]t }
@@ -69,7 +71,8 @@ func (n *Node) StartContainerd() {
 	m := n.machine
 	configFile := m.Var + "/lib/containerd.toml"
 	n.Write(configFile, fmt.Sprintf(containerdConfig, n.config.NRIOff, BaseImage, m.Runtime, n.config.NRIValidator,
-		m.Var, m.Systemd, m.allow(api.DefaultPluginRequestTimeout), m.allow(api.DefaultPluginRegistrationTimeout)))
+		m.Var, m.Systemd, m.allow(api.DefaultPluginRequestTimeout), m.allow(api.DefaultPluginRegistrationTimeout),
+		cmp.Or(n.config.NRIConfigDir, "/etc/nri/conf.d")))
 	n.Write(m.Var+"/lib/cni-config/pods.conflist", cniConfig)
 	if m.Systemd {
 		n.Command("systemctl", "start", "containerd").OK()

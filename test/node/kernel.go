@@ -3,6 +3,7 @@ package node
 import (
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
 )
 
@@ -116,6 +117,17 @@ func (k *Kernel) SteerNVML(setting string) {
 	k.node.Write(NVMLSettings, strings.Join(k.settings, ""))
 }
 
+// NVMLCallers returns the processes that have initialised NVML since the setting "trace".
+func (k *Kernel) NVMLCallers() (pids []int) {
+	trace, _ := os.ReadFile(NVMLSettings + "-called")
+	for word := range strings.FieldsSeq(string(trace)) {
+		pid, err := strconv.Atoi(word)
+		k.node.Must(err)
+		pids = append(pids, pid)
+	}
+	return pids
+}
+
 // Information returns the path of what procfs says of a GPU.
 func Information(minor int) string { return procDir + "/gpus/" + BusID(minor) + "/information" }
 
@@ -124,6 +136,11 @@ func (k *Kernel) AddMIG(minor, gi, ci int) (giNode, ciNode string) {
 	k.SteerNVML(fmt.Sprint("mig ", minor, gi, ci))
 	dir, giMinor := fmt.Sprintf("gpu%d/mig/gi%d", minor, gi), 3+135*minor+9*gi
 	return k.capability(dir+"/access", giMinor, 0o444), k.capability(fmt.Sprintf("%s/ci%d/access", dir, ci), giMinor+1+ci, 0o444)
+}
+
+// RemoveMIG destroys a GPU instance.
+func (k *Kernel) RemoveMIG(minor, gi int) {
+	k.node.Must(os.RemoveAll(fmt.Sprintf("%s/capabilities/gpu%d/mig/gi%d", procDir, minor, gi)))
 }
 
 // AddDRM gives a GPU the two nodes of nvidia_drm, and returns the render node's path.

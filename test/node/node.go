@@ -39,6 +39,8 @@ type Config struct {
 	NoPlugin bool
 	// NRIValidator turns on containerd's check of required plugins.
 	NRIValidator bool
+	// NRIConfigDir is where containerd looks for the configs of plugins that it starts.
+	NRIConfigDir string
 	// Flags are the plugin's.
 	Flags []string
 	// Needs names the directories of .tools that not every machine can build.

@@ -41,8 +41,11 @@ static void obey(const char *line) {
 		pause();
 	if (!strcmp(line, "crash\n"))
 		abort();
-	if (!strcmp(line, "trace\n"))
-		fclose(fopen("/tmp/nvidia-sim-called", "w"));
+	if (!strcmp(line, "trace\n")) {
+		int trace = open("/tmp/nvidia-sim-called", O_WRONLY | O_CREAT | O_APPEND, 0644);
+		dprintf(trace, "%d\n", getpid());
+		close(trace);
+	}
 	nonsense |= !strcmp(line, "nonsense\n");
 	sscanf(line, "brand %d", &brand);
 	if (sscanf(line, "lost %d", &minor) == 1 && (gpu = by_minor(minor)))

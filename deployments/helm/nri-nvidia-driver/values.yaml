@@ -22,6 +22,9 @@ nriSocket: /var/run/nri/nri.sock
 stateDir: /run/nri-nvidia-driver
 cdiDir: /var/run/cdi
 
+# "off" never asks NVML, so the plugin never opens a GPU. "auto" is off in a
+# confidential virtual machine that can be detected, and on elsewhere.
+nvml: auto
 nvmlTimeout: 30s
 releaseAfter: 1m
 logLevel: info

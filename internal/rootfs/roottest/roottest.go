@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
 )
 
 // Files maps paths to contents. A content of "-> TARGET" makes a link, and a
@@ -38,6 +40,30 @@ func (files Files) Write(tb testing.TB, dir string) {
 		} else {
 			Must(tb, os.WriteFile(file, []byte(content), 0o755))
 		}
+	}
+}
+
+// Block makes each open of a file wait until the result is called, as a read of
+// a driver's file waits for its locks. The kernel ends the wait after 45 seconds.
+func Block(file string) (unblock func(), err error) {
+	held, err := os.Open(file)
+	if err == nil {
+		_, err = unix.FcntlInt(held.Fd(), unix.F_SETLEASE, unix.F_WRLCK)
+	}
+	return func() { held.Close() }, err
+}
+
+// WatchReads returns a function that tells whether a file was read since its last call.
+func WatchReads(tb testing.TB, file string) (read func() bool) {
+	tb.Helper()
+	events, err := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
+	Must(tb, err)
+	tb.Cleanup(func() { _ = unix.Close(events) })
+	_, err = unix.InotifyAddWatch(events, file, unix.IN_ACCESS)
+	Must(tb, err)
+	return func() bool {
+		count, _ := unix.Read(events, make([]byte, 4096))
+		return count > 0
 	}
 }
 

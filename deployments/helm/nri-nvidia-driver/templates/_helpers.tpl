@@ -65,4 +65,7 @@ containers:
         "LOG_FORMAT" .Values.logFormat }}
       - {name: NRI_NVIDIA_DRIVER_{{ $name }}, value: {{ quote $value }}}
       {{- end }}
+      {{- if has (toString .Values.nvml) (list "on" "off" "true" "false") }}
+      - {name: NRI_NVIDIA_DRIVER_NVML, value: {{ quote .Values.nvml }}}
+      {{- end }}
 {{- end }}

@@ -1,0 +1,86 @@
+package daemon
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/sirupsen/logrus"
+
+	"nri-nvidia-driver/internal/monitor"
+	"nri-nvidia-driver/internal/plan"
+	"nri-nvidia-driver/internal/problem"
+	"nri-nvidia-driver/pkg/discover"
+)
+
+// display turns outcomes into log lines, metrics and health.
+type display struct {
+	monitor  *monitor.Monitor
+	reporter *monitor.Reporter
+	log      logrus.FieldLogger
+	last     []notice
+}
+
+// notice is something that holds of an outcome. It is logged when it begins to.
+type notice struct {
+	text string
+	// root is set, and uvm counts, on the one that says what is served.
+	root string
+	uvm  bool
+}
+
+func (d *display) show(outcome *plan.Outcome) {
+	d.monitor.Show(outcome)
+	for _, part := range plan.Parts {
+		d.reporter.Report(part, outcome.Problems[part])
+	}
+	current := notices(outcome)
+	for _, n := range current {
+		log := d.log
+		if n.root != "" {
+			log = log.WithFields(logrus.Fields{"root": n.root, "uvm": n.uvm})
+		}
+		if !slices.Contains(d.last, n) {
+			log.Info(n.text)
+		}
+	}
+	d.last = current
+}
+
+func notices(outcome *plan.Outcome) (all []notice) {
+	add := func(text string) { all = append(all, notice{text: text}) }
+	switch {
+	case errors.Is(outcome.Err, discover.ErrNoModule):
+		add("waiting, as " + problem.Of(outcome.Err).Cause)
+	case errors.Is(outcome.Err, plan.ErrNotYet):
+		add("waiting for the driver that is being installed")
+	}
+	if outcome.Catalog == nil {
+		return all
+	}
+	driver, migDevices := outcome.Catalog.Driver(), 0
+	for _, gpu := range driver.GPUs {
+		migDevices += len(gpu.MIG)
+	}
+	for _, fault := range outcome.Faults() {
+		add(problem.Of(fault).Cause)
+	}
+	for _, warning := range driver.Warnings {
+		add(warning)
+	}
+	for _, spec := range outcome.Specs {
+		if spec.Foreign {
+			add(fmt.Sprintf("%q defines %s, so our spec of that kind is not written", spec.Path, spec.Kind))
+		}
+	}
+	if outcome.NVML.Withheld != nil {
+		add(outcome.NVML.Withheld.Error())
+	} else if outcome.NVML.Answered {
+		add("NVML has answered")
+	}
+	return append(all, notice{
+		text: fmt.Sprintf("serving driver %s with %d GPUs and %d MIG devices from %s",
+			driver.Version, len(driver.GPUs), migDevices, outcome.Generation.Dir),
+		root: driver.Root, uvm: driver.UVM,
+	})
+}

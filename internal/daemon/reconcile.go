@@ -1,0 +1,111 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"nri-nvidia-driver/internal/config"
+	"nri-nvidia-driver/internal/observe"
+	"nri-nvidia-driver/internal/plan"
+	"nri-nvidia-driver/internal/publish"
+	"nri-nvidia-driver/pkg/discover"
+	"nri-nvidia-driver/pkg/inject"
+)
+
+// maxRounds is a backstop. A plan runs out of work in three or four.
+const maxRounds = 10
+
+// reconciler observes, plans and applies. Only snapshot may be called from another goroutine.
+type reconciler struct {
+	observer *observe.Observer
+	nvml     *queries
+	log      logrus.FieldLogger
+	// hook is the program to install.
+	hook      string
+	skipSpecs bool
+
+	presence *os.File
+	outcome  *plan.Outcome
+	current  atomic.Pointer[inject.Snapshot]
+}
+
+func newReconciler(cfg *config.Config, role plan.Role, log logrus.FieldLogger) (*reconciler, error) {
+	hook, err := publish.FindHook()
+	if err != nil {
+		return nil, err
+	}
+	observer, err := observe.Open(cfg, role)
+	if err != nil {
+		return nil, err
+	}
+	r := &reconciler{observer: observer, nvml: &queries{ask: observer.AskNVML}, log: log, hook: hook, outcome: &plan.Outcome{}}
+	r.current.Store(&inject.Snapshot{})
+	return r, nil
+}
+
+func (r *reconciler) close() {
+	r.nvml.stop()
+	if r.presence != nil {
+		r.presence.Close()
+	}
+	r.observer.Close()
+}
+
+func (r *reconciler) snapshot() inject.Snapshot { return *r.current.Load() }
+
+// reconcile plans and works until nothing is left to do.
+func (r *reconciler) reconcile(ctx context.Context) *plan.Outcome {
+	access := r.openState()
+	if access.State != nil {
+		defer access.State.Close()
+	}
+	// Under the lock, so that no instance writes an older view over a newer one.
+	seen := plan.Observation{Driver: r.observer.Driver(), NVML: r.nvml.take()}
+	now := time.Now()
+	for range maxRounds {
+		seen.Published = r.observer.Published(access, seen.Driver)
+		r.outcome = new(plan.Next(r.observer.Settings, *r.outcome, seen, now))
+		// Before the work, so that nothing is offered while it is taken away.
+		r.current.Store(&inject.Snapshot{Catalog: r.outcome.Catalog, Err: r.outcome.Err})
+		if r.outcome.Work.None() {
+			break
+		}
+		seen.Results, seen.NVML = r.apply(ctx, access.State, r.outcome.Work), nil
+	}
+	return r.outcome
+}
+
+// openState mounts and locks the state directory, on a host that calls for one.
+func (r *reconciler) openState() observe.Access {
+	root, dir, daemon := r.observer.Root, r.observer.Settings.StateDir, r.observer.Settings.Role == plan.Daemon
+	if r.presence == nil {
+		if _, err := r.observer.Host.Module(); err != nil && !(daemon && errors.Is(err, discover.ErrNoModule)) {
+			return observe.Access{Err: err}
+		}
+	}
+	if daemon {
+		if err := publish.CheckPropagation(root, dir); err != nil {
+			return observe.Access{Err: err, Presence: r.presence}
+		}
+	}
+	state, err := publish.Open(root, dir)
+	if err != nil || !daemon {
+		return observe.Access{State: state, Err: err, Presence: r.presence}
+	}
+	// Anew each time, as the directory may have been rebuilt.
+	presence, err := state.Announce()
+	if err != nil {
+		state.Close()
+		return observe.Access{Err: err, Presence: r.presence}
+	}
+	if r.presence != nil {
+		r.presence.Close()
+	}
+	r.presence = presence
+	return observe.Access{State: state, Presence: presence}
+}

@@ -1,0 +1,112 @@
+package observe
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path"
+
+	"nri-nvidia-driver/internal/plan"
+	"nri-nvidia-driver/internal/problem"
+	"nri-nvidia-driver/internal/publish"
+	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/tree"
+)
+
+// Access is the caller's hold on the state directory.
+type Access struct {
+	// State is nil if there is none yet, or with Err.
+	State *publish.State
+	Err   error
+	// Presence is a daemon's announcement there.
+	Presence *os.File
+}
+
+// Published reads what is published, as it relates to a driver.
+func (o *Observer) Published(access Access, driver plan.Driver) plan.Published {
+	o.published.Reset()
+	dir := o.Settings.StateDir
+	hook, cdiHook := publish.HookPaths(dir)
+	for _, written := range []string{
+		dir, hook, cdiHook, publish.GenerationsPath(dir), publish.AnswerPath(dir), tree.OperatorRoot, publish.OperatorTree,
+	} {
+		o.published.Path(written)
+	}
+	o.hookNoexec = o.hookIsNoexec()
+	seen := plan.Published{Peer: publish.OtherDaemon(o.Root, dir, access.Presence)}
+	err := o.readSpecs(&seen, driver)
+	if driver.Module != nil {
+		o.readNodes(&seen, driver)
+	}
+	if err == nil && access.State != nil {
+		err = o.readState(&seen, access.State, driver)
+	}
+	if err != nil {
+		err = problem.Wrap(fmt.Errorf("cannot read what is published: %w", err), rootfs.PassingFix)
+	}
+	seen.StateErr = cmp.Or(access.Err, err)
+	return seen
+}
+
+func (o *Observer) readSpecs(seen *plan.Published, driver plan.Driver) error {
+	ours, err := o.Specs.Ours(o.published.Path)
+	if err == nil && driver.Module != nil {
+		seen.Specs, err = o.Specs.Foreign(o.published.Path)
+	}
+	seen.Specs = append(seen.Specs, ours...)
+	return err
+}
+
+func (o *Observer) readNodes(seen *plan.Published, driver plan.Driver) {
+	o.published.Path("/dev/char")
+	for _, node := range driver.Module.Nodes() {
+		o.published.Path(node.Path)
+		if publish.Lacks(o.Root, node) != "" {
+			seen.LackedNodes = append(seen.LackedNodes, node)
+		}
+	}
+}
+
+// readState has an error only where it could not look.
+func (o *Observer) readState(seen *plan.Published, state *publish.State, driver plan.Driver) (err error) {
+	seen.OurNodes, seen.Answer, seen.HookNoexec = state.Nodes(), state.Answer(), o.hookNoexec
+	if seen.HookPresent, err = state.HasHook(); err != nil {
+		return err
+	}
+	if seen.OperatorRoot, err = publish.InspectOperatorRoot(o.Root); err != nil {
+		return err
+	}
+	dirs, err := state.Generations()
+	for _, dir := range dirs {
+		g, err := o.readGeneration(state, dir, driver, seen.OperatorRoot)
+		if rootfs.Passing(err) {
+			return err
+		}
+		seen.Generations = append(seen.Generations, g)
+	}
+	return err
+}
+
+func (o *Observer) readGeneration(
+	state *publish.State, dir string, driver plan.Driver, root publish.OperatorRoot,
+) (g plan.Generation, err error) {
+	g.Dir = dir
+	if g.Record, err = state.Read(dir); err != nil || driver.Module == nil || !g.Record.Fits(driver.Module) {
+		return g, err
+	}
+	for name := range g.Record.Binds {
+		o.published.Path(path.Join(dir, name))
+	}
+	if g.Damage = state.Check(g.Record); g.Damage != nil {
+		return g, g.Damage
+	}
+	if driver.Install != nil {
+		g.Files = state.Compare(driver.Install, g.Record)
+	}
+	g.Shares = o.Host.Shares(g.Record.Install.Root)
+	if root.Tree == g.Record.TreeID {
+		err = state.CheckExposed(g.Record)
+		g.Exposed = err == nil
+	}
+	return g, err
+}

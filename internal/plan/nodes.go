@@ -1,0 +1,38 @@
+package plan
+
+import (
+	"fmt"
+	"slices"
+
+	"nri-nvidia-driver/internal/publish"
+	"nri-nvidia-driver/pkg/discover"
+)
+
+// syncNodes makes the nodes that the host lacks. It removes those of ours that are
+// no longer wanted, as their numbers may go to another driver.
+func (p *pass) syncNodes() {
+	if p.seen.StateErr != nil {
+		return
+	}
+	module, wanted := p.seen.Module, map[string]bool{}
+	if module != nil {
+		for _, node := range module.Nodes() {
+			wanted[node.Path], wanted[publish.CharLink(node)] = true, true
+		}
+	}
+	var lacked []discover.Node
+	var unwanted []string
+	// While part of the module is unreadable, a node's mode may be unknown, and so may its device.
+	whole := module == nil || len(module.Unreadable) == 0
+	for _, node := range p.seen.LackedNodes {
+		if whole || node.Mode != 0 {
+			lacked = append(lacked, node)
+		}
+	}
+	if whole {
+		unwanted = slices.DeleteFunc(slices.Clone(p.seen.OurNodes), func(path string) bool { return wanted[path] })
+	}
+	if len(lacked)+len(unwanted) > 0 && p.tryAndReport(PartNodes, fmt.Sprint(lacked, unwanted)) {
+		p.next.Work.MakeNodes, p.next.Work.RemoveNodes = lacked, unwanted
+	}
+}

@@ -1,0 +1,150 @@
+package plan
+
+import (
+	"fmt"
+	"path"
+	"reflect"
+	"strings"
+	"time"
+
+	"nri-nvidia-driver/internal/nvmlprobe"
+	"nri-nvidia-driver/internal/problem"
+	"nri-nvidia-driver/internal/publish"
+	"nri-nvidia-driver/internal/specdir"
+	"nri-nvidia-driver/pkg/cdi"
+	"nri-nvidia-driver/pkg/discover"
+)
+
+// Part names a piece of work that can fail by itself.
+type Part string
+
+// The parts, as the log and the metrics name them.
+const (
+	PartDriver       Part = "driver"
+	PartFiles        Part = "files"
+	PartRead         Part = "read"
+	PartHook         Part = "hook"
+	PartNVML         Part = "nvml"
+	PartCDI          Part = "cdi"
+	PartNodes        Part = "nodes"
+	PartOperatorRoot Part = "operator-root"
+	PartRelease      Part = "release"
+)
+
+// Parts lists them all.
+var Parts = []Part{
+	PartDriver, PartFiles, PartRead, PartHook, PartNVML, PartCDI, PartNodes, PartOperatorRoot, PartRelease,
+}
+
+// ErrNotYet stands for a driver that is about to be served.
+var ErrNotYet error = &problem.Error{Cause: "the driver is still being installed", Fix: "try again in a moment"}
+
+// Outcome is all that was decided. Nobody modifies one.
+type Outcome struct {
+	// Module has all that NVML has said of it. It is nil while none is loaded.
+	Module *discover.Module
+	// Install is the files that are served, or that will be.
+	Install    *discover.Install
+	Generation *publish.Generation
+	// Catalog is what containers get. While it is nil, Err says why.
+	Catalog *cdi.Catalog
+	Err     error
+	// Specs are those in force before the work is done.
+	Specs []specdir.File
+	NVML  NVMLStatus
+	// Problems has the parts that are failing.
+	Problems map[Part]error
+
+	Work Work
+	// Wake is when to plan again even if the host has not changed, unless it is zero.
+	Wake time.Time
+
+	memory
+}
+
+// NVMLStatus is how far NVML has got during this load of the module.
+type NVMLStatus struct {
+	// Withheld says why it is not asked at all.
+	Withheld         error
+	Asking, Answered bool
+	// NamesAwaited is set while its first result may still name devices that procfs cannot.
+	NamesAwaited bool
+	// LeftToPeer is set while another daemon runs meanwhile, which may know those names.
+	LeftToPeer bool
+	// FoundNone holds from a result without any GPU until one with some.
+	FoundNone bool
+}
+
+// Work is what to do, in this order.
+type Work struct {
+	StopNVML               bool
+	InstallHook, AllowHook bool
+	MakeNodes              []discover.Node
+	RemoveNodes            []string
+	Build                  *publish.Generation
+	// Withdraw and Expose are of the operator's driver root.
+	Withdraw bool
+	Expose   *publish.Generation
+	// Specs is keyed by kind. Nil content removes ours.
+	Specs      map[string][]byte
+	Release    []string
+	SaveAnswer *publish.Answer
+	AskNVML    *Query
+}
+
+// Query is one question to NVML.
+type Query struct {
+	Module *discover.Module
+	// Library is a host path.
+	Library string
+	Timeout time.Duration
+	Reason  string
+}
+
+// None reports whether there is nothing to do.
+func (w Work) None() bool { return reflect.ValueOf(w).IsZero() }
+
+// Planned is false for the zero outcome.
+func (o *Outcome) Planned() bool { return o.Catalog != nil || o.Err != nil }
+
+// CountGPUs counts those of the driver that is served. One that procfs cannot describe is faulty.
+func (o *Outcome) CountGPUs() (healthy, faulty int) {
+	if o.Catalog == nil {
+		return 0, 0
+	}
+	for _, gpu := range o.Module.GPUs {
+		if gpu.Fault == "" && !o.NVML.FoundNone {
+			healthy++
+		}
+	}
+	for _, file := range o.Module.Unreadable {
+		if path.Base(file) == "information" {
+			faulty++
+		}
+	}
+	return healthy, faulty + len(o.Module.GPUs) - healthy
+}
+
+// Faults has an error for each GPU that is refused to containers.
+func (o *Outcome) Faults() (faults []error) {
+	if o.Module == nil {
+		return nil
+	}
+	for _, gpu := range o.Module.GPUs {
+		if gpu.Fault != "" {
+			faults = append(faults, &problem.Error{
+				Cause: fmt.Sprintf("GPU %d at %s is unusable: %s", gpu.Index, gpu.BusID, gpu.Fault),
+				Fix:   "reset it or reboot the node, and " + nvmlprobe.WhereToLook,
+			})
+		}
+	}
+	return faults
+}
+
+func unreadable(module *discover.Module) error {
+	return &problem.Error{
+		Cause: "the driver does not let us read " + strings.Join(module.Unreadable, ", ") +
+			", so only its other devices are served",
+		Fix: nvmlprobe.WhereToLook,
+	}
+}

@@ -1,0 +1,91 @@
+package plan
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"slices"
+	"strings"
+
+	"nri-nvidia-driver/internal/publish"
+	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/specdir"
+)
+
+// syncSpecs keeps our CDI specs equal to the catalog. NRI injection does not depend on them.
+func (p *pass) syncSpecs() {
+	p.next.Specs = p.seen.Specs
+	if !p.mayChangeSpecs() {
+		return
+	}
+	wanted, wish, err := p.wantedSpecs()
+	p.report(PartCDI, err)
+	if _, wished := p.next.granted[PartCDI]; !wished && p.next.NVML.LeftToPeer && p.next.Catalog != nil {
+		// A running daemon's specs have names that ours would lack as yet.
+		p.next.granted[PartCDI] = wish
+	}
+	changes, agreed := map[string][]byte{}, true
+	for _, kind := range specdir.Kinds {
+		there, exists := findSpec(p.seen.Specs, kind, false)
+		_, displaced := findSpec(p.seen.Specs, kind, true)
+		switch want := wanted[kind]; {
+		case want == nil && !exists, want != nil && bytes.Equal(want, there.Content):
+		case want == nil && !displaced && p.seen.Module != nil && p.ofAnotherInstance(there):
+		case want != nil && there.Tree != "" && p.leaveToPeer(PartCDI, wish):
+			agreed = false
+		default:
+			changes[kind], agreed = want, false
+		}
+	}
+	if agreed && p.next.Catalog != nil {
+		p.next.granted[PartCDI] = wish
+	}
+	if len(changes) > 0 && p.tryAndReport(PartCDI, wish) {
+		p.next.Work.Specs = changes
+	}
+}
+
+func (p *pass) mayChangeSpecs() bool {
+	switch err := p.seen.StateErr; {
+	case p.Role == Once:
+		return err == nil && p.next.Catalog != nil && !p.next.NVML.Asking
+	case errors.Is(err, publish.ErrNewerFormat) || rootfs.Passing(err):
+		return false
+	default:
+		// A daemon that has the state directory knows better than one that has not.
+		return err == nil || p.seen.Module == nil || !p.seen.Peer
+	}
+}
+
+// wantedSpecs leaves out a kind that another program's spec has. Ours would cancel
+// one in the same directory, and silently override one in /etc/cdi.
+func (p *pass) wantedSpecs() (wanted map[string][]byte, wish string, failure error) {
+	wanted = map[string][]byte{}
+	sum := sha256.New()
+	for _, kind := range specdir.Kinds {
+		if _, displaced := findSpec(p.seen.Specs, kind, true); displaced || p.next.Catalog == nil {
+			continue
+		}
+		spec, err := p.next.Catalog.Spec(kind)
+		if err == nil {
+			wanted[kind], err = json.Marshal(spec)
+		}
+		failure = errors.Join(failure, err)
+		sum.Write(wanted[kind])
+	}
+	return wanted, string(sum.Sum(nil)), failure
+}
+
+// ofAnotherInstance reports whether a spec names a driver in another state directory.
+func (p *pass) ofAnotherInstance(spec specdir.File) bool {
+	return spec.Tree != "" && !strings.HasPrefix(spec.Tree, publish.GenerationsPath(p.StateDir)+"/")
+}
+
+func findSpec(files []specdir.File, kind string, foreign bool) (specdir.File, bool) {
+	i := slices.IndexFunc(files, func(file specdir.File) bool { return file.Kind == kind && file.Foreign == foreign })
+	if i < 0 {
+		return specdir.File{}, false
+	}
+	return files[i], true
+}

@@ -1,0 +1,116 @@
+package watch
+
+import (
+	"errors"
+	"fmt"
+	"time"
+)
+
+// ErrBlocked is the result of a read that has not ended yet.
+var ErrBlocked = errors.New("the driver does not answer")
+
+// Reader reads the files that NVIDIA's module serves under its locks. Such a
+// read can block for good, so each runs by itself, at most one for a file, and a
+// file is read again only once the kernel has replaced it.
+type Reader struct {
+	set      *Set
+	patience time.Duration
+	reads    map[string]*read
+}
+
+type read struct {
+	// file is how the file looked before it was read.
+	file state
+	// late is set while a read that was given up on is uncollected, and outdated by Forget.
+	late, outdated bool
+	// earlier is what the read before gave. It stands in until this one succeeds.
+	earlier string
+
+	done chan struct{}
+	text string
+	err  error
+}
+
+// NewReader returns a reader that waits so long for a file, and has set watch for its replacement.
+func NewReader(set *Set, patience time.Duration) *Reader {
+	return &Reader{set: set, patience: patience, reads: map[string]*read{}}
+}
+
+// Read returns a file's content, which is empty if there is no such file.
+func (r *Reader) Read(path string) (string, error) {
+	file, current := r.set.add(subject{path, metadata}), r.reads[path]
+	if current == nil || (current.ended() && (current.file != file || current.outdated || current.err != nil)) {
+		current = r.start(path, file)
+		r.await(current)
+	}
+	err := fmt.Errorf("read %s: %w", path, ErrBlocked)
+	if current.late = !current.ended(); !current.late {
+		err = current.err
+	}
+	switch {
+	case err == nil:
+		return current.text, nil
+	case current.earlier != "":
+		return current.earlier, nil
+	}
+	return "", err
+}
+
+// Forget makes the next Read of a file ask the driver again.
+func (r *Reader) Forget(path string) {
+	if current := r.reads[path]; current != nil {
+		current.outdated = true
+	}
+}
+
+// Reset drops all that was read.
+func (r *Reader) Reset() { clear(r.reads) }
+
+// Changed reports, once, that a read that was given up on has ended.
+func (r *Reader) Changed() (changed bool) {
+	for _, current := range r.reads {
+		if current.late && current.ended() {
+			current.late, changed = false, true
+		}
+	}
+	return changed
+}
+
+func (r *Reader) start(path string, file state) *read {
+	next := &read{file: file, done: make(chan struct{})}
+	if last := r.reads[path]; last != nil && last.err == nil {
+		next.earlier = last.text
+	} else if last != nil {
+		next.earlier = last.earlier
+	}
+	r.reads[path] = next
+	go func() {
+		defer close(next.done)
+		text, err := r.set.root.ReadFile(path, maxKernelFile)
+		next.text, next.err = string(text), unlessAbsent(err)
+	}()
+	return next
+}
+
+func (r *Reader) await(current *read) {
+	patience := r.patience
+	for _, other := range r.reads {
+		if other.late && !other.ended() {
+			// So that many blocked files cost little more than one.
+			patience = r.patience / 30
+		}
+	}
+	select {
+	case <-current.done:
+	case <-time.After(patience):
+	}
+}
+
+func (r *read) ended() bool {
+	select {
+	case <-r.done:
+		return true
+	default:
+		return false
+	}
+}
