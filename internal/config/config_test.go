@@ -27,7 +27,7 @@ func load(t *testing.T, file string, environ []string, args ...string) (string, 
 var samples = map[string]string{
 	"host-root": "/host", "driver-root": "/a,/b", "allow-untrusted-driver": "true", "nri-socket": "/s", "state-dir": "/state", "cdi-dir": "/cdi",
 	"trusted-namespace": "one,two", "allow-device-class": "gds,imex", "nvml-timeout": "5s", "release-after": "2m", "listen": ":1",
-	"log-level": "debug", "log-format": "json", "log-file": "/log",
+	"log-level": "debug", "log-format": "json", "log-file": "/log", "nvml": "off",
 }
 
 func TestFlagsEnvironmentAndFileAgreeAndAreDocumented(t *testing.T) {
@@ -49,6 +49,24 @@ func TestFlagsEnvironmentAndFileAgreeAndAreDocumented(t *testing.T) {
 			t.Errorf("%s:\n%s %v\n%s %v\n%s %v", flag.Name, byFlag, err1, byVariable, err2, byKey, err3)
 		}
 	})
+}
+
+func TestNVMLModeTakesWhatYAMLToolsMakeOfIt(t *testing.T) {
+	for value, want := range map[string]string{"Off": "off", "false": "off", "NO": "off", "true": "on", "AUTO": "auto"} {
+		if got, err := load(t, "nvml: "+value, nil); !strings.Contains(got, "NVML:"+want+" ") {
+			t.Errorf("%s: got %s, %v", value, got, err)
+		}
+	}
+	_, err := load(t, "nvml: never", nil)
+	roottest.WantError(t, err, "line 1", "[auto on off]")
+}
+
+func TestRuntimesConfigIsReadLikeAFile(t *testing.T) {
+	if c, err := FromRuntime("\ufeffstate-dir: /run/x/\r\n", nil); err != nil || c.StateDir != "/run/x" {
+		t.Errorf("got %+v, %v", c, err)
+	}
+	_, err := FromRuntime("state: x", nil)
+	roottest.WantError(t, err, "plugin_config_path", "no such setting")
 }
 
 func TestFlagBeatsEnvironmentBeatsFile(t *testing.T) {

@@ -24,9 +24,9 @@ type display struct {
 // notice is something that holds of an outcome. It is logged when it begins to.
 type notice struct {
 	text string
-	// root is set, and uvm counts, on the one that says what is served.
-	root string
-	uvm  bool
+	// The one that says what is served has these fields.
+	serving, uvm bool
+	root         string
 }
 
 func (d *display) show(outcome *plan.Outcome) {
@@ -37,7 +37,7 @@ func (d *display) show(outcome *plan.Outcome) {
 	current := notices(outcome)
 	for _, n := range current {
 		log := d.log
-		if n.root != "" {
+		if n.serving {
 			log = log.WithFields(logrus.Fields{"root": n.root, "uvm": n.uvm})
 		}
 		if !slices.Contains(d.last, n) {
@@ -81,6 +81,6 @@ func notices(outcome *plan.Outcome) (all []notice) {
 	return append(all, notice{
 		text: fmt.Sprintf("serving driver %s with %d GPUs and %d MIG devices from %s",
 			driver.Version, len(driver.GPUs), migDevices, outcome.Generation.Dir),
-		root: driver.Root, uvm: driver.UVM,
+		serving: true, root: driver.Root, uvm: driver.UVM,
 	})
 }

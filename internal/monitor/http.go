@@ -29,7 +29,7 @@ func (m *Monitor) Serve(address string) (*http.Server, error) {
 		return nil, problem.Wrap(err, "give --listen a free address")
 	}
 	server := &http.Server{
-		Handler: m.routes(), ConnState: new(connections).track,
+		Handler: m.Handler(), ConnState: new(connections).track,
 		ReadTimeout: 10 * time.Second, WriteTimeout: 10 * time.Second, MaxHeaderBytes: 16 << 10,
 	}
 	go server.Serve(listener) //nolint:errcheck // it ends only by Close
@@ -57,7 +57,8 @@ func (c *connections) track(conn net.Conn, state http.ConnState) {
 	}
 }
 
-func (m *Monitor) routes() http.Handler {
+// Handler serves the metrics and the two probes.
+func (m *Monitor) Handler() http.Handler {
 	mux := http.NewServeMux()
 	// A compressor would hold about a megabyte for a page of a few kilobytes.
 	options := promhttp.HandlerOpts{DisableCompression: true, MaxRequestsInFlight: 8}

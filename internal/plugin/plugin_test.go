@@ -3,6 +3,9 @@ package plugin
 import (
 	"fmt"
 	"io"
+	"net/http"
+	"net/http/httptest"
+	"regexp"
 	"testing"
 
 	"github.com/containerd/nri/pkg/api"
@@ -31,6 +34,12 @@ func holders(count int) (pods []*api.PodSandbox, containers []*api.Container) {
 	return pods, containers
 }
 
+func metrics(t *testing.T, p *Plugin) string {
+	recorder := httptest.NewRecorder()
+	p.monitor.Handler().ServeHTTP(recorder, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/metrics", nil))
+	return recorder.Body.String()
+}
+
 func TestBlockedLogHoldsUpNoContainer(t *testing.T) {
 	reader, blocked := io.Pipe()
 	defer reader.Close()
@@ -42,6 +51,10 @@ func TestBlockedLogHoldsUpNoContainer(t *testing.T) {
 		if adjustment, _, err := p.CreateContainer(t.Context(), pods[0], containers[0]); adjustment == nil {
 			t.Fatalf("not served: %v", err)
 		}
+	}
+	// One more line may be with the writer.
+	if page := metrics(t, p); !regexp.MustCompile(`log_lines_dropped_total (9|10)\n`).MatchString(page) {
+		t.Errorf("the lost lines are not counted:\n%s", page)
 	}
 }
 

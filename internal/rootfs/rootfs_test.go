@@ -2,9 +2,10 @@ package rootfs
 
 import (
 	"errors"
-	"io/fs"
 	"os"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -62,5 +63,34 @@ func TestGlobIsSortedAndSkipsHiddenFiles(t *testing.T) {
 	got := Glob("/d/*/*.conf", func(dir string) []fs.DirEntry { entries, _ := root.ReadDir(dir, 10); return entries })
 	if want := []string{"/d/a/y.conf", "/d/b/x.conf"}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestFileThatIsCheckedIsTheOneThatIsOpened(t *testing.T) {
+	dir := New(t, Files{"file": "text", "directory/": ""})
+	root, err := Open(dir)
+	Must(t, err)
+	defer root.Close()
+	var swapping sync.WaitGroup
+	var done atomic.Bool
+	swapping.Go(func() {
+		for !done.Load() {
+			_ = unix.Renameat2(root.FD(), "file", root.FD(), "directory", unix.RENAME_EXCHANGE)
+		}
+	})
+	defer swapping.Wait()
+	defer done.Store(true)
+	for range 20_000 {
+		if _, err := root.ReadFile("file", 1<<20); err != nil && !errors.Is(err, ErrNotRegular) {
+			t.Fatal(err)
+		}
+	}
+}
+
+func TestOnlyAShortageIsPassing(t *testing.T) {
+	for err, want := range map[error]bool{unix.EMFILE: true, unix.ENOMEM: true, unix.ENOENT: false, unix.EACCES: false, nil: false} {
+		if Passing(&fs.PathError{Err: err}) != want {
+			t.Errorf("%v: want %t", err, want)
+		}
 	}
 }

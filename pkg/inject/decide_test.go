@@ -239,3 +239,18 @@ func BenchmarkDecide(b *testing.B) {
 		}
 	}
 }
+
+func TestOutcomeSumsADecisionUp(t *testing.T) {
+	for want, c := range map[Outcome]struct {
+		snapshot Snapshot
+		words    []string
+	}{
+		OutcomeServed: {serving, []string{"holds:0"}}, OutcomeFailed: {unusable, []string{"holds:0"}},
+		OutcomeUnserved: {unusable, []string{"privileged", "sees:all"}}, OutcomeSkipped: {serving, []string{"sees:all"}},
+	} {
+		pod, container := build(c.words...)
+		if got := Decide(policy, c.snapshot, pod, container).Outcome(); got != want {
+			t.Errorf("%v: got %s, want %s", c.words, got, want)
+		}
+	}
+}

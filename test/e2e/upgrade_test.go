@@ -14,8 +14,8 @@ import (
 )
 
 func TestPackageUpgradeKeepsTheMatchingDriverUntilReload(t *testing.T) {
-	flags := slices.Concat(node.Listening, trusting, []string{"--release-after", "100ms"})
-	node.Test(t, node.Config{Flags: flags, Prepare: func(n *node.Node) { n.Kernel.AddMIG(1, 1, 0) }}, func(n *node.Node) {
+	flags := slices.Concat(node.Listening, []string{"--release-after", "100ms"})
+	node.Test(t, node.Config{Flags: flags}, func(n *node.Node) {
 		mounts := len(n.Mounts())
 		running := n.Background(node.Workload(""))
 		old := node.Workload("nvidia-smi; cuda-check; probe load libnvcuvid.so.1")
@@ -34,7 +34,8 @@ func TestPackageUpgradeKeepsTheMatchingDriverUntilReload(t *testing.T) {
 		n.Plugin = n.StartPlugin(flags...)
 		n.Run(old).OK("driver " + node.Version)
 		// Only NVML knows this name, and its file is deleted too.
-		n.Run(asks(node.MIGUUID(1, 1, 0), "true")).OK()
+		n.Kernel.AddMIG(0, 1, 0)
+		awaitMIGName(n, 1)
 		n.AwaitMetric(`failing{part="files"} 1`)
 		n.Command(node.Binary, "doctor").OK("containers still get the published copy", "reboot")
 

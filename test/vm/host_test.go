@@ -65,7 +65,8 @@ func TestDiscoveryReadsTheRealProcfs(t *testing.T) {
 }
 
 func TestModuleThatIsLoadingOrUnloadingIsNotServed(t *testing.T) {
-	Test(t, node.Config{}, func(n *node.Node) {
+	// How long the first unloads take is up to the machine, so a query could fall between them and the last.
+	Test(t, node.Config{Flags: []string{"--nvml=off"}}, func(n *node.Node) {
 		notServed := func(reason string) func() {
 			return func() {
 				n.Command(node.Binary, "discover").Fails(reason)
@@ -78,7 +79,7 @@ func TestModuleThatIsLoadingOrUnloadingIsNotServed(t *testing.T) {
 			}
 		}
 		Unload(n, "nvidia_drm", "nvidia_modeset", "nvidia_uvm")
-		Hold(n, "going", notServed("is being unloaded"), "sh", "-c", "until rmmod nvidia; do :; done")
+		Hold(n, "going", notServed("is being unloaded"), "rmmod", "nvidia")
 		served := strings.Count(n.Plugin.Log(), "serving driver")
 		Hold(n, "coming", notServed("is still loading"), "modprobe", "nvidia")
 		n.Plugin.AwaitCount("serving driver", served+1)

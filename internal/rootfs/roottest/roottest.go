@@ -2,6 +2,7 @@
 package roottest
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -28,19 +29,24 @@ func New(tb testing.TB, trees ...Files) string {
 // Write writes the files under a directory, in place of any that are there.
 func (files Files) Write(tb testing.TB, dir string) {
 	tb.Helper()
+	Must(tb, files.Create(dir))
+}
+
+// Create is Write for a caller that is no test.
+func (files Files) Create(dir string) (err error) {
 	for name, content := range files {
 		file := dir + "/" + name
-		Must(tb, os.MkdirAll(filepath.Dir(file), 0o755))
+		err = errors.Join(err, os.MkdirAll(filepath.Dir(file), 0o755))
 		if strings.HasSuffix(name, "/") {
 			continue
 		}
-		Must(tb, os.RemoveAll(file))
 		if target, isLink := strings.CutPrefix(content, "-> "); isLink {
-			Must(tb, os.Symlink(target, file))
+			err = errors.Join(err, os.RemoveAll(file), os.Symlink(target, file))
 		} else {
-			Must(tb, os.WriteFile(file, []byte(content), 0o755))
+			err = errors.Join(err, os.RemoveAll(file), os.WriteFile(file, []byte(content), 0o755))
 		}
 	}
+	return err
 }
 
 // Block makes each open of a file wait until the result is called, as a read of

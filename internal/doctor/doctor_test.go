@@ -1,0 +1,63 @@
+package doctor
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"nri-nvidia-driver/internal/config"
+	"nri-nvidia-driver/internal/hosttest"
+	. "nri-nvidia-driver/internal/rootfs/roottest"
+	"nri-nvidia-driver/pkg/discover"
+)
+
+func TestFindingsHaveTheirCauseAndFixApart(t *testing.T) {
+	whole := func(more Files) []Files { return []Files{hosttest.Module(), hosttest.Install(), more} }
+	for _, c := range []struct {
+		trees []Files
+		// want is parts of "status name: detail => fix".
+		want []string
+	}{
+		{[]Files{{"proc/": ""}}, []string{"fail module: the NVIDIA kernel module is not loaded => install the driver"}},
+		{[]Files{{"proc/": "", "etc/os-release": "ID=talos"}}, []string{"not loaded => add the NVIDIA", "talosctl patch"}},
+		{whole(Files{"sys/module/nvidia/initstate": "coming"}), []string{"still loading => wait for it; if this lasts"}},
+		{[]Files{hosttest.Module()}, []string{"ok module", "fail files: kernel module", "ok uvm"}},
+		{whole(nil), []string{"ok files: 2 libraries", "ok nvml: NVML is turned off", "warn nodes: missing or stale: /dev/"}},
+		{whole(Files{"proc/devices": ""}), []string{"fail uvm"}},
+		{whole(Files{hosttest.Information: ""}), []string{"fail gpus: the driver does not let us read", "=> look for NVRM"}},
+		{whole(Files{"etc/cdi/a.yaml": "kind: nvidia.com/gpu"}), []string{`warn cdi: "/etc/cdi/a.yaml" defines`}},
+		{whole(Files{"a; b/format": "2"}), []string{`fail plugin: state directory "/a; b" was written`, "1) => run that release"}},
+	} {
+		cfg := config.New()
+		cfg.StateDir = "/a; b"
+		cfg.Discover = discover.Options{HostRoot: New(t, c.trees...), NVML: discover.NVMLOff, ProcfsTimeout: time.Minute}
+		report, err := Examine(t.Context(), cfg)
+		Must(t, err)
+		var text strings.Builder
+		for _, check := range report.Checks {
+			fmt.Fprintf(&text, "%s %s: %s => %s\n", check.Status, check.Name, check.Detail, check.Fix)
+			if (check.Status == OK) != (check.Fix == "") {
+				t.Errorf("%+v", check)
+			}
+		}
+		for _, want := range c.want {
+			if !strings.Contains(text.String(), want) {
+				t.Errorf("want %q in\n%s", want, &text)
+			}
+		}
+	}
+}
+
+func TestWaitEndsOnceTheFilesAreThere(t *testing.T) {
+	cfg := config.New()
+	cfg.Discover.HostRoot = New(t, hosttest.Module())
+	var obstacles []string
+	report, err := Wait(t.Context(), cfg, func(obstacle Check) {
+		obstacles = append(obstacles, obstacle.Name)
+		hosttest.Install().Write(t, cfg.Discover.HostRoot)
+	})
+	if err != nil || !report.Healthy || fmt.Sprint(obstacles) != "[files]" {
+		t.Errorf("got %+v, %v, after %v", report, err, obstacles)
+	}
+}

@@ -1,0 +1,254 @@
+package plan
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"nri-nvidia-driver/internal/publish"
+	"nri-nvidia-driver/pkg/cdi"
+)
+
+// step is a change to the host, the time that then passes, and words that must and
+// ("!word") must not be in the summary of the first instance.
+type step struct {
+	change func(w *world)
+	wait   time.Duration
+	want   string
+}
+
+const second, moment = time.Second, time.Millisecond
+
+func nothing(*world) {}
+
+// cases begin on a host that has been served for a while: one generation, two MIG
+// devices, and one query.
+var cases = map[string][]step{
+	"nothing happens": {{nothing, time.Hour, "serving built=1 queries=1 MIG-1 MIG-2 cuda spec exposed healthy=2"}},
+	"the module is unloaded": {
+		{func(w *world) { w.version = "" }, 0, "!serving !spec !exposed !failing generations=1 nodes=0"},
+		{nothing, time.Minute, "generations=0 queries=1"},
+	},
+	"the files are upgraded before the module": {
+		{func(w *world) { w.install(newVersion) }, time.Hour, "serving failing=files built=1 queries=1"},
+		{func(w *world) { w.loadModule(newVersion) }, 0, "serving !failing built=2 generations=2 !cuda"},
+	},
+	"the module is upgraded before the files": {
+		{func(w *world) { w.loadModule(newVersion) }, time.Hour, "!serving !spec failing=driver queries=1"},
+		{func(w *world) { w.install(newVersion) }, settleTime - moment, "!serving failing=driver"},
+		{nothing, moment, "serving !failing"},
+	},
+	"a build fails": {
+		{func(w *world) { w.failing = "files"; w.install(oldVersion) }, time.Minute, "serving failing=files built=1"},
+		{func(w *world) { w.failing = "" }, retryInterval, "!failing built=2"},
+	},
+	"procfs cannot be read": {
+		{func(w *world) { w.failing = "module" }, time.Hour, "serving spec exposed MIG-1 failing=read generations=1"},
+		{func(w *world) { w.failing = "" }, time.Hour, "serving !failing built=1 queries=1"},
+	},
+	"the state directory cannot be read, and UVM is reloaded": {
+		{func(w *world) { w.failing, w.uvm = "state", 400 }, 0, "serving uvm=400 failing=read"},
+	},
+	"a GPU's file blocks": {{func(w *world) { w.unreadable = true }, 0, "serving healthy=1 faulty=1 failing=read nodes=6"}},
+	"the hook is lost and cannot be installed": {
+		{func(w *world) { w.failing, w.states["/state"].hook = "hook", false }, 0, "!serving failing=driver,hook"},
+		{func(w *world) { w.failing = "" }, retryInterval, "serving !failing spec"},
+	},
+	"another driver takes the operator's root": {
+		{func(w *world) { w.operatorBusy = true }, 0, "serving failing=operator-root"},
+	},
+	"another program writes a spec": {
+		{func(w *world) { w.foreignSpec = true }, 0, "serving !spec !failing"},
+		{func(w *world) { w.foreignSpec = false }, 0, "spec"},
+	},
+
+	"UVM goes and comes back": {
+		{func(w *world) { w.uvm = 0 }, time.Hour, "uvm=0 MIG-1 cuda queries=1"},
+		{func(w *world) { w.uvm = 400 }, 0, "uvm=400 MIG-1 cuda"},
+		{nothing, time.Hour, "queries=1"},
+	},
+	"a MIG device is destroyed and made again": {
+		{func(w *world) { delete(w.mig, 2) }, time.Hour, "MIG-1 !MIG-2 queries=1"},
+		{func(w *world) { w.mig[2] = true }, 2*second - moment, "MIG-1 !MIG-2 queries=1"},
+		{nothing, moment + queryTime, "MIG-1 MIG-2 queries=2"},
+	},
+	"MIG devices are made one after another": {
+		{func(w *world) { w.mig[3] = true }, second, ""},
+		{func(w *world) { w.mig[4] = true }, second, ""},
+		{func(w *world) { w.mig[5] = true }, second, "queries=1"},
+		{nothing, time.Hour, "MIG-5 queries=2"},
+	},
+	"an unload begins before the first query": {
+		{func(w *world) { w.loadModule(oldVersion) }, afterLoad - moment, "serving queries=1"},
+		{func(w *world) { w.uvm = 0 }, time.Minute - moment, "queries=1"},
+		{func(w *world) { w.version = "" }, time.Hour, "queries=1"},
+	},
+	"an unload begins during a query": {
+		{func(w *world) { w.nvml = "hang"; w.loadModule(oldVersion) }, afterLoad, "asking queries=2"},
+		{func(w *world) { w.uvm = 0 }, time.Minute - moment, "!asking !failing queries=2"},
+	},
+	"UVM is reloaded during a query": {
+		{func(w *world) { w.nvml, w.mig[3] = "hang", true }, 2 * second, "asking"},
+		{func(w *world) { w.uvm = 400 }, 0, "uvm=400 MIG-1 !MIG-3"},
+	},
+	"NVML hangs": {
+		{func(w *world) { w.nvml, w.mig[3] = "hang", true }, 2 * second, "timeout=37.5s"},
+		{nothing, 37500*moment + firstNVMLRetry, "timeout=1m15s failing=nvml serving MIG-1"},
+		{nothing, time.Hour, "timeout=5m0s"},
+		{func(w *world) { w.nvml = "" }, time.Hour, "MIG-3 !failing"},
+	},
+	"NVML fails over a device that then goes": {
+		{func(w *world) { w.nvml, w.mig[3] = "crash", true }, 5 * second, "failing=nvml queries=2"},
+		{func(w *world) { delete(w.mig, 3) }, time.Hour, "!failing queries=2"},
+	},
+	"NVML finds no GPU": {
+		{func(w *world) { w.nvml = "none"; w.loadModule(oldVersion) }, 10 * second, "serving faulty=2 failing=nvml"},
+		{func(w *world) { w.nvml, w.uvm = "crash", 400 }, time.Hour, "faulty=2"},
+		{func(w *world) { w.nvml = "" }, time.Hour, "healthy=2 !failing"},
+	},
+	"a faulty GPU recovers": {
+		{func(w *world) { w.nvml = "fault"; w.loadModule(oldVersion) }, 10 * second, "healthy=1 faulty=1 queries=2"},
+		{func(w *world) { w.nvml = "" }, time.Hour, "healthy=2 queries=3"},
+	},
+
+	"a restart with MIG": {
+		{restart, 0, "serving MIG-1 cuda built=1 queries=1"},
+		{nothing, time.Hour, "queries=2"},
+	},
+	"a restart without": {{func(w *world) { clear(w.mig) }, 0, ""}, {restart, time.Hour, "cuda queries=1"}},
+	"a restart with NVML off": {
+		{func(w *world) { restart(w); w.instances[0].withheld = errors.New("off") }, time.Hour, "serving !MIG-1 !failing queries=1"},
+	},
+	"a second instance with no saved answer": {
+		{func(w *world) { w.states["/state"].answer = nil; w.start("/state", "/") }, afterLoad, "spec named-in-spec"},
+	},
+	"a second instance that cannot publish": {
+		{func(w *world) { w.start("/bad", "/"); w.start("/other", "/empty") }, time.Minute, "spec exposed rewrites=0"},
+	},
+	"a second instance with another driver root": {
+		{func(w *world) { w.start("/state", "/srv") }, 10 * time.Minute, "built=2 generations=1 root=/srv"},
+		{func(w *world) { w.stop(w.instances[1]) }, retryInterval, "built=3 root=/"},
+	},
+}
+
+func restart(w *world) {
+	w.stop(w.instances[0])
+	w.start("/state", "/")
+}
+
+func TestCases(t *testing.T) {
+	for name, steps := range cases {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			w.mig[1], w.mig[2] = true, true
+			w.start("/state", "/")
+			w.wait(time.Minute)
+			rewrites := 0
+			w.check = func(_ *instance, _, next *Outcome) { rewrites += len(next.Work.Specs) }
+			for i, step := range steps {
+				w.change(step.wait, func() { step.change(w) })
+				got := append(summary(w), fmt.Sprint("rewrites=", rewrites))
+				for word := range strings.FieldsSeq(step.want) {
+					word, unwanted := strings.CutPrefix(word, "!")
+					if slices.Contains(got, word) == unwanted {
+						t.Fatalf("step %d: got %q, want %q", i+1, got, step.want)
+					}
+				}
+			}
+		})
+	}
+}
+
+func summary(w *world) []string {
+	o, s := &w.instances[0].outcome, w.states["/state"]
+	healthy, faulty := o.CountGPUs()
+	words := strings.Fields(fmt.Sprintf("built=%d generations=%d nodes=%d queries=%d timeout=%s healthy=%d faulty=%d",
+		w.built, len(s.generations), len(w.nodes), len(w.queries), w.queries[len(w.queries)-1].Timeout, healthy, faulty))
+	spec := string(w.specs[cdi.KindGPU])
+	for word, holds := range map[string]bool{
+		"serving": o.Catalog != nil, "asking": w.instances[0].query != nil, "exposed": w.exposed != nil,
+		"spec": spec != "", "named-in-spec": strings.Contains(spec, "MIG-1"), "failing": len(o.Problems) > 0,
+		"cuda": o.Module != nil && o.Module.CUDAVersion != "",
+	} {
+		if holds {
+			words = append(words, word)
+		}
+	}
+	var parts []string
+	for _, part := range slices.Sorted(maps.Keys(o.Problems)) {
+		parts = append(parts, string(part))
+	}
+	if words = append(words, "failing="+strings.Join(parts, ",")); o.Catalog == nil {
+		return words
+	}
+	uvm := uint32(0)
+	if control := o.Catalog.Driver().Control; len(control) > 1 {
+		uvm = control[1].Major
+	}
+	for gi := range 8 {
+		if name := fmt.Sprint("MIG-", gi); o.Catalog.Device(name) != nil {
+			words = append(words, name)
+		}
+	}
+	return append(words, fmt.Sprint("uvm=", uvm), "root="+o.Install.Root)
+}
+
+func TestWhichFilesSupersedeAGeneration(t *testing.T) {
+	for _, c := range []struct {
+		library, other publish.Change
+		want           string
+	}{
+		{publish.Unchanged, publish.Unchanged, "false"},
+		{publish.Unchanged, publish.Added, "true"},
+		{publish.Unchanged, publish.Renewed, "true"},
+		{publish.Renewed, publish.Altered, "true"},
+		{publish.Unchanged, publish.Altered, `false the host's "other" has changed`},
+		{publish.Renewed, publish.Gone, `false the host's "other" is gone`},
+		{publish.Gone, publish.Added, `false the host's "library" is gone`},
+	} {
+		wanted, err := supersedes([]publish.Comparison{
+			{Source: "library", Change: c.library, Versioned: true}, {Source: "other", Change: c.other},
+		}, oldVersion)
+		if got := fmt.Sprint(wanted, " ", err); !strings.HasPrefix(got, c.want) || (err != nil) != (len(c.want) > 5) {
+			t.Errorf("%+v: got %s", c, got)
+		}
+	}
+}
+
+func TestWorkThatDoesNotLastIsPacedAndReported(t *testing.T) {
+	w := newWorld(t)
+	in := w.start("/state", "/")
+	seen := Observation{Driver: w.observeDriver(in), Published: Published{HookPresent: true}}
+	builds := 0
+	for tick := range 100 {
+		in.outcome = Next(in.Settings, in.outcome, seen, w.now.Add(time.Duration(tick)*100*moment))
+		if seen.Results = nil; in.outcome.Work.Build != nil {
+			builds, seen.Results = builds+1, map[Part]error{PartFiles: nil}
+		}
+	}
+	if builds != 5 || !errors.Is(in.outcome.Err, errUndone) {
+		t.Errorf("%d builds, and %v", builds, in.outcome.Err)
+	}
+}
+
+func TestPlanningAgainGivesTheSameOutcome(t *testing.T) {
+	w := newWorld(t)
+	w.mig[1], w.mig[2] = true, true
+	in := w.start("/state", "/")
+	w.wait(time.Minute)
+	delete(w.mig, 2)
+	w.install(oldVersion)
+	seen := Observation{Driver: w.observeDriver(in)}
+	seen.Published = w.observePublished(in, seen.Driver)
+	inputs := func() string { return fmt.Sprint(in.outcome, *in.outcome.nvml.answer, *seen.Module, seen.Published) }
+	before, now := inputs(), w.now.Add(second)
+	first, again := Next(in.Settings, in.outcome, seen, now), Next(in.Settings, in.outcome, seen, now)
+	if first.Work.Build == nil || !reflect.DeepEqual(first, again) || inputs() != before {
+		t.Errorf("got\n%+v\nand then\n%+v", first, again)
+	}
+}

@@ -1,0 +1,137 @@
+package plan
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"nri-nvidia-driver/pkg/cdi"
+)
+
+func pick[T comparable](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
+
+// events are what a history is made of.
+var events = map[string]func(w *world, random *rand.Rand){
+	"install":  func(w *world, r *rand.Rand) { w.install(pick(r, oldVersion, oldVersion, newVersion, "")) },
+	"load":     func(w *world, r *rand.Rand) { w.loadModule(pick(r, oldVersion, oldVersion, newVersion)) },
+	"unload":   func(w *world, _ *rand.Rand) { w.version = "" },
+	"uvm":      func(w *world, r *rand.Rand) { w.uvm = pick[uint32](r, 0, 500, 501) },
+	"gpus":     func(w *world, r *rand.Rand) { w.gpus = pick(r, 2, 3) },
+	"make MIG": func(w *world, r *rand.Rand) { w.mig[r.IntN(3)] = true },
+	"end MIG":  func(w *world, r *rand.Rand) { delete(w.mig, r.IntN(3)) },
+	"block":    func(w *world, r *rand.Rand) { w.unreadable = r.IntN(3) == 0 },
+	"nvml":     func(w *world, r *rand.Rand) { w.nvml = pick(r, "", "", "hang", "crash", "none", "fault") },
+	"error": func(w *world, r *rand.Rand) {
+		w.failing = pick(r, "", "", "", "module", "state", "files", "cdi", "hook")
+	},
+	"other spec": func(w *world, _ *rand.Rand) { w.foreignSpec = !w.foreignSpec },
+	"lose specs": func(w *world, _ *rand.Rand) { clear(w.specs) },
+	"lose nodes": func(w *world, _ *rand.Rand) { clear(w.nodes) },
+	"damage": func(w *world, r *rand.Rand) {
+		if g := w.generation(fmt.Sprint("/state/generations/", w.built)); g != nil && r.IntN(2) == 0 {
+			g.damaged = true
+		} else if s := w.states["/state"]; s != nil {
+			s.hook, s.noexec = r.IntN(2) == 0, r.IntN(2) == 0
+		}
+	},
+	"restart": func(w *world, _ *rand.Rand) {
+		w.stop(w.instances[0])
+		w.start("/state", "/")
+		slices.Reverse(w.instances)
+	},
+	"second instance": func(w *world, r *rand.Rand) {
+		if len(w.instances) > 1 {
+			w.stop(w.instances[1])
+			return
+		}
+		second := w.start(pick(r, "/state", "/state", "/other", "/bad"), pick(r, "/", "/srv", "/empty"))
+		if r.IntN(4) == 0 {
+			second.withheld = errors.New("off")
+		}
+	},
+}
+
+func TestRandomHistories(t *testing.T) {
+	names := slices.Sorted(maps.Keys(events))
+	for seed := range uint64(150) {
+		random, w := rand.New(rand.NewPCG(seed, 0)), newWorld(t)
+		var history []string
+		w.check = func(in *instance, previous, next *Outcome) {
+			if broken := brokenPromise(w, in, previous, next); broken != "" {
+				t.Fatalf("seed %d: %s, after %s", seed, broken, strings.Join(history, ", "))
+			}
+		}
+		w.start("/state", "/")
+		for range 40 {
+			name := pick(random, names...)
+			pause := pick(random, 0, 100*time.Millisecond, time.Second, 3*time.Second, 7*time.Second)
+			history = append(history, fmt.Sprint(name, " ", pause))
+			w.change(pause, func() { events[name](w, random) })
+		}
+		if broken := settle(w); broken != "" {
+			t.Fatalf("seed %d: %s, after %s", seed, broken, strings.Join(history, ", "))
+		}
+	}
+}
+
+// brokenPromise checks what must hold of every outcome.
+func brokenPromise(w *world, in *instance, previous, next *Outcome) string {
+	passing := w.failing == "module" || w.failing == "state"
+	stillFits := previous.Catalog != nil && w.version != "" && previous.Generation.Load == w.load
+	work := next.Work
+	switch {
+	case passing && stillFits && (next.Catalog == nil || work.Withdraw || len(work.Specs)+len(work.Release) > 0):
+		return "a passing error withdrew the driver"
+	case len(w.state(in).generations)-len(work.Release) > maxUnused+1:
+		return "generations pile up"
+	case work.AskNVML != nil && (in.withheld != nil || previous.Module == nil):
+		return "NVML was asked when it must not be"
+	case work.AskNVML != nil && compareDevices(previous.nvml.kernel, w.module()) != deviceChange{}:
+		return "NVML was asked at a change"
+	case next.Catalog == nil || w.failing == "module":
+		return ""
+	}
+	g, driver := w.generation(next.Generation.Dir), next.Catalog.Driver()
+	switch {
+	case g == nil && !passing, slices.Contains(work.Release, next.Generation.Dir):
+		return "what is offered is released"
+	case g != nil && (g.files.version != w.version || g.record.Load != w.load || (g.damaged && !passing)):
+		return "files that do not fit the module are offered"
+	case fmt.Sprint(driver.Nodes()) != fmt.Sprint(w.module().Nodes()):
+		return "device numbers differ from the kernel's"
+	}
+	return ""
+}
+
+// settle mends the host, and requires that all is then served and nothing more happens.
+func settle(w *world) string {
+	w.change(5*time.Minute, func() {
+		w.failing, w.nvml, w.unreadable, w.foreignSpec = "", "", false, false
+		if w.version == "" {
+			w.loadModule(newVersion)
+		}
+		w.install(w.version)
+	})
+	writes, queries := w.writes, len(w.queries)
+	w.change(time.Minute, func() {})
+	first, tree := w.instances[0].outcome, treeOf(w.specs[cdi.KindGPU])
+	offered := w.generation(strings.TrimSuffix(tree, "/usr"))
+	switch {
+	case w.writes != writes || len(w.queries) != queries:
+		return "it does not settle"
+	case first.Catalog == nil || len(first.Problems) > 0:
+		return fmt.Sprint("the driver is not served well: ", first.Err, first.Problems)
+	case incomplete(first.Module) || !first.NVML.Answered:
+		return "NVML's answer is missing"
+	case len(w.state(w.instances[0]).generations) != 1:
+		return "generations are left over"
+	case offered == nil || offered.record.Load != w.load || w.exposed == nil || w.exposed.record.Load != w.load:
+		return "the specs or the operator's root do not have the driver"
+	}
+	return ""
+}

@@ -1,0 +1,69 @@
+//go:build node
+
+package vm
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"nri-nvidia-driver/internal/rootfs/roottest"
+	"nri-nvidia-driver/test/node"
+)
+
+func specHas(text string) func() bool {
+	return func() bool {
+		spec, _ := os.ReadFile("/run/cdi/nri-nvidia-driver.json")
+		return strings.Contains(string(spec), text)
+	}
+}
+
+func TestUnloadNeverFailsBecauseOfUs(t *testing.T) {
+	const rounds, longestPause = 20, 3 * time.Second
+	Test(t, node.Config{NoPlugin: true}, func(n *node.Node) {
+		Unload(n)
+		n.Plugin = n.StartPlugin()
+		for round := range time.Duration(rounds) {
+			// Here every query ends with this, as no GPU works.
+			const queryEnd = "no GPU has initialised"
+			queries := strings.Count(n.Plugin.Log(), queryEnd)
+			n.Command("modprobe", "nvidia_uvm").OK()
+			n.Eventually("the driver", specHas("/dev/nvidia-uvm"))
+			// In the other rounds the first query is still to come.
+			if round%5 == 2 {
+				n.Plugin.AwaitCount(queryEnd, queries+1)
+			}
+			pause := longestPause * round / (rounds - 1)
+			unload := n.Command("sh", "-ec", fmt.Sprintf("rmmod nvidia_uvm; sleep %.2f; rmmod nvidia", pause.Seconds()))
+			if unload.Code != 0 {
+				t.Errorf("with a pause of %s: %s", pause, unload.Output)
+				Unload(n)
+			}
+			n.Eventually("the driver to go", func() bool { return !specHas("nvidia")() })
+		}
+	})
+}
+
+func TestRealGPUsFilesAreReadOnlyForAReason(t *testing.T) {
+	Test(t, node.Config{Flags: []string{"--nvml=off"}}, func(n *node.Node) {
+		n.Eventually("the driver", specHas("/dev/nvidia0"))
+		read := roottest.WatchReads(t, "/proc/driver/nvidia/gpus/"+BusID(0)+"/information")
+		for range 4 {
+			for _, file := range []string{"/run/unrelated", "/dev/unrelated"} {
+				n.Write(file, "")
+				time.Sleep(time.Second)
+				n.Must(os.Remove(file))
+			}
+		}
+		if read() {
+			t.Error("unrelated changes caused a read")
+		}
+		// These GPUs have no UUID, which a program that uses the module might change.
+		control, err := os.Open("/dev/nvidiactl")
+		n.Must(err)
+		defer control.Close()
+		n.Eventually("a read", read)
+	})
+}
