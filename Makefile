@@ -14,7 +14,7 @@ FUZZ_TIME := 1m
 # So that a later make without sudo can replace these.
 GIVE_BACK = test -z "$$SUDO_UID" || chown -R "$$SUDO_UID:$$SUDO_GID"
 
-.PHONY: build image demo test test-unit test-e2e test-cluster test-vm test-arm64 soak fuzz bench gpu-bundle check-gpu lint vulncheck manifest clean root node vm extras
+.PHONY: build image demo test test-unit test-e2e test-compat test-cluster test-vm test-arm64 soak fuzz bench gpu-bundle check-gpu lint vulncheck manifest clean root node vm extras
 
 build:
 	@echo "==> Building bin/nri-nvidia-driver and bin/nri-nvidia-hook"
@@ -36,7 +36,7 @@ demo: node
 	@go build -o $(TOOLS)/demo ./test/demo
 	@$(TOOLS)/demo
 
-test: root test-unit test-arm64 test-e2e test-cluster test-vm
+test: root test-unit test-arm64 test-e2e test-compat test-cluster test-vm
 
 test-unit:
 	go test -race ./...
@@ -45,6 +45,9 @@ test-e2e: node extras gpu-bundle $(TOOLS)/containerd-1.7/done $(TOOLS)/container
 	$(GO_TEST_NODE) ./test/e2e
 	TEST_CONTAINERD=1.7 $(GO_TEST_NODE) -run '$(CORE_TESTS)' ./test/e2e
 	TEST_CONTAINERD=2.4 $(GO_TEST_NODE) -run '$(CORE_TESTS)' ./test/e2e
+
+test-compat: node releases $(TOOLS)/apidiff/done $(TOOLS)/conda/done
+	$(GO_TEST_NODE) ./test/compat
 
 test-cluster: node image $(TOOLS)/conda/done $(TOOLS)/device-plugin/done
 	$(GO_TEST_NODE) ./test/cluster

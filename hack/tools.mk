@@ -23,6 +23,20 @@ $(TOOLS)/containerd-%/done: export CGO_ENABLED := 0
 $(TOOLS)/containerd-%/done: TOOL_FLAGS := -tags no_aufs,no_btrfs,no_devmapper,no_zfs
 $(TOOLS)/toolkit/done $(TOOLS)/device-plugin/done: TOOL_FLAGS := -ldflags=-extldflags=-Wl,-z,lazy
 
+.PHONY: releases
+releases: $(patsubst %,$(TOOLS)/release-%/done,$(shell cat test/compat/releases.txt))
+
+# A release's source, and its programs as its own Makefile builds them.
+$(TOOLS)/release-%/done:
+	@hack/need.sh git:git
+	@git cat-file -e '$*^{commit}' || { \
+		echo "The released commit $* is missing. In a shallow clone, run git fetch --unshallow." >&2; exit 1; }
+	@echo "==> Building the release $*"
+	@rm -rf $(@D) && mkdir -p $(@D)
+	@git archive $* | tar -x -C $(@D)
+	@$(MAKE) --no-print-directory -C $(@D) build >/dev/null
+	@touch $@
+
 $(TOOLS)/driver-%/done: $(wildcard test/sim/*)
 	@echo "==> Building the simulated driver $*"
 	@test/sim/build-driver.sh $* $(@D)
