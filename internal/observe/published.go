@@ -41,17 +41,25 @@ func (o *Observer) Published(access Access, driver plan.Driver) plan.Published {
 	if err == nil && access.State != nil {
 		err = o.readState(&seen, access.State, driver)
 	}
-	if err != nil {
-		err = problem.Wrap(fmt.Errorf("cannot read what is published: %w", err), rootfs.PassingFix)
-	}
-	seen.StateErr = cmp.Or(access.Err, err)
+	seen.StateErr = cmp.Or(access.Err, cannotRead("what is published", err))
 	return seen
+}
+
+func cannotRead(what string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return problem.Wrap(fmt.Errorf("cannot read %s: %w", what, err), rootfs.PassingFix)
 }
 
 func (o *Observer) readSpecs(seen *plan.Published, driver plan.Driver) error {
 	ours, err := o.Specs.Ours(o.published.Path)
 	if err == nil && driver.Module != nil {
-		seen.Specs, err = o.Specs.Foreign(o.published.Path)
+		if foreign, err := o.Specs.Foreign(o.published.Path); err == nil {
+			seen.Specs = foreign
+		} else {
+			seen.ForeignErr = cannotRead("other programs' CDI specs", err)
+		}
 	}
 	seen.Specs = append(seen.Specs, ours...)
 	return err

@@ -43,6 +43,10 @@ func withoutGone(answer, kernel *discover.Module) (kept discover.Module, changed
 	kept = *answer
 	kept.GPUs = nil
 	for _, said := range answer.GPUs {
+		if hidden(kernel, &said) {
+			kept.GPUs = append(kept.GPUs, said)
+			continue
+		}
 		gpu := findGPU(kernel, &said)
 		if gpu == nil {
 			changed = true
@@ -77,7 +81,9 @@ func (c deviceChange) gainsNames() bool { return c.gainedGPU || c.gainedMIG }
 
 func compareDevices(before, after *discover.Module) deviceChange {
 	change := gains(before, after)
-	change.lost = gains(after, before) != deviceChange{}
+	inSight := *before
+	inSight.GPUs = slices.DeleteFunc(slices.Clone(before.GPUs), func(gpu discover.GPU) bool { return hidden(after, &gpu) })
+	change.lost = gains(after, &inSight) != deviceChange{}
 	return change
 }
 

@@ -69,8 +69,10 @@ func (p *pass) tryAndReport(part Part, wish string) bool {
 func (p *pass) leaveToPeer(part Part, wish string) bool {
 	leave := p.seen.Peer && p.next.granted[part] == wish
 	if leave {
-		// Its end changes no file.
-		p.wakeAt(p.now.Add(retryInterval))
+		p.awaitPeer()
 	}
 	return leave
 }
+
+// awaitPeer looks again soon, as the end of another daemon changes no file.
+func (p *pass) awaitPeer() { p.wakeAt(p.now.Add(retryInterval)) }

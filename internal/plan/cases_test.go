@@ -54,7 +54,22 @@ var cases = map[string][]step{
 	"the state directory cannot be read, and UVM is reloaded": {
 		{func(w *world) { w.failing, w.uvm = "state", 400 }, 0, "serving uvm=400 failing=read"},
 	},
-	"a GPU's file blocks": {{func(w *world) { w.unreadable = true }, 0, "serving healthy=1 faulty=1 failing=read nodes=6"}},
+	"a GPU's file blocks": {{block(1), 0, "serving healthy=1 faulty=1 failing=read nodes=6"}},
+	"a GPU's file blocks for a while": {
+		{block(0), time.Hour, "serving !MIG-1 queries=1"},
+		{block(), 0, "MIG-1 healthy=2"},
+		{nothing, time.Hour, "queries=1"},
+	},
+	"every GPU's file blocks after a restart": {
+		{func(w *world) { restart(w); block(0, 1)(w) }, time.Hour, "!serving faulty=2 named-in-spec exposed queries=1"},
+		{func(w *world) { w.uvm = 400 }, 0, "!spec failing=driver,read"},
+		{block(), 0, "serving spec MIG-1 !failing"},
+	},
+	"other programs' specs cannot be read": {
+		{func(w *world) { w.failing = "foreign"; w.loadModule(oldVersion) }, 0, "serving spec failing=read"},
+		{func(w *world) { w.failing, w.foreignSpec = "", true }, 0, "!spec !failing"},
+		{func(w *world) { w.failing = "foreign" }, time.Hour, "serving !spec"},
+	},
 	"the hook is lost and cannot be installed": {
 		{func(w *world) { w.failing, w.states["/state"].hook = "hook", false }, 0, "!serving failing=driver,hook"},
 		{func(w *world) { w.failing = "" }, retryInterval, "serving !failing spec"},
@@ -111,6 +126,10 @@ var cases = map[string][]step{
 		{func(w *world) { w.nvml, w.uvm = "crash", 400 }, time.Hour, "faulty=2"},
 		{func(w *world) { w.nvml = "" }, time.Hour, "healthy=2 !failing"},
 	},
+	"the device that a query is for goes out of sight": {
+		{func(w *world) { w.nvml, w.mig[3] = "hang", true }, 2 * second, "asking"},
+		{block(0), 0, "!asking"},
+	},
 	"a faulty GPU recovers": {
 		{func(w *world) { w.nvml = "fault"; w.loadModule(oldVersion) }, 10 * second, "healthy=1 faulty=1 queries=2"},
 		{func(w *world) { w.nvml = "" }, time.Hour, "healthy=2 queries=3"},
@@ -124,8 +143,26 @@ var cases = map[string][]step{
 	"a restart with NVML off": {
 		{func(w *world) { restart(w); w.instances[0].withheld = errors.New("off") }, time.Hour, "serving !MIG-1 !failing queries=1"},
 	},
+	"a restart with no saved answer": {
+		{func(w *world) { w.states["/state"].answer = nil; restart(w) }, time.Minute, "MIG-1 rewrites=0 queries=2"},
+	},
+	"a restart with no saved answer and new numbers": {
+		{func(w *world) { w.states["/state"].answer, w.uvm = nil, 400; restart(w) }, 0, "spec !named-in-spec"},
+	},
 	"a second instance with no saved answer": {
-		{func(w *world) { w.states["/state"].answer = nil; w.start("/state", "/") }, afterLoad, "spec named-in-spec"},
+		{func(w *world) { w.states["/state"].answer = nil; w.start("/state", "/") }, afterLoad, "rewrites=0 waiting=1"},
+		{nothing, queryTime, "rewrites=0 waiting=0"},
+	},
+	"two instances that both lack names": {
+		{func(w *world) { w.loadModule(oldVersion); w.mig[1] = true; w.start("/state", "/") }, 0, "serving waiting=0"},
+	},
+	"a second instance that cannot read a GPU": {
+		{func(w *world) { w.start("/state", "/").blocked = []int{0} }, 0, "MIG-1"},
+		{nothing, time.Hour, "MIG-1 queries=1"},
+	},
+	"an instance with another state directory has ended": {
+		{func(w *world) { w.start("/other", "/") }, time.Minute, "spec"},
+		{func(w *world) { w.stop(w.instances[1]); w.loadModule(newVersion) }, 0, "!serving !spec"},
 	},
 	"a second instance that cannot publish": {
 		{func(w *world) { w.start("/bad", "/"); w.start("/other", "/empty") }, time.Minute, "spec exposed rewrites=0"},
@@ -135,6 +172,8 @@ var cases = map[string][]step{
 		{func(w *world) { w.stop(w.instances[1]) }, retryInterval, "built=3 root=/"},
 	},
 }
+
+func block(gpus ...int) func(*world) { return func(w *world) { w.instances[0].blocked = gpus } }
 
 func restart(w *world) {
 	w.stop(w.instances[0])
@@ -169,6 +208,8 @@ func summary(w *world) []string {
 	healthy, faulty := o.CountGPUs()
 	words := strings.Fields(fmt.Sprintf("built=%d generations=%d nodes=%d queries=%d timeout=%s healthy=%d faulty=%d",
 		w.built, len(s.generations), len(w.nodes), len(w.queries), w.queries[len(w.queries)-1].Timeout, healthy, faulty))
+	waiting := slices.DeleteFunc(slices.Clone(w.instances), func(in *instance) bool { return !in.outcome.NVML.LeftToPeer })
+	words = append(words, fmt.Sprint("waiting=", len(waiting)))
 	spec := string(w.specs[cdi.KindGPU])
 	for word, holds := range map[string]bool{
 		"serving": o.Catalog != nil, "asking": w.instances[0].query != nil, "exposed": w.exposed != nil,

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"nri-nvidia-driver/internal/specdir"
 	"nri-nvidia-driver/pkg/cdi"
 )
 
@@ -24,10 +25,12 @@ var events = map[string]func(w *world, random *rand.Rand){
 	"gpus":     func(w *world, r *rand.Rand) { w.gpus = pick(r, 2, 3) },
 	"make MIG": func(w *world, r *rand.Rand) { w.mig[r.IntN(3)] = true },
 	"end MIG":  func(w *world, r *rand.Rand) { delete(w.mig, r.IntN(3)) },
-	"block":    func(w *world, r *rand.Rand) { w.unreadable = r.IntN(3) == 0 },
-	"nvml":     func(w *world, r *rand.Rand) { w.nvml = pick(r, "", "", "hang", "crash", "none", "fault") },
+	"block": func(w *world, r *rand.Rand) {
+		pick(r, w.instances...).blocked = [][]int{nil, nil, {0}, {1}, {0, 1}}[r.IntN(5)]
+	},
+	"nvml": func(w *world, r *rand.Rand) { w.nvml = pick(r, "", "", "hang", "crash", "none", "fault") },
 	"error": func(w *world, r *rand.Rand) {
-		w.failing = pick(r, "", "", "", "module", "state", "files", "cdi", "hook")
+		w.failing = pick(r, "", "", "", "module", "state", "foreign", "files", "cdi", "hook")
 	},
 	"other spec": func(w *world, _ *rand.Rand) { w.foreignSpec = !w.foreignSpec },
 	"lose specs": func(w *world, _ *rand.Rand) { clear(w.specs) },
@@ -83,16 +86,20 @@ func TestRandomHistories(t *testing.T) {
 func brokenPromise(w *world, in *instance, previous, next *Outcome) string {
 	passing := w.failing == "module" || w.failing == "state"
 	stillFits := previous.Catalog != nil && w.version != "" && previous.Generation.Load == w.load
-	work := next.Work
+	work, module := next.Work, w.module(in.blocked)
 	switch {
-	case passing && stillFits && (next.Catalog == nil || work.Withdraw || len(work.Specs)+len(work.Release) > 0):
+	case passing && stillFits && len(module.GPUs) > 0 && (next.Catalog == nil || work.Withdraw || len(work.Specs)+len(work.Release) > 0):
 		return "a passing error withdrew the driver"
 	case len(w.state(in).generations)-len(work.Release) > maxUnused+1:
 		return "generations pile up"
 	case work.AskNVML != nil && (in.withheld != nil || previous.Module == nil):
 		return "NVML was asked when it must not be"
-	case work.AskNVML != nil && compareDevices(previous.nvml.kernel, w.module()) != deviceChange{}:
+	case work.AskNVML != nil && w.now.Sub(w.stirred) < 2*time.Second && len(in.blocked) == 0:
+		return "NVML was asked before the host was still"
+	case work.AskNVML != nil && compareDevices(previous.nvml.kernel, module) != deviceChange{}:
 		return "NVML was asked at a change"
+	case work.None() && w.failing == "" && len(w.instances) == 1 && specIsStale(w):
+		return "a spec offers files or numbers that do not fit the module"
 	case next.Catalog == nil || w.failing == "module":
 		return ""
 	}
@@ -102,16 +109,30 @@ func brokenPromise(w *world, in *instance, previous, next *Outcome) string {
 		return "what is offered is released"
 	case g != nil && (g.files.version != w.version || g.record.Load != w.load || (g.damaged && !passing)):
 		return "files that do not fit the module are offered"
-	case fmt.Sprint(driver.Nodes()) != fmt.Sprint(w.module().Nodes()):
+	case fmt.Sprint(driver.Nodes()) != fmt.Sprint(module.Nodes()):
 		return "device numbers differ from the kernel's"
 	}
 	return ""
 }
 
+func specIsStale(w *world) bool {
+	for _, content := range w.specs {
+		spec := specdir.OutlineOf(content)
+		g := w.generation(strings.TrimSuffix(spec.Tree, "/usr"))
+		if g == nil || g.files.version != w.version || g.record.Load != w.load || spec.Control["/dev/uvm"].Major != int64(w.uvm) {
+			return true
+		}
+	}
+	return false
+}
+
 // settle mends the host, and requires that all is then served and nothing more happens.
 func settle(w *world) string {
 	w.change(5*time.Minute, func() {
-		w.failing, w.nvml, w.unreadable, w.foreignSpec = "", "", false, false
+		w.failing, w.nvml, w.foreignSpec = "", "", false
+		for _, in := range w.instances {
+			in.blocked = nil
+		}
 		if w.version == "" {
 			w.loadModule(newVersion)
 		}
@@ -119,7 +140,7 @@ func settle(w *world) string {
 	})
 	writes, queries := w.writes, len(w.queries)
 	w.change(time.Minute, func() {})
-	first, tree := w.instances[0].outcome, treeOf(w.specs[cdi.KindGPU])
+	first, tree := w.instances[0].outcome, specdir.OutlineOf(w.specs[cdi.KindGPU]).Tree
 	offered := w.generation(strings.TrimSuffix(tree, "/usr"))
 	switch {
 	case w.writes != writes || len(w.queries) != queries:

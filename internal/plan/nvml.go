@@ -27,7 +27,9 @@ var reasons = []struct {
 	{"MIG devices may have been made anew while we were away", func(n *nvmlMemory) bool {
 		return n.inherited && slices.ContainsFunc(n.kernel.GPUs, func(gpu discover.GPU) bool { return len(gpu.MIG) > 0 })
 	}},
-	{"a device was faulty or had no name", func(n *nvmlMemory) bool { return incomplete(&n.answer.Module) }},
+	{"a device was faulty or had no name", func(n *nvmlMemory) bool {
+		return incomplete(withAnswer(n.kernel, &n.answer.Module))
+	}},
 }
 
 // stillness says how long the host must be left alone after a change. The first row that fits decides.
@@ -114,6 +116,7 @@ func (p *pass) followNVML() {
 	}
 	if reason := n.reason(); reason == "" {
 		n.err, n.foundNone = nil, false
+		p.stopQuery()
 	} else if !n.asking {
 		p.askWhenDue(reason)
 	}
@@ -121,7 +124,6 @@ func (p *pass) followNVML() {
 		Asking: n.asking, Answered: n.answer != nil, FoundNone: n.foundNone,
 		NamesAwaited: n.answer == nil && !n.asked && incomplete(module),
 	}
-	p.next.NVML.LeftToPeer = p.next.NVML.NamesAwaited && p.seen.Peer && p.next.Generation != nil
 	p.report(PartNVML, explainNVML(n.err))
 }
 
@@ -129,7 +131,7 @@ func (p *pass) followNVML() {
 func (p *pass) followKernel() {
 	n, module := &p.next.nvml, p.seen.Module
 	if module == nil || n.kernel == nil || n.kernel.Load != module.Load || n.kernel.Version != module.Version {
-		p.next.Work.StopNVML = n.asking
+		p.stopQuery()
 		*n = nvmlMemory{kernel: module, stillAt: p.now.Add(afterLoad)}
 		return
 	}
@@ -148,8 +150,14 @@ func (p *pass) followKernel() {
 	if change.gainsNames() {
 		n.retryAt = time.Time{}
 	}
-	if change.lost && n.asking {
-		p.next.Work.StopNVML, n.asking = true, false
+	if change.lost {
+		p.stopQuery()
+	}
+}
+
+func (p *pass) stopQuery() {
+	if p.next.nvml.asking {
+		p.next.Work.StopNVML, p.next.nvml.asking = true, false
 	}
 }
 
@@ -169,7 +177,8 @@ func (p *pass) shareAnswer() {
 	if kept, changed := withoutGone(&n.answer.Module, n.kernel); changed {
 		n.answer, n.unsaved = &publish.Answer{Load: n.answer.Load, Serial: n.answer.Serial + 1, Module: kept}, true
 	}
-	if n.unsaved && p.seen.StateErr == nil {
+	// One that lacks what we could not read would take those names from an instance that can.
+	if n.unsaved && p.seen.StateErr == nil && len(n.answer.Module.Unreadable) == 0 {
 		p.next.Work.SaveAnswer, n.unsaved = n.answer, false
 	}
 }
@@ -186,7 +195,7 @@ func (n *nvmlMemory) reason() string {
 func (p *pass) askWhenDue(reason string) {
 	n, library := &p.next.nvml, ""
 	switch {
-	case p.Role != Daemon && n.asked:
+	case p.Role != Daemon && n.asked, noGPUReadable(n.kernel):
 		return
 	case p.next.Generation != nil:
 		// The host's file may be deleted by now, or lie on a noexec mount.

@@ -33,6 +33,8 @@ type Published struct {
 	Peer bool
 	// Specs has ours, and with a module also other programs' of the same kinds.
 	Specs []specdir.File
+	// ForeignErr says why those of other programs could not be read.
+	ForeignErr error
 	// StateErr says why the state directory is closed to us, or could not be read.
 	// The fields below it then mean nothing.
 	StateErr error

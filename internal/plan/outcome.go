@@ -2,9 +2,7 @@ package plan
 
 import (
 	"fmt"
-	"path"
 	"reflect"
-	"strings"
 	"time"
 
 	"nri-nvidia-driver/internal/nvmlprobe"
@@ -69,7 +67,7 @@ type NVMLStatus struct {
 	Asking, Answered bool
 	// NamesAwaited is set while its first result may still name devices that procfs cannot.
 	NamesAwaited bool
-	// LeftToPeer is set while another daemon runs meanwhile, which may know those names.
+	// LeftToPeer is set while another daemon has those names in its specs.
 	LeftToPeer bool
 	// FoundNone holds from a result without any GPU until one with some.
 	FoundNone bool
@@ -107,19 +105,17 @@ func (w Work) None() bool { return reflect.ValueOf(w).IsZero() }
 // Planned is false for the zero outcome.
 func (o *Outcome) Planned() bool { return o.Catalog != nil || o.Err != nil }
 
-// CountGPUs counts those of the driver that is served. One that procfs cannot describe is faulty.
+// CountGPUs counts those of the driver that is served, and as faulty any that procfs cannot describe.
 func (o *Outcome) CountGPUs() (healthy, faulty int) {
+	if o.Module != nil {
+		faulty = unreadableGPUs(o.Module)
+	}
 	if o.Catalog == nil {
-		return 0, 0
+		return 0, faulty
 	}
 	for _, gpu := range o.Module.GPUs {
 		if gpu.Fault == "" && !o.NVML.FoundNone {
 			healthy++
-		}
-	}
-	for _, file := range o.Module.Unreadable {
-		if path.Base(file) == "information" {
-			faulty++
 		}
 	}
 	return healthy, faulty + len(o.Module.GPUs) - healthy
@@ -139,12 +135,4 @@ func (o *Outcome) Faults() (faults []error) {
 		}
 	}
 	return faults
-}
-
-func unreadable(module *discover.Module) error {
-	return &problem.Error{
-		Cause: "the driver does not let us read " + strings.Join(module.Unreadable, ", ") +
-			", so only its other devices are served",
-		Fix: nvmlprobe.WhereToLook,
-	}
 }

@@ -7,11 +7,10 @@ package plan
 
 import (
 	"errors"
-	"maps"
 	"time"
 
 	"nri-nvidia-driver/internal/publish"
-	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/specdir"
 	"nri-nvidia-driver/pkg/cdi"
 	"nri-nvidia-driver/pkg/discover"
 )
@@ -44,6 +43,7 @@ type memory struct {
 	hookInstalled bool
 	unusedSince   map[string]time.Time
 	shares        []discover.Share
+	foreignSpecs  []specdir.File
 	nvml          nvmlMemory
 }
 
@@ -79,37 +79,14 @@ func Next(settings Settings, previous Outcome, seen Observation, now time.Time) 
 	return p.next
 }
 
-// keepAll changes nothing, since not being able to look says nothing of the driver.
-func (p *pass) keepAll(err error) Outcome {
-	kept := p.previous
-	kept.Work, kept.Wake, kept.memory = Work{}, p.now.Add(retryInterval), p.next.memory
-	kept.NVML.Asking = kept.nvml.asking
-	kept.Problems = p.next.Problems
-	maps.Copy(kept.Problems, p.previous.Problems)
-	if kept.Catalog == nil {
-		kept.Err, kept.Problems[PartDriver] = err, err
-	} else {
-		kept.Problems[PartRead] = err
-	}
-	return kept
-}
-
-// checkReadable reports what could not be read this time.
-func (p *pass) checkReadable() {
-	switch module := p.seen.Module; {
-	case rootfs.Passing(p.seen.StateErr):
-		p.report(PartRead, p.seen.StateErr)
-	case module != nil && len(module.Unreadable) > 0:
-		p.report(PartRead, unreadable(module))
-	case p.seen.StateErr == nil:
-		return
-	}
-	p.wakeAt(p.now.Add(retryInterval))
-}
-
 // describe makes the catalog from which containers are served.
 func (p *pass) describe() {
-	if next := &p.next; next.Err == nil {
+	next := &p.next
+	if next.Err == nil && noGPUReadable(next.Module) {
+		// Or a container that asks for all would start with none.
+		next.Err = unreadable(next.Module)
+	}
+	if next.Err == nil {
 		driver := &discover.Driver{Module: *next.Module, Install: *next.Install, Shares: next.shares}
 		hook, _ := publish.HookPaths(p.StateDir)
 		next.Catalog = cdi.Describe(driver, next.Generation.Tree(), hook)

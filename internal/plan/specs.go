@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 
@@ -15,23 +16,25 @@ import (
 
 // syncSpecs keeps our CDI specs equal to the catalog. NRI injection does not depend on them.
 func (p *pass) syncSpecs() {
-	p.next.Specs = p.seen.Specs
+	p.next.Specs = p.specsInForce()
 	if !p.mayChangeSpecs() {
 		return
 	}
 	wanted, wish, err := p.wantedSpecs()
 	p.report(PartCDI, err)
-	if _, wished := p.next.granted[PartCDI]; !wished && p.next.NVML.LeftToPeer && p.next.Catalog != nil {
-		// A running daemon's specs have names that ours would lack as yet.
-		p.next.granted[PartCDI] = wish
-	}
 	changes, agreed := map[string][]byte{}, true
 	for _, kind := range specdir.Kinds {
-		there, exists := findSpec(p.seen.Specs, kind, false)
-		_, displaced := findSpec(p.seen.Specs, kind, true)
+		there, exists := findSpec(p.next.Specs, kind, false)
+		_, displaced := findSpec(p.next.Specs, kind, true)
 		switch want := wanted[kind]; {
 		case want == nil && !exists, want != nil && bytes.Equal(want, there.Content):
-		case want == nil && !displaced && p.seen.Module != nil && p.ofAnotherInstance(there):
+		case want == nil && !displaced && p.outlastsBlindness(there):
+		case want == nil && !displaced && p.seen.Module != nil && p.ofPeer(there):
+			p.awaitPeer()
+		case want != nil && p.hasAwaitedNames(there, want):
+			if agreed, p.next.NVML.LeftToPeer = false, p.seen.Peer; p.seen.Peer {
+				p.awaitPeer()
+			}
 		case want != nil && there.Tree != "" && p.leaveToPeer(PartCDI, wish):
 			agreed = false
 		default:
@@ -64,7 +67,7 @@ func (p *pass) wantedSpecs() (wanted map[string][]byte, wish string, failure err
 	wanted = map[string][]byte{}
 	sum := sha256.New()
 	for _, kind := range specdir.Kinds {
-		if _, displaced := findSpec(p.seen.Specs, kind, true); displaced || p.next.Catalog == nil {
+		if _, displaced := findSpec(p.next.Specs, kind, true); displaced || p.next.Catalog == nil {
 			continue
 		}
 		spec, err := p.next.Catalog.Spec(kind)
@@ -77,9 +80,20 @@ func (p *pass) wantedSpecs() (wanted map[string][]byte, wish string, failure err
 	return wanted, string(sum.Sum(nil)), failure
 }
 
-// ofAnotherInstance reports whether a spec names a driver in another state directory.
-func (p *pass) ofAnotherInstance(spec specdir.File) bool {
-	return spec.Tree != "" && !strings.HasPrefix(spec.Tree, publish.GenerationsPath(p.StateDir)+"/")
+// ofPeer reports whether a spec names a driver in the state directory of a daemon that runs.
+func (p *pass) ofPeer(spec specdir.File) bool {
+	return p.seen.Peer && spec.Tree != "" && !strings.HasPrefix(spec.Tree, publish.GenerationsPath(p.StateDir)+"/")
+}
+
+// hasAwaitedNames reports whether a spec has the nodes that ours would, and names
+// that ours lacks until NVML answers.
+func (p *pass) hasAwaitedNames(spec specdir.File, ours []byte) bool {
+	if !p.next.NVML.NamesAwaited {
+		return false
+	}
+	own := specdir.OutlineOf(ours)
+	return (spec.Tree == own.Tree || p.seen.Peer) && len(spec.Names) > len(own.Names) &&
+		maps.Equal(spec.Control, own.Control) && maps.Equal(spec.Nodes, own.Nodes)
 }
 
 func findSpec(files []specdir.File, kind string, foreign bool) (specdir.File, bool) {

@@ -2,7 +2,6 @@ package plan
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -31,16 +30,16 @@ type world struct {
 	now time.Time
 
 	// The kernel. version is empty while no module is loaded.
-	version    string
-	load       uint64
-	uvm        uint32
-	gpus       int
-	mig        map[int]bool
-	unreadable bool
+	version string
+	load    uint64
+	uvm     uint32
+	gpus    int
+	mig     map[int]bool
 	// The host's files.
 	files   files
 	written time.Time
-	// nvml is "", "hang", "crash", "none" or "fault". failing is "", "module", "state" or a Part.
+	// nvml is "", "hang", "crash", "none" or "fault". failing is "", "module", "state",
+	// "foreign" or a Part.
 	nvml, failing string
 
 	states       map[string]*state
@@ -53,7 +52,9 @@ type world struct {
 	instances []*instance
 	// changes counts all that a watcher would notice, and writes what the instances did.
 	changes, writes, built int
-	queries                []Query
+	// stirred is when a module or a device last came or went.
+	stirred time.Time
+	queries []Query
 	// check is called with each outcome.
 	check func(in *instance, previous, next *Outcome)
 }
@@ -81,6 +82,8 @@ type instance struct {
 	// root is its --driver-root, and holds nothing if it is "/empty".
 	root     string
 	withheld error
+	// blocked has the GPUs whose file it cannot read.
+	blocked  []int
 	outcome  Outcome
 	seen     int
 	query    *Query
@@ -120,7 +123,10 @@ func (w *world) stop(in *instance) {
 
 // change alters the host, and then lets time pass.
 func (w *world) change(span time.Duration, alter func()) {
-	alter()
+	before := fmt.Sprint(w.module(nil))
+	if alter(); fmt.Sprint(w.module(nil)) != before {
+		w.stirred = w.now
+	}
 	w.changes++
 	w.wait(span)
 }
@@ -186,7 +192,7 @@ func (w *world) reconcile(in *instance) {
 	in.seen = w.changes
 }
 
-func (w *world) module() *discover.Module {
+func (w *world) module(blocked []int) *discover.Module {
 	node := func(name string, major, minor uint32) discover.Node {
 		return discover.Node{Path: "/dev/" + name, Major: major, Minor: minor, Mode: 0o666}
 	}
@@ -205,9 +211,12 @@ func (w *world) module() *discover.Module {
 		first.MIGMode = true
 		first.MIG = append(first.MIG, discover.MIGDevice{GPUInstance: gi, Capabilities: [2]discover.Node{capability, capability}})
 	}
-	if w.unreadable {
-		module.GPUs, module.Unreadable = module.GPUs[:w.gpus-1], []string{"/proc/last/information"}
-	}
+	module.GPUs = slices.DeleteFunc(module.GPUs, func(gpu discover.GPU) bool {
+		if slices.Contains(blocked, gpu.Index) {
+			module.Unreadable = append(module.Unreadable, "/proc/gpus/"+gpu.BusID+"/information")
+		}
+		return slices.Contains(blocked, gpu.Index)
+	})
 	return module
 }
 
@@ -218,7 +227,7 @@ func (w *world) observeDriver(in *instance) Driver {
 	case w.version == "":
 		return Driver{ModuleErr: discover.ErrNoModule}
 	}
-	seen := Driver{Module: w.module(), NVMLWithheld: in.withheld}
+	seen := Driver{Module: w.module(in.blocked), NVMLWithheld: in.withheld}
 	if w.files.version != w.version || in.root == "/empty" {
 		seen.InstallErr = &discover.Error{Cause: "no files fit", Fix: "install them"}
 		return seen
@@ -242,11 +251,13 @@ func (w *world) observePublished(in *instance, driver Driver) (seen Published) {
 	if w.failing == "state" {
 		return Published{StateErr: syscall.ENOMEM}
 	}
-	if w.foreignSpec && driver.Module != nil {
+	if w.failing == "foreign" {
+		seen.ForeignErr = syscall.EIO
+	} else if w.foreignSpec && driver.Module != nil {
 		seen.Specs = []specdir.File{{Kind: cdi.KindGPU, Foreign: true}}
 	}
 	for kind, content := range w.specs {
-		seen.Specs = append(seen.Specs, specdir.File{Kind: kind, Content: content, Tree: treeOf(content)})
+		seen.Specs = append(seen.Specs, specdir.File{Kind: kind, Content: content, Outline: specdir.OutlineOf(content)})
 	}
 	if in.StateDir == "/bad" {
 		seen.StateErr = errors.New("not ours")
@@ -272,16 +283,6 @@ func (w *world) observePublished(in *instance, driver Driver) (seen Published) {
 		seen.Generations = append(seen.Generations, found)
 	}
 	return seen
-}
-
-func treeOf(content []byte) string {
-	var spec struct {
-		ContainerEdits struct{ Mounts []struct{ HostPath string } }
-	}
-	if json.Unmarshal(content, &spec) != nil {
-		return ""
-	}
-	return spec.ContainerEdits.Mounts[0].HostPath
 }
 
 func (w *world) apply(in *instance, work Work) map[Part]error {

@@ -3,14 +3,12 @@ package specdir
 
 import (
 	"bytes"
-	"encoding/json"
 	"fmt"
 	"path"
 	"slices"
 
 	"go.yaml.in/yaml/v3"
 	cdilib "tags.cncf.io/container-device-interface/pkg/cdi"
-	specs "tags.cncf.io/container-device-interface/specs-go"
 
 	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/rootfs"
@@ -41,9 +39,9 @@ type File struct {
 	Kind, Path string
 	// Foreign is set for a spec that another program wrote.
 	Foreign bool
-	// Content is set for one of ours. Tree is the driver that it mounts, unless it is damaged.
+	// Content and Outline are set for one of ours.
 	Content []byte
-	Tree    string
+	Outline
 }
 
 // Paths returns where our specs go.
@@ -67,12 +65,7 @@ func (d Dir) Ours(watch func(string)) (files []File, failure error) {
 		if file.Content, err = d.Host.ReadFile(file.Path, maxSpecSize); rootfs.Passing(err) {
 			return nil, err
 		}
-		var spec struct{ ContainerEdits specs.ContainerEdits }
-		if json.Unmarshal(file.Content, &spec) == nil {
-			if mounts := spec.ContainerEdits.Mounts; len(mounts) > 0 && mounts[0] != nil {
-				file.Tree = mounts[0].HostPath
-			}
-		}
+		file.Outline = OutlineOf(file.Content)
 		if _, err := d.Host.Lstat(file.Path); err == nil {
 			files = append(files, file)
 		}

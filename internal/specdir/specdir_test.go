@@ -53,6 +53,15 @@ func TestOursTellTheTreeThatTheyMount(t *testing.T) {
 	}
 }
 
+func TestOutlineHasNamesAndNumbers(t *testing.T) {
+	got := OutlineOf([]byte(`{
+		"containerEdits": {"mounts": [{"hostPath": "/usr"}], "deviceNodes": [{"path": "/ctl", "major": 1, "minor": 2}]},
+		"devices": [{"name": "0", "containerEdits": {"deviceNodes": [null, {"path": "/gpu", "major": 3}]}}]}`))
+	if want := "{/usr [0] map[/ctl:{1 2}] map[/gpu:{3 0}]}"; fmt.Sprint(got) != want {
+		t.Errorf("got %v, want %s", got, want)
+	}
+}
+
 func TestFailedWriteNamesTheFix(t *testing.T) {
 	dir := openDir(t, Files{"run/cdi": "a file"})
 	if err := dir.Write(cdi.KindGPU, []byte("{}")); err == nil || problem.Of(err).Fix != dir.Fix() {
