@@ -62,23 +62,24 @@ var events = map[string]func(w *world, random *rand.Rand){
 func TestRandomHistories(t *testing.T) {
 	names := slices.Sorted(maps.Keys(events))
 	for seed := range uint64(150) {
-		random, w := rand.New(rand.NewPCG(seed, 0)), newWorld(t)
-		var history []string
-		w.check = func(in *instance, previous, next *Outcome) {
-			if broken := brokenPromise(w, in, previous, next); broken != "" {
-				t.Fatalf("seed %d: %s, after %s", seed, broken, strings.Join(history, ", "))
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			random, w := rand.New(rand.NewPCG(seed, 0)), newWorld(t)
+			w.check = func(in *instance, previous, next *Outcome) {
+				if broken := brokenPromise(w, in, previous, next); broken != "" {
+					t.Fatal(broken)
+				}
 			}
-		}
-		w.start("/state", "/")
-		for range 40 {
-			name := pick(random, names...)
-			pause := pick(random, 0, 100*time.Millisecond, time.Second, 3*time.Second, 7*time.Second)
-			history = append(history, fmt.Sprint(name, " ", pause))
-			w.change(pause, func() { events[name](w, random) })
-		}
-		if broken := settle(w); broken != "" {
-			t.Fatalf("seed %d: %s, after %s", seed, broken, strings.Join(history, ", "))
-		}
+			w.start("/state", "/")
+			for range 40 {
+				name := pick(random, names...)
+				pause := pick(random, 0, 100*time.Millisecond, time.Second, 3*time.Second, 7*time.Second)
+				t.Log(name, pause)
+				w.change(pause, func() { events[name](w, random) })
+			}
+			if broken := settle(w); broken != "" {
+				t.Fatal(broken)
+			}
+		})
 	}
 }
 
@@ -98,7 +99,7 @@ func brokenPromise(w *world, in *instance, previous, next *Outcome) string {
 		return "NVML was asked before the host was still"
 	case work.AskNVML != nil && compareDevices(previous.nvml.kernel, module) != deviceChange{}:
 		return "NVML was asked at a change"
-	case work.None() && w.failing == "" && len(w.instances) == 1 && specIsStale(w):
+	case work.None() && w.failing == "" && next.Problems[PartCDI] == nil && len(w.instances) == 1 && specIsStale(w):
 		return "a spec offers files or numbers that do not fit the module"
 	case next.Catalog == nil || w.failing == "module":
 		return ""

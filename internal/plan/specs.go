@@ -12,6 +12,7 @@ import (
 	"nri-nvidia-driver/internal/publish"
 	"nri-nvidia-driver/internal/rootfs"
 	"nri-nvidia-driver/internal/specdir"
+	"nri-nvidia-driver/pkg/cdi"
 )
 
 // syncSpecs keeps our CDI specs equal to the catalog. NRI injection does not depend on them.
@@ -22,6 +23,7 @@ func (p *pass) syncSpecs() {
 	}
 	wanted, wish, err := p.wantedSpecs()
 	p.report(PartCDI, err)
+	keepNames := p.specHasAwaitedNames(wanted[cdi.KindGPU])
 	changes, agreed := map[string][]byte{}, true
 	for _, kind := range specdir.Kinds {
 		there, exists := findSpec(p.next.Specs, kind, false)
@@ -31,11 +33,12 @@ func (p *pass) syncSpecs() {
 		case want == nil && !displaced && p.outlastsBlindness(there):
 		case want == nil && !displaced && p.seen.Module != nil && p.ofPeer(there):
 			p.awaitPeer()
-		case want != nil && p.hasAwaitedNames(there, want):
+		case want != nil && keepNames && p.offersAlike(there.Outline, specdir.OutlineOf(want)):
 			if agreed, p.next.NVML.LeftToPeer = false, p.seen.Peer; p.seen.Peer {
 				p.awaitPeer()
 			}
-		case want != nil && there.Tree != "" && p.leaveToPeer(PartCDI, wish):
+		// A peer may have removed it for another program's spec that we cannot read.
+		case want != nil && (there.Tree != "" || p.seen.ForeignErr != nil) && p.leaveToPeer(PartCDI, wish):
 			agreed = false
 		default:
 			changes[kind], agreed = want, false
@@ -85,15 +88,19 @@ func (p *pass) ofPeer(spec specdir.File) bool {
 	return p.seen.Peer && spec.Tree != "" && !strings.HasPrefix(spec.Tree, publish.GenerationsPath(p.StateDir)+"/")
 }
 
-// hasAwaitedNames reports whether a spec has the nodes that ours would, and names
-// that ours lacks until NVML answers.
-func (p *pass) hasAwaitedNames(spec specdir.File, ours []byte) bool {
-	if !p.next.NVML.NamesAwaited {
+// specHasAwaitedNames reports whether the spec that is there has names that ours lacks until NVML answers.
+func (p *pass) specHasAwaitedNames(ours []byte) bool {
+	if !p.next.NVML.NamesAwaited || ours == nil {
 		return false
 	}
+	there, _ := findSpec(p.next.Specs, cdi.KindGPU, false)
 	own := specdir.OutlineOf(ours)
-	return (spec.Tree == own.Tree || p.seen.Peer) && len(spec.Names) > len(own.Names) &&
-		maps.Equal(spec.Control, own.Control) && maps.Equal(spec.Nodes, own.Nodes)
+	return len(there.Names) > len(own.Names) && p.offersAlike(there.Outline, own)
+}
+
+// offersAlike reports whether a spec has the nodes that ours would, and a driver that stays.
+func (p *pass) offersAlike(there, own specdir.Outline) bool {
+	return (there.Tree == own.Tree || p.seen.Peer) && maps.Equal(there.Control, own.Control) && maps.Equal(there.Nodes, own.Nodes)
 }
 
 func findSpec(files []specdir.File, kind string, foreign bool) (specdir.File, bool) {
