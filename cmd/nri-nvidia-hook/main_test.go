@@ -13,7 +13,8 @@ func TestHookImportsNothingHeavy(t *testing.T) {
 		t.Fatalf("%v: %s", err, listed)
 	}
 	for name := range strings.FieldsSeq(string(listed)) {
-		if name == "net" || name == "runtime/cgo" || strings.HasPrefix(name, "github.com/") || strings.Contains(name, "/pkg/") {
+		if name == "net" || name == "runtime/cgo" || strings.HasPrefix(name, "github.com/") ||
+			strings.Contains(name, "/pkg/") {
 			t.Errorf("it imports %s", name)
 		}
 	}

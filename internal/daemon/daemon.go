@@ -32,7 +32,13 @@ const (
 
 // Run serves containers until ctx ends. What is published then stays, for the
 // containers that use it and for the next instance. launcher is nil unless the runtime started us.
-func Run(ctx context.Context, cfg *config.Config, launcher *plugin.Launcher, version string, log logrus.FieldLogger) error {
+func Run(
+	ctx context.Context,
+	cfg *config.Config,
+	launcher *plugin.Launcher,
+	version string,
+	log logrus.FieldLogger,
+) error {
 	r, err := newReconciler(cfg, plan.Daemon, log)
 	if err != nil {
 		return err

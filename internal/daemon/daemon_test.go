@@ -17,7 +17,9 @@ import (
 
 func TestLogHasWhatChangesBetweenOutcomes(t *testing.T) {
 	serving := func(fault string, problems map[plan.Part]error) *plan.Outcome {
-		driver := &discover.Driver{Module: discover.Module{Version: "1.0", GPUs: []discover.GPU{{BusID: "a", Fault: fault}}}}
+		driver := &discover.Driver{
+			Module: discover.Module{Version: "1.0", GPUs: []discover.GPU{{BusID: "a", Fault: fault}}},
+		}
 		return &plan.Outcome{
 			Module: &driver.Module, Catalog: cdi.Describe(driver, "", ""), Generation: &publish.Generation{Dir: "/1"},
 			Problems: problems,

@@ -43,7 +43,13 @@ func newReconciler(cfg *config.Config, role plan.Role, log logrus.FieldLogger) (
 	if err != nil {
 		return nil, err
 	}
-	r := &reconciler{observer: observer, nvml: &queries{ask: observer.AskNVML}, log: log, hook: hook, outcome: &plan.Outcome{}}
+	r := &reconciler{
+		observer: observer,
+		nvml:     &queries{ask: observer.AskNVML},
+		log:      log,
+		hook:     hook,
+		outcome:  &plan.Outcome{},
+	}
 	r.current.Store(&inject.Snapshot{})
 	return r, nil
 }

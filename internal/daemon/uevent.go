@@ -15,7 +15,11 @@ const kernelEvents = 1
 // watchModules signals when the kernel announces that one of NVIDIA's modules has come
 // or gone. That only brings the next poll forward, so it may as well never signal.
 func watchModules(ctx context.Context) <-chan struct{} {
-	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_KOBJECT_UEVENT)
+	fd, err := unix.Socket(
+		unix.AF_NETLINK,
+		unix.SOCK_DGRAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK,
+		unix.NETLINK_KOBJECT_UEVENT,
+	)
 	if err != nil {
 		return nil
 	}

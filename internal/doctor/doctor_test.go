@@ -31,7 +31,11 @@ func TestFindingsHaveTheirCauseAndFixApart(t *testing.T) {
 	} {
 		cfg := config.New()
 		cfg.StateDir = "/a; b"
-		cfg.Discover = discover.Options{HostRoot: New(t, c.trees...), NVML: discover.NVMLOff, ProcfsTimeout: time.Minute}
+		cfg.Discover = discover.Options{
+			HostRoot:      New(t, c.trees...),
+			NVML:          discover.NVMLOff,
+			ProcfsTimeout: time.Minute,
+		}
 		report, err := Examine(t.Context(), cfg)
 		Must(t, err)
 		var text strings.Builder

@@ -47,10 +47,17 @@ func New(version string) *Monitor {
 		return auto.NewCounterVec(prometheus.CounterOpts{Name: prefix + name, Help: help}, labels)
 	}
 	flag := func(name, help string, value func() bool) {
-		auto.NewGaugeFunc(prometheus.GaugeOpts{Name: prefix + name, Help: help}, func() float64 { return number(value()) })
+		auto.NewGaugeFunc(
+			prometheus.GaugeOpts{Name: prefix + name, Help: help},
+			func() float64 { return number(value()) },
+		)
 	}
 	gauge("build_info", "The version of nri-nvidia-driver.", "version").WithLabelValues(version).Set(1)
-	flag("module_loaded", "Whether the NVIDIA kernel module is loaded.", func() bool { return m.outcome.Load().Module != nil })
+	flag(
+		"module_loaded",
+		"Whether the NVIDIA kernel module is loaded.",
+		func() bool { return m.outcome.Load().Module != nil },
+	)
 	flag("serving", "Whether a usable driver is published.", func() bool { return m.outcome.Load().Catalog != nil })
 	flag("connected", "Whether the plugin is registered with the runtime.", m.connected.Load)
 	m.driver = gauge("driver_info", "The version of the published driver.", "version")

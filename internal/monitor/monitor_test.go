@@ -25,7 +25,10 @@ func fetch(m *Monitor, page string) string {
 }
 
 func serving(version string) *plan.Outcome {
-	return &plan.Outcome{Catalog: &cdi.Catalog{}, Module: &discover.Module{Version: version, GPUs: []discover.GPU{{}, {Fault: "lost"}}}}
+	return &plan.Outcome{
+		Catalog: &cdi.Catalog{},
+		Module:  &discover.Module{Version: version, GPUs: []discover.GPU{{}, {Fault: "lost"}}},
+	}
 }
 
 func TestReadinessFollowsTheOutcome(t *testing.T) {

@@ -52,7 +52,10 @@ func withoutGone(answer, kernel *discover.Module) (kept discover.Module, changed
 			changed = true
 			continue
 		}
-		left := slices.DeleteFunc(slices.Clone(said.MIG), func(mig discover.MIGDevice) bool { return findMIG(gpu, mig) == nil })
+		left := slices.DeleteFunc(
+			slices.Clone(said.MIG),
+			func(mig discover.MIGDevice) bool { return findMIG(gpu, mig) == nil },
+		)
 		if len(left) < len(said.MIG) {
 			// The mode may be turned off next, which shows nowhere.
 			said.MIG, said.MIGMode, changed = left, false, true
@@ -82,7 +85,10 @@ func (c deviceChange) gainsNames() bool { return c.gainedGPU || c.gainedMIG }
 func compareDevices(before, after *discover.Module) deviceChange {
 	change := gains(before, after)
 	inSight := *before
-	inSight.GPUs = slices.DeleteFunc(slices.Clone(before.GPUs), func(gpu discover.GPU) bool { return hidden(after, &gpu) })
+	inSight.GPUs = slices.DeleteFunc(
+		slices.Clone(before.GPUs),
+		func(gpu discover.GPU) bool { return hidden(after, &gpu) },
+	)
 	change.lost = gains(after, &inSight) != deviceChange{}
 	return change
 }

@@ -141,7 +141,8 @@ var cases = map[string][]step{
 	},
 	"a restart without": {{func(w *world) { clear(w.mig) }, 0, ""}, {restart, time.Hour, "cuda queries=1"}},
 	"a restart with NVML off": {
-		{func(w *world) { restart(w); w.instances[0].withheld = errors.New("off") }, time.Hour, "serving !MIG-1 !failing queries=1"},
+		{func(w *world) { restart(w); w.instances[0].withheld = errors.New("off") }, time.Hour,
+			"serving !MIG-1 !failing queries=1"},
 	},
 	"a restart with no saved answer": {
 		{func(w *world) { w.states["/state"].answer = nil; restart(w) }, time.Minute, "MIG-1 rewrites=0 queries=2"},
@@ -208,7 +209,9 @@ func summary(w *world) []string {
 	healthy, faulty := o.CountGPUs()
 	words := strings.Fields(fmt.Sprintf("built=%d generations=%d nodes=%d queries=%d timeout=%s healthy=%d faulty=%d",
 		w.built, len(s.generations), len(w.nodes), len(w.queries), w.queries[len(w.queries)-1].Timeout, healthy, faulty))
-	waiting := slices.DeleteFunc(slices.Clone(w.instances), func(in *instance) bool { return !in.outcome.NVML.LeftToPeer })
+	waiting := slices.DeleteFunc(slices.Clone(w.instances), func(in *instance) bool {
+		return !in.outcome.NVML.LeftToPeer
+	})
 	words = append(words, fmt.Sprint("waiting=", len(waiting)))
 	spec := string(w.specs[cdi.KindGPU])
 	for word, holds := range map[string]bool{

@@ -114,7 +114,10 @@ func supersedes(files []publish.Comparison, version string) (bool, error) {
 			}
 		}
 	}
-	return slices.ContainsFunc(files, func(file publish.Comparison) bool { return file.Change != publish.Unchanged }), nil
+	return slices.ContainsFunc(
+		files,
+		func(file publish.Comparison) bool { return file.Change != publish.Unchanged },
+	), nil
 }
 
 // releaseUnused lets other generations go after a while, since a container that is

@@ -120,7 +120,8 @@ func specIsStale(w *world) bool {
 	for _, content := range w.specs {
 		spec := specdir.OutlineOf(content)
 		g := w.generation(strings.TrimSuffix(spec.Tree, "/usr"))
-		if g == nil || g.files.version != w.version || g.record.Load != w.load || spec.Control["/dev/uvm"].Major != int64(w.uvm) {
+		if g == nil || g.files.version != w.version || g.record.Load != w.load ||
+			spec.Control["/dev/uvm"].Major != int64(w.uvm) {
 			return true
 		}
 	}

@@ -29,7 +29,10 @@ func (p *pass) provideHook() {
 			Fix:   "remount it with exec; a running plugin tries to mend this by itself",
 		}
 	case !seen.HookPresent && p.Role == DryRun:
-		err = &problem.Error{Cause: "the hook is missing or damaged", Fix: "start nri-nvidia-driver, or run its cdi generate"}
+		err = &problem.Error{
+			Cause: "the hook is missing or damaged",
+			Fix:   "start nri-nvidia-driver, or run its cdi generate",
+		}
 	}
 	p.report(PartHook, err)
 	if next.Err == nil && (!seen.HookPresent || seen.HookNoexec) {

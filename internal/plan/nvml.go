@@ -25,7 +25,8 @@ var reasons = []struct {
 		return compareDevices(&n.answer.Module, n.kernel).gainsNames()
 	}},
 	{"MIG devices may have been made anew while we were away", func(n *nvmlMemory) bool {
-		return n.inherited && slices.ContainsFunc(n.kernel.GPUs, func(gpu discover.GPU) bool { return len(gpu.MIG) > 0 })
+		return n.inherited &&
+			slices.ContainsFunc(n.kernel.GPUs, func(gpu discover.GPU) bool { return len(gpu.MIG) > 0 })
 	}},
 	{"a device was faulty or had no name", func(n *nvmlMemory) bool {
 		return incomplete(withAnswer(n.kernel, &n.answer.Module))

@@ -100,7 +100,8 @@ func (p *pass) specHasAwaitedNames(ours []byte) bool {
 
 // offersAlike reports whether a spec has the nodes that ours would, and a driver that stays.
 func (p *pass) offersAlike(there, own specdir.Outline) bool {
-	return (there.Tree == own.Tree || p.seen.Peer) && maps.Equal(there.Control, own.Control) && maps.Equal(there.Nodes, own.Nodes)
+	return (there.Tree == own.Tree || p.seen.Peer) && maps.Equal(there.Control, own.Control) &&
+		maps.Equal(there.Nodes, own.Nodes)
 }
 
 func findSpec(files []specdir.File, kind string, foreign bool) (specdir.File, bool) {

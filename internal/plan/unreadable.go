@@ -52,7 +52,10 @@ func (p *pass) specsInForce() []specdir.File {
 		return slices.Concat(p.next.foreignSpecs, p.seen.Specs)
 	}
 	if !rootfs.Passing(p.seen.StateErr) {
-		p.next.foreignSpecs = slices.DeleteFunc(slices.Clone(p.seen.Specs), func(f specdir.File) bool { return !f.Foreign })
+		p.next.foreignSpecs = slices.DeleteFunc(
+			slices.Clone(p.seen.Specs),
+			func(f specdir.File) bool { return !f.Foreign },
+		)
 	}
 	return p.seen.Specs
 }
@@ -75,7 +78,8 @@ func (p *pass) outlastsBlindness(spec specdir.File) bool {
 // because one of its files is unreadable.
 func hidden(module *discover.Module, gpu *discover.GPU) bool {
 	return slices.ContainsFunc(module.Unreadable, func(file string) bool {
-		return strings.Contains(file, "/"+gpu.BusID+"/") || strings.Contains(file, fmt.Sprintf("/gpu%d/", gpu.Node.Minor))
+		return strings.Contains(file, "/"+gpu.BusID+"/") ||
+			strings.Contains(file, fmt.Sprintf("/gpu%d/", gpu.Node.Minor))
 	})
 }
 

@@ -202,14 +202,20 @@ func (w *world) module(blocked []int) *discover.Module {
 	}
 	for i := range w.gpus {
 		module.GPUs = append(module.GPUs, discover.GPU{
-			Index: i, BusID: fmt.Sprint("bus", i), UUID: fmt.Sprint("GPU-", i), Node: node(fmt.Sprint("gpu", i), 195, uint32(i)),
+			Index: i,
+			BusID: fmt.Sprint("bus", i),
+			UUID:  fmt.Sprint("GPU-", i),
+			Node:  node(fmt.Sprint("gpu", i), 195, uint32(i)),
 		})
 	}
 	first := &module.GPUs[0]
 	for _, gi := range slices.Sorted(maps.Keys(w.mig)) {
 		capability := node(fmt.Sprint("cap", gi), 236, uint32(gi))
 		first.MIGMode = true
-		first.MIG = append(first.MIG, discover.MIGDevice{GPUInstance: gi, Capabilities: [2]discover.Node{capability, capability}})
+		first.MIG = append(
+			first.MIG,
+			discover.MIGDevice{GPUInstance: gi, Capabilities: [2]discover.Node{capability, capability}},
+		)
 	}
 	module.GPUs = slices.DeleteFunc(module.GPUs, func(gpu discover.GPU) bool {
 		if slices.Contains(blocked, gpu.Index) {
@@ -247,7 +253,10 @@ func (w *world) state(in *instance) *state {
 }
 
 func (w *world) observePublished(in *instance, driver Driver) (seen Published) {
-	seen.Peer = slices.ContainsFunc(w.instances, func(other *instance) bool { return other != in && other.StateDir != "/bad" })
+	seen.Peer = slices.ContainsFunc(
+		w.instances,
+		func(other *instance) bool { return other != in && other.StateDir != "/bad" },
+	)
 	if w.failing == "state" {
 		return Published{StateErr: syscall.ENOMEM}
 	}
@@ -270,10 +279,17 @@ func (w *world) observePublished(in *instance, driver Driver) (seen Published) {
 		seen.OperatorRoot = publish.OperatorRoot{Ours: true, Tree: w.exposed.record.TreeID}
 	}
 	if driver.Module != nil {
-		seen.LackedNodes = slices.DeleteFunc(driver.Module.Nodes(), func(n discover.Node) bool { return w.nodes[n.Path] == n })
+		seen.LackedNodes = slices.DeleteFunc(
+			driver.Module.Nodes(),
+			func(n discover.Node) bool { return w.nodes[n.Path] == n },
+		)
 	}
 	for _, g := range s.generations {
-		found := Generation{Dir: g.record.Dir, Record: &g.record, Exposed: g == w.exposed && !w.operatorBusy && !g.damaged}
+		found := Generation{
+			Dir:     g.record.Dir,
+			Record:  &g.record,
+			Exposed: g == w.exposed && !w.operatorBusy && !g.damaged,
+		}
 		if g.damaged {
 			found.Damage = errors.New("damaged")
 		}
@@ -329,7 +345,10 @@ func (w *world) apply(in *instance, work Work) map[Part]error {
 		maps.DeleteFunc(w.specs, func(_ string, content []byte) bool { return content == nil })
 	})
 	do(PartRelease, len(work.Release) > 0, func() {
-		s.generations = slices.DeleteFunc(s.generations, func(g *generation) bool { return slices.Contains(work.Release, g.record.Dir) })
+		s.generations = slices.DeleteFunc(
+			s.generations,
+			func(g *generation) bool { return slices.Contains(work.Release, g.record.Dir) },
+		)
 	})
 	if work.SaveAnswer != nil {
 		s.answer = work.SaveAnswer
@@ -367,7 +386,11 @@ func (w *world) generation(dir string) *generation {
 
 // answer indexes the GPUs in reverse, and names MIG devices by their instance.
 func (w *world) answer(query *Query) *NVMLResult {
-	errs := map[string]error{"hang": context.DeadlineExceeded, "crash": errors.New("crashed"), "none": nvmlprobe.ErrNoGPU}
+	errs := map[string]error{
+		"hang":  context.DeadlineExceeded,
+		"crash": errors.New("crashed"),
+		"none":  nvmlprobe.ErrNoGPU,
+	}
 	if err := errs[w.nvml]; err != nil {
 		return &NVMLResult{Err: err}
 	}

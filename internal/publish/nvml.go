@@ -32,7 +32,8 @@ type Answer struct {
 // Answer returns the saved answer, or nil.
 func (s *State) Answer() *Answer {
 	var answer *Answer
-	if content, err := s.root.ReadFile(answerFile, maxRecordSize); err != nil || json.Unmarshal(content, &answer) != nil {
+	content, err := s.root.ReadFile(answerFile, maxRecordSize)
+	if err != nil || json.Unmarshal(content, &answer) != nil {
 		return nil
 	}
 	return answer

@@ -52,7 +52,9 @@ func OtherDaemon(host *rootfs.Root, dir string, own *os.File) bool {
 // stateDirs returns the host paths of all state directories that are mounted.
 func stateDirs(host *rootfs.Root) (dirs []string) {
 	top, _ := host.RealPath("/")
-	mounts, _ := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) { return m.Source != mountSource, false })
+	mounts, _ := mountinfo.GetMounts(
+		func(m *mountinfo.Info) (skip, stop bool) { return m.Source != mountSource, false },
+	)
 	for _, mount := range mounts {
 		dir, onHost := strings.CutPrefix(mount.Mountpoint, strings.TrimSuffix(top, "/"))
 		if onHost && host.Has(path.Join(dir, formatFile), unix.S_IFREG) {

@@ -58,7 +58,8 @@ func TestCompareTellsWhatBecameOfEachFile(t *testing.T) {
 	}, g) {
 		got = append(got, c.Change)
 	}
-	if want := []Change{Renewed, Unchanged, Renewed, Altered, Gone, Added, Renewed, Renewed, Unchanged}; !slices.Equal(got, want) {
+	want := []Change{Renewed, Unchanged, Renewed, Altered, Gone, Added, Renewed, Renewed, Unchanged}
+	if !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }

@@ -17,7 +17,9 @@ func TestDriverWithNoNodeHasNoSpec(t *testing.T) {
 }
 
 func TestDriverWithNoControlNodeHasItsGPUs(t *testing.T) {
-	driver := &discover.Driver{Module: discover.Module{GPUs: []discover.GPU{{Node: discover.Node{Path: "/dev/nvidia0"}}}}}
+	driver := &discover.Driver{
+		Module: discover.Module{GPUs: []discover.GPU{{Node: discover.Node{Path: "/dev/nvidia0"}}}},
+	}
 	if spec, err := Describe(driver, "/usr", "/hook").Spec(KindGPU); err != nil || len(spec.Devices) != 2 {
 		t.Errorf("got %+v, %v", spec, err)
 	}

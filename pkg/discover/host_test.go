@@ -27,7 +27,8 @@ func readSettled(t *testing.T, host *Host) (module *Module) {
 }
 
 func TestBlockedGPUIsLeftOutAndKeepsItsIndex(t *testing.T) {
-	host := openHost(t, Options{ProcfsTimeout: 50 * time.Millisecond}, hosttest.Module(), Files{secondGPU: information(1, "")})
+	host := openHost(t, Options{ProcfsTimeout: 50 * time.Millisecond},
+		hosttest.Module(), Files{secondGPU: information(1, "")})
 	unblock, err := Block(host.options.HostRoot + hosttest.Information)
 	Must(t, err)
 	module := readSettled(t, host)
@@ -43,7 +44,8 @@ func TestBlockedGPUIsLeftOutAndKeepsItsIndex(t *testing.T) {
 }
 
 func TestGPUIsReadAgainOnlyForAReason(t *testing.T) {
-	host := openHost(t, Options{}, hosttest.Module(), Files{secondGPU: information(1, ""), sysfsDir + "/refcnt": "0\n", "run/": ""})
+	host := openHost(t, Options{}, hosttest.Module(),
+		Files{secondGPU: information(1, ""), sysfsDir + "/refcnt": "0\n", "run/": ""})
 	root := host.options.HostRoot
 	readSettled(t, host)
 	named, unnamed := WatchReads(t, root+hosttest.Information), WatchReads(t, root+secondGPU)
@@ -76,7 +78,8 @@ func TestFileThatIsPassedOverCountsAsAChange(t *testing.T) {
 	Must(t, err)
 	time.Sleep(20 * time.Millisecond)
 	Must(t, os.WriteFile(host.options.HostRoot+"/usr/lib64/libnvcuvid.so."+version, []byte("\x7fELF"), 0o644))
-	if after, err := host.Install(version); err != nil || len(after.Libraries) != 2 || !after.Changed.After(before.Changed) {
+	after, err := host.Install(version)
+	if err != nil || len(after.Libraries) != 2 || !after.Changed.After(before.Changed) {
 		t.Errorf("got %+v, %v", after, err)
 	}
 }

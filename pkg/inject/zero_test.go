@@ -15,7 +15,8 @@ func TestZeroSnapshotHasNoDriver(t *testing.T) {
 			t.Errorf("with the variable: %+v", d)
 		}
 		pod, container = build("holds:0", "mount:/gke>/usr/local/nvidia")
-		if reason, ok := errors.AsType[*discover.Error](Decide(policy, snapshot, pod, container).Err); !ok || reason.Fix == "" {
+		reason, ok := errors.AsType[*discover.Error](Decide(policy, snapshot, pod, container).Err)
+		if !ok || reason.Fix == "" {
 			t.Errorf("with a GPU: %v", reason)
 		}
 		if d := Decide(Policy{}, snapshot, nil, nil); d.Reason != ReasonNoRequest {
