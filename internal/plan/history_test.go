@@ -25,6 +25,11 @@ var events = map[string]func(w *world, random *rand.Rand){
 	"gpus":     func(w *world, r *rand.Rand) { w.gpus = pick(r, 2, 3) },
 	"make MIG": func(w *world, r *rand.Rand) { w.mig[r.IntN(3)] = true },
 	"end MIG":  func(w *world, r *rand.Rand) { delete(w.mig, r.IntN(3)) },
+	"reloads": func(w *world, r *rand.Rand) {
+		for range r.IntN(12) {
+			w.change(time.Second, func() { w.loadModule(oldVersion) })
+		}
+	},
 	"block": func(w *world, r *rand.Rand) {
 		pick(r, w.instances...).blocked = [][]int{nil, nil, {0}, {1}, {0, 1}}[r.IntN(5)]
 	},
