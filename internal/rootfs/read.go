@@ -98,8 +98,8 @@ func (r *Root) ReadFile(unsafePath string, limit int64) ([]byte, error) {
 	}
 	defer file.Close()
 	var content bytes.Buffer
-	if size <= limit {
-		// Files in procfs claim a size of zero, so the read is bounded too.
+	// The size is only a claim: sysfs gives a page for every file, and procfs zero.
+	if size <= max(limit, int64(os.Getpagesize())) {
 		content.Grow(int(size) + bytes.MinRead)
 		if size, err = content.ReadFrom(io.LimitReader(file, limit+1)); err != nil {
 			return nil, err

@@ -95,3 +95,19 @@ func TestOnlyAShortageIsPassing(t *testing.T) {
 		}
 	}
 }
+
+func TestKernelFileIsHeldToItsContentAndNotToItsSize(t *testing.T) {
+	root, err := Open("/")
+	Must(t, err)
+	defer root.Close()
+	// sysfs claims a page for each file, and procfs nothing.
+	for _, file := range []string{"/sys/devices/system/cpu/online", "/proc/sys/kernel/ostype"} {
+		want, err := os.ReadFile(file)
+		Must(t, err)
+		if got, err := root.ReadFile(file, int64(len(want))); err != nil || string(got) != string(want) {
+			t.Errorf("%s: got %q, %v", file, got, err)
+		}
+		_, err = root.ReadFile(file, int64(len(want))-1)
+		WantError(t, err, "limit")
+	}
+}

@@ -70,6 +70,13 @@ func (s *Set) Missing(path string) { s.seen[subject{path, metadata}] = state{} }
 // KernelFile reads and watches a file whose times mean nothing.
 func (s *Set) KernelFile(path string) string { return s.add(subject{path, content}).text }
 
+// KernelFileChanged reads a watched file again, and reports whether it differs.
+func (s *Set) KernelFileChanged(path string) bool {
+	now, err := s.observe(subject{path, content})
+	s.err = cmp.Or(s.err, err)
+	return now != s.seen[subject{path, content}]
+}
+
 // KernelDir lists and watches a directory whose times mean nothing.
 func (s *Set) KernelDir(path string) []string {
 	return strings.Fields(s.add(subject{path, names}).text)

@@ -15,8 +15,6 @@ const (
 	procDir    = "/proc/driver/nvidia"
 	sysfsDir   = "/sys/module/nvidia"
 	maxVersion = 32
-
-	maxStateSize = 64
 )
 
 // ErrNoModule is what Module returns on a host with no NVIDIA kernel module.
@@ -107,12 +105,10 @@ func (h *Host) readModule() (*Module, error) {
 	module.Classes = h.classNodes(majors)
 	module.Unreadable = h.unreadable
 	// A load or unload may have begun meanwhile, and we may have seen only some of the GPUs.
-	switch now, err := h.root.ReadFile(sysfsDir+"/initstate", maxStateSize); {
-	case rootfs.Passing(err):
-		return nil, unknown(err)
-	case string(now) != state && state == "":
+	switch changed := h.seen.KernelFileChanged(sysfsDir + "/initstate"); {
+	case changed && state == "":
 		return nil, transits["coming"]
-	case string(now) != state:
+	case changed:
 		return nil, transits["going"]
 	}
 	return module, nil
