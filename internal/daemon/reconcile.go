@@ -90,7 +90,7 @@ func (r *reconciler) reconcile(ctx context.Context) *plan.Outcome {
 func (r *reconciler) openState() observe.Access {
 	root, dir, daemon := r.observer.Root, r.observer.Settings.StateDir, r.observer.Settings.Role == plan.Daemon
 	if r.presence == nil {
-		if _, err := r.observer.Host.Module(); err != nil && !(daemon && errors.Is(err, discover.ErrNoModule)) {
+		if _, err := r.observer.Host.Module(); err != nil && (!daemon || !errors.Is(err, discover.ErrNoModule)) {
 			return observe.Access{Err: err}
 		}
 	}

@@ -15,7 +15,7 @@ func (p *pass) provideHook() {
 		next.hookInstalled = true
 	}
 	install := !seen.HookPresent || !next.hookInstalled
-	if seen.StateErr != nil || !(install || seen.HookNoexec) {
+	if seen.StateErr != nil || (!install && !seen.HookNoexec) {
 		return
 	}
 	now, err := p.try(PartHook, fmt.Sprint(install, seen.HookNoexec))
