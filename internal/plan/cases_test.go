@@ -184,6 +184,7 @@ func restart(w *world) {
 func TestCases(t *testing.T) {
 	for name, steps := range cases {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			w := newWorld(t)
 			w.mig[1], w.mig[2] = true, true
 			w.start("/state", "/")
@@ -213,7 +214,7 @@ func summary(w *world) []string {
 		return !in.outcome.NVML.LeftToPeer
 	})
 	words = append(words, fmt.Sprint("waiting=", len(waiting)))
-	spec := string(w.specs[cdi.KindGPU])
+	spec := string(w.specs[cdi.KindGPU].Content)
 	for word, holds := range map[string]bool{
 		"serving": o.Catalog != nil, "asking": w.instances[0].query != nil, "exposed": w.exposed != nil,
 		"spec": spec != "", "named-in-spec": strings.Contains(spec, "MIG-1"), "failing": len(o.Problems) > 0,

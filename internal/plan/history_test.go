@@ -10,7 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"nri-nvidia-driver/internal/specdir"
 	"nri-nvidia-driver/pkg/cdi"
 )
 
@@ -68,6 +67,7 @@ func TestRandomHistories(t *testing.T) {
 	names := slices.Sorted(maps.Keys(events))
 	for seed := range uint64(150) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			t.Parallel()
 			random, w := rand.New(rand.NewPCG(seed, 0)), newWorld(t)
 			w.check = func(in *instance, previous, next *Outcome) {
 				if broken := brokenPromise(w, in, previous, next); broken != "" {
@@ -122,8 +122,7 @@ func brokenPromise(w *world, in *instance, previous, next *Outcome) string {
 }
 
 func specIsStale(w *world) bool {
-	for _, content := range w.specs {
-		spec := specdir.OutlineOf(content)
+	for _, spec := range w.specs {
 		g := w.generation(strings.TrimSuffix(spec.Tree, "/usr"))
 		if g == nil || g.files.version != w.version || g.record.Load != w.load ||
 			spec.Control["/dev/uvm"].Major != int64(w.uvm) {
@@ -147,7 +146,7 @@ func settle(w *world) string {
 	})
 	writes, queries := w.writes, len(w.queries)
 	w.change(time.Minute, func() {})
-	first, tree := w.instances[0].outcome, specdir.OutlineOf(w.specs[cdi.KindGPU]).Tree
+	first, tree := w.instances[0].outcome, w.specs[cdi.KindGPU].Tree
 	offered := w.generation(strings.TrimSuffix(tree, "/usr"))
 	switch {
 	case w.writes != writes || len(w.queries) != queries:

@@ -44,7 +44,7 @@ type world struct {
 
 	states       map[string]*state
 	nodes        map[string]discover.Node
-	specs        map[string][]byte
+	specs        map[string]specdir.File
 	foreignSpec  bool
 	exposed      *generation
 	operatorBusy bool
@@ -94,7 +94,7 @@ type instance struct {
 func newWorld(t *testing.T) *world {
 	w := &world{
 		T: t, now: time.Unix(1e9, 0), gpus: 2, files: files{version: oldVersion}, mig: map[int]bool{},
-		states: map[string]*state{}, nodes: map[string]discover.Node{}, specs: map[string][]byte{},
+		states: map[string]*state{}, nodes: map[string]discover.Node{}, specs: map[string]specdir.File{},
 	}
 	w.loadModule(oldVersion)
 	return w
@@ -265,9 +265,7 @@ func (w *world) observePublished(in *instance, driver Driver) (seen Published) {
 	} else if w.foreignSpec && driver.Module != nil {
 		seen.Specs = []specdir.File{{Kind: cdi.KindGPU, Foreign: true}}
 	}
-	for kind, content := range w.specs {
-		seen.Specs = append(seen.Specs, specdir.File{Kind: kind, Content: content, Outline: specdir.OutlineOf(content)})
-	}
+	seen.Specs = slices.AppendSeq(seen.Specs, maps.Values(w.specs))
 	if in.StateDir == "/bad" {
 		seen.StateErr = errors.New("not ours")
 		return seen
@@ -341,8 +339,11 @@ func (w *world) apply(in *instance, work Work) map[Part]error {
 		}
 	})
 	do(PartCDI, len(work.Specs) > 0, func() {
-		maps.Copy(w.specs, work.Specs)
-		maps.DeleteFunc(w.specs, func(_ string, content []byte) bool { return content == nil })
+		for kind, content := range work.Specs {
+			if delete(w.specs, kind); content != nil {
+				w.specs[kind] = specdir.File{Kind: kind, Content: content, Outline: specdir.OutlineOf(content)}
+			}
+		}
 	})
 	do(PartRelease, len(work.Release) > 0, func() {
 		s.generations = slices.DeleteFunc(
