@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -11,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"nri-nvidia-driver/internal/problem"
+	"nri-nvidia-driver/pkg/discover"
 )
 
 const (
@@ -91,8 +93,10 @@ func (m *Monitor) unready() string {
 	switch outcome := m.outcome.Load(); {
 	case !outcome.Planned(), outcome.Catalog != nil && outcome.NVML.NamesAwaited:
 		return "still looking at the driver"
-	case outcome.Module == nil:
+	case errors.Is(outcome.Err, discover.ErrNoModule):
 		return ""
+	case outcome.Module == nil:
+		return "cannot tell whether the kernel module is loaded; see the log, or run doctor"
 	case outcome.Catalog == nil:
 		return "the kernel module is loaded but the driver is unusable; see the log, or run doctor"
 	case !m.connected.Load():

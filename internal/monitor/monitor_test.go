@@ -41,6 +41,7 @@ func TestReadinessFollowsTheOutcome(t *testing.T) {
 	}{
 		{&plan.Outcome{}, true, "still looking"},
 		{&plan.Outcome{Err: discover.ErrNoModule}, false, "ok"},
+		{&plan.Outcome{Err: errors.New("unreadable")}, true, "cannot tell whether"},
 		{&plan.Outcome{Module: &discover.Module{}, Err: plan.ErrNotYet}, true, "the kernel module is loaded but"},
 		{awaiting, true, "still looking"},
 		{serving("1.0"), false, "not connected"},
