@@ -1,8 +1,8 @@
 // Package daemon keeps the published driver in step with the host, and serves
 // it through NRI. All slow work happens here, apart from any container.
 //
-// It decides nothing: package observe reads the host, package plan decides, and
-// this package does the work and shows the outcome.
+// Package observe reads the host and package plan decides. This one starts and ends
+// the process's parts, does the work, and shows the outcome.
 package daemon
 
 import (

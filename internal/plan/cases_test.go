@@ -14,8 +14,8 @@ import (
 	"nri-nvidia-driver/pkg/cdi"
 )
 
-// step is a change to the host, the time that then passes, and words that must and
-// ("!word") must not be in the summary of the first instance.
+// step is a change to the host, the time that then passes, and words that must be
+// in the summary of the first instance.
 type step struct {
 	change func(w *world)
 	wait   time.Duration
@@ -50,6 +50,12 @@ var cases = map[string][]step{
 	"procfs cannot be read": {
 		{func(w *world) { w.failing = "module" }, time.Hour, "serving spec exposed MIG-1 failing=read generations=1"},
 		{func(w *world) { w.failing = "" }, time.Hour, "serving !failing built=1 queries=1"},
+	},
+	"procfs cannot be read at a start": {
+		{func(w *world) { w.failing = "module"; restart(w) }, time.Hour, "!serving spec exposed failing=driver,read"},
+	},
+	"the state directory cannot be read, and the module is unloaded": {
+		{func(w *world) { w.failing, w.version = "state", "" }, 0, "!serving !spec"},
 	},
 	"the state directory cannot be read, and UVM is reloaded": {
 		{func(w *world) { w.failing, w.uvm = "state", 400 }, 0, "serving uvm=400 failing=read"},
@@ -120,6 +126,12 @@ var cases = map[string][]step{
 	"NVML fails over a device that then goes": {
 		{func(w *world) { w.nvml, w.mig[3] = "crash", true }, 5 * second, "failing=nvml queries=2"},
 		{func(w *world) { delete(w.mig, 3) }, time.Hour, "!failing queries=2"},
+	},
+	"NVML fails for long, and later once more": {
+		{func(w *world) { w.nvml, w.mig[3] = "crash", true }, time.Hour, "failing=nvml"},
+		{func(w *world) { delete(w.mig, 3) }, time.Hour, "!failing"},
+		{func(w *world) { w.mig[4] = true }, 5 * second, "failing=nvml"},
+		{func(w *world) { w.nvml = "" }, firstNVMLRetry, "MIG-4 !failing"},
 	},
 	"NVML finds no GPU": {
 		{func(w *world) { w.nvml = "none"; w.loadModule(oldVersion) }, 10 * second, "serving faulty=2 failing=nvml"},
@@ -195,8 +207,7 @@ func TestCases(t *testing.T) {
 				w.change(step.wait, func() { step.change(w) })
 				got := append(summary(w), fmt.Sprint("rewrites=", rewrites))
 				for word := range strings.FieldsSeq(step.want) {
-					word, unwanted := strings.CutPrefix(word, "!")
-					if slices.Contains(got, word) == unwanted {
+					if !slices.Contains(got, word) {
 						t.Fatalf("step %d: got %q, want %q", i+1, got, step.want)
 					}
 				}
@@ -205,6 +216,7 @@ func TestCases(t *testing.T) {
 	}
 }
 
+// summary has "!word" for what does not hold.
 func summary(w *world) []string {
 	o, s := &w.instances[0].outcome, w.states["/state"]
 	healthy, faulty := o.CountGPUs()
@@ -215,14 +227,20 @@ func summary(w *world) []string {
 	})
 	words = append(words, fmt.Sprint("waiting=", len(waiting)))
 	spec := string(w.specs[cdi.KindGPU].Content)
-	for word, holds := range map[string]bool{
+	facts := map[string]bool{
 		"serving": o.Catalog != nil, "asking": w.instances[0].query != nil, "exposed": w.exposed != nil,
 		"spec": spec != "", "named-in-spec": strings.Contains(spec, "MIG-1"), "failing": len(o.Problems) > 0,
 		"cuda": o.Module != nil && o.Module.CUDAVersion != "",
-	} {
-		if holds {
-			words = append(words, word)
+	}
+	for gi := range 6 {
+		name := fmt.Sprint("MIG-", gi)
+		facts[name] = o.Catalog != nil && o.Catalog.Device(name) != nil
+	}
+	for _, word := range slices.Sorted(maps.Keys(facts)) {
+		if !facts[word] {
+			word = "!" + word
 		}
+		words = append(words, word)
 	}
 	var parts []string
 	for _, part := range slices.Sorted(maps.Keys(o.Problems)) {
@@ -234,11 +252,6 @@ func summary(w *world) []string {
 	uvm := uint32(0)
 	if control := o.Catalog.Driver().Control; len(control) > 1 {
 		uvm = control[1].Major
-	}
-	for gi := range 8 {
-		if name := fmt.Sprint("MIG-", gi); o.Catalog.Device(name) != nil {
-			words = append(words, name)
-		}
 	}
 	return append(words, fmt.Sprint("uvm=", uvm), "root="+o.Install.Root)
 }

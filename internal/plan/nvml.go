@@ -91,9 +91,11 @@ func (p *pass) takeNVMLResult() {
 	if n.err != nil || incomplete(result.Module) {
 		n.backOff(p.now)
 	} else {
-		n.backoff, n.retryAt = 0, time.Time{}
+		n.endBackOff()
 	}
 }
+
+func (n *nvmlMemory) endBackOff() { n.backoff, n.retryAt = 0, time.Time{} }
 
 func (n *nvmlMemory) backOff(now time.Time) {
 	n.backoff = min(max(2*n.backoff, firstNVMLRetry), lastNVMLRetry)
@@ -117,6 +119,7 @@ func (p *pass) followNVML() {
 	}
 	if reason := n.reason(); reason == "" {
 		n.err, n.foundNone = nil, false
+		n.endBackOff()
 		p.stopQuery()
 	} else if !n.asking {
 		p.askWhenDue(reason)
@@ -149,7 +152,7 @@ func (p *pass) followKernel() {
 		n.stillAt = later(n.stillAt, p.now.Add(afterLoad))
 	}
 	if change.gainsNames() {
-		n.retryAt = time.Time{}
+		n.endBackOff()
 	}
 	if change.lost {
 		p.stopQuery()

@@ -67,6 +67,7 @@ func Next(settings Settings, previous Outcome, seen Observation, now time.Time) 
 		return p.keepAll(seen.ModuleErr)
 	}
 	p.checkReadable()
+	// These three decide what describe offers. The steps after it bring the host in line.
 	p.chooseGeneration()
 	p.provideHook()
 	p.followNVML()

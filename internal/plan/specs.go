@@ -56,8 +56,10 @@ func (p *pass) mayChangeSpecs() bool {
 	switch err := p.seen.StateErr; {
 	case p.Role == Once:
 		return err == nil && p.next.Catalog != nil && !p.next.NVML.Asking
-	case errors.Is(err, publish.ErrNewerFormat) || rootfs.Passing(err):
+	case errors.Is(err, publish.ErrNewerFormat):
 		return false
+	case rootfs.Passing(err):
+		return p.seen.Module == nil
 	default:
 		// A daemon that has the state directory knows better than one that has not.
 		return err == nil || p.seen.Module == nil || !p.seen.Peer

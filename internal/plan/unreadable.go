@@ -23,10 +23,8 @@ func (p *pass) keepAll(err error) Outcome {
 	kept.NVML.Asking = kept.nvml.asking
 	kept.Problems = p.next.Problems
 	maps.Copy(kept.Problems, p.previous.Problems)
-	if kept.Catalog == nil {
+	if kept.Problems[PartRead] = err; kept.Catalog == nil {
 		kept.Err, kept.Problems[PartDriver] = err, err
-	} else {
-		kept.Problems[PartRead] = err
 	}
 	return kept
 }

@@ -258,7 +258,7 @@ func (w *world) observePublished(in *instance, driver Driver) (seen Published) {
 		func(other *instance) bool { return other != in && other.StateDir != "/bad" },
 	)
 	if w.failing == "state" {
-		return Published{StateErr: syscall.ENOMEM}
+		return Published{StateErr: syscall.ENOMEM, Specs: slices.Collect(maps.Values(w.specs))}
 	}
 	if w.failing == "foreign" {
 		seen.ForeignErr = syscall.EIO
