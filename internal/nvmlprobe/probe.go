@@ -35,6 +35,9 @@ var ErrNoGPU = errors.New("no GPU has initialised: NVML finds none of those that
 // ErrEarlierChild is the result of a query that never got its turn.
 var ErrEarlierChild = errors.New("an earlier NVML process has not ended")
 
+// Unanswered is the warning for a driver of which NVML has said nothing.
+func Unanswered(err error) string { return "the GPUs are from procfs alone, as " + err.Error() }
+
 // Request says what to ask. Its paths are as the caller sees them.
 type Request struct {
 	Library string
@@ -90,6 +93,9 @@ func Ask(ctx context.Context, request Request) (*Report, error) {
 }
 
 func ask(ctx context.Context, child func() (*Report, error)) (*Report, error) {
+	if ctx.Err() != nil {
+		return nil, fmt.Errorf("NVML was not asked in time: %w", ctx.Err())
+	}
 	select {
 	case alive <- struct{}{}:
 	case <-ctx.Done():

@@ -3,6 +3,7 @@ package observe
 import (
 	"context"
 
+	"nri-nvidia-driver/internal/config"
 	"nri-nvidia-driver/internal/nvmlprobe"
 	"nri-nvidia-driver/internal/plan"
 	"nri-nvidia-driver/internal/publish"
@@ -28,4 +29,32 @@ func (o *Observer) AskNVML(ctx context.Context, query plan.Query) plan.NVMLResul
 		}()
 	}
 	return plan.NVMLResult{Module: module, Err: err}
+}
+
+// Find is discover.Find for a command, whose query takes its turn with those of the daemons.
+func Find(ctx context.Context, cfg *config.Config) (*discover.Driver, error) {
+	o, err := Open(cfg, plan.DryRun)
+	if err != nil {
+		return nil, err
+	}
+	defer o.Close()
+	if o.Host.NVMLWithheld() != nil {
+		return discover.Find(ctx, cfg.Discover)
+	}
+	patience, stopWaiting := context.WithTimeout(ctx, nvmlprobe.Deadline(cfg.Discover.NVMLTimeout, 1, 0))
+	defer stopWaiting()
+	lock, free := publish.LockNVML(patience, o.Root, cfg.StateDir)
+	if lock != nil {
+		defer lock.Close()
+	}
+	if free {
+		return discover.Find(ctx, cfg.Discover)
+	}
+	options := cfg.Discover
+	options.NVML = discover.NVMLOff
+	driver, err := discover.Find(ctx, options)
+	if err == nil {
+		driver.Warnings[len(driver.Warnings)-1] = nvmlprobe.Unanswered(nvmlprobe.ErrEarlierChild)
+	}
+	return driver, err
 }

@@ -8,8 +8,9 @@ import (
 )
 
 // Find returns the driver of the loaded module. If NVML is withheld or fails, the
-// GPUs are from procfs alone and a warning says why. If the host has no usable
+// GPUs are from procfs alone and the last warning says why. If the host has no usable
 // driver, the error holds an [*Error], and with no module it matches ErrNoModule.
+// If ctx ends first, the error is its.
 func Find(ctx context.Context, options Options) (*Driver, error) {
 	host, err := Open(options)
 	if err != nil {
@@ -29,14 +30,17 @@ func Find(ctx context.Context, options Options) (*Driver, error) {
 		driver.Warnings = append(driver.Warnings, file+" cannot be read, so what it describes is left out")
 	}
 
-	ctx, cancel := context.WithTimeout(ctx, nvmlprobe.Deadline(options.NVMLTimeout, len(module.GPUs), 0))
+	query, cancel := context.WithTimeout(ctx, nvmlprobe.Deadline(options.NVMLTimeout, len(module.GPUs), 0))
 	defer cancel()
-	answered, err := host.AskNVML(ctx, module, NVMLOptions{Library: install.NVML().Source, ReadOnly: true})
+	answered, err := host.AskNVML(query, module, NVMLOptions{Library: install.NVML().Source, ReadOnly: true})
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
 	if err == nil {
 		driver.Module = *answered
 		return driver, nil
 	}
-	driver.Warnings = append(driver.Warnings, "the GPUs are from procfs alone, as "+err.Error())
+	driver.Warnings = append(driver.Warnings, nvmlprobe.Unanswered(err))
 	if errors.Is(err, nvmlprobe.ErrNoGPU) {
 		for i := range driver.GPUs {
 			driver.GPUs[i].Fault = nvmlprobe.NotFound

@@ -1,4 +1,5 @@
-// Package discover finds a host's NVIDIA driver. It changes nothing.
+// Package discover finds a host's NVIDIA driver. It changes nothing, though NVML
+// may unless it is run with [NVMLOptions.ReadOnly], as Find does.
 //
 // [Find] returns the whole [Driver] in one call. A program that follows a host as
 // it changes takes the steps itself, on a [Host]. The loaded kernel module decides
@@ -89,10 +90,13 @@ func Open(options Options) (*Host, error) {
 	if !slices.Contains([]NVMLMode{"", NVMLAuto, NVMLOn, NVMLOff}, options.NVML) {
 		return nil, &Error{Cause: fmt.Sprintf("%q is no NVML mode", options.NVML), Fix: "use auto, on or off"}
 	}
+	if min(options.NVMLTimeout, options.ProcfsTimeout) < 0 {
+		return nil, &Error{Cause: "a timeout is negative", Fix: "use zero for its default"}
+	}
 	options.HostRoot = cmp.Or(options.HostRoot, "/")
-	root, err := rootfs.OpenHost(options.HostRoot)
+	root, err := rootfs.Open(options.HostRoot)
 	if err != nil {
-		return nil, err
+		return nil, (&Error{Cause: err.Error(), Fix: rootfs.HostRootFix}).matching(err)
 	}
 	seen := watch.New(root)
 	return &Host{

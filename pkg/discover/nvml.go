@@ -63,6 +63,9 @@ func (h *Host) AskNVML(ctx context.Context, module *Module, options NVMLOptions)
 	if err := h.NVMLWithheld(); err != nil {
 		return nil, err
 	}
+	if options.Library == "" {
+		return nil, &Error{Cause: "no NVML library is named", Fix: "set Library to the Source of Install.NVML"}
+	}
 	request := nvmlprobe.Request{ReadOnly: options.ReadOnly, GPUs: map[string]string{}, Nodes: map[string]uint64{}}
 	var err error
 	if request.Library, err = h.root.RealPath(options.Library); err != nil {

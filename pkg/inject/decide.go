@@ -104,12 +104,11 @@ type grant struct {
 
 // Decide applies the rules to one container.
 func Decide(policy Policy, snapshot Snapshot, pod *api.PodSandbox, container *api.Container) Decision {
-	if snapshot.Catalog != nil && len(snapshot.Catalog.Common().Mounts) == 0 {
-		// The zero Catalog.
+	if snapshot.Catalog != nil && !isPublished(snapshot.Catalog) {
 		snapshot.Catalog = nil
 	}
 	r := readRequest(pod, container)
-	r.trusted = slices.Contains(policy.TrustedNamespaces, pod.GetNamespace())
+	r.trusted = pod.GetNamespace() != "" && slices.Contains(policy.TrustedNamespaces, pod.GetNamespace())
 	g := entitle(r, snapshot.Catalog)
 	decision := Decision{Reason: g.reason}
 	if !g.driver {
@@ -127,6 +126,12 @@ func Decide(policy Policy, snapshot Snapshot, pod *api.PodSandbox, container *ap
 		decision.Err = fmt.Errorf("nri-nvidia-driver cannot serve this GPU container: %w", err)
 	}
 	return decision
+}
+
+// isPublished is false for the zero catalog, and for one that lacks its tree's path or its hook's.
+func isPublished(catalog *cdi.Catalog) bool {
+	common := catalog.Common()
+	return len(common.Mounts) > 0 && common.Mounts[0].HostPath != "" && common.Hooks[0].Path != ""
 }
 
 // unavailableError means that the driver cannot be given at all, as opposed to

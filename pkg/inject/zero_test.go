@@ -9,7 +9,9 @@ import (
 )
 
 func TestZeroSnapshotHasNoDriver(t *testing.T) {
-	for _, snapshot := range []Snapshot{{}, {Catalog: &cdi.Catalog{}}} {
+	for _, snapshot := range []Snapshot{
+		{}, {Catalog: &cdi.Catalog{}}, {Catalog: cdi.Describe(nil, "", "/hook")}, {Catalog: cdi.Describe(nil, "/usr", "")},
+	} {
 		pod, container := build("in:trusted", "sees:all")
 		if d := Decide(policy, snapshot, pod, container); d.Adjustment != nil || d.Err != nil || len(d.Notes) != 1 {
 			t.Errorf("with the variable: %+v", d)
@@ -22,5 +24,12 @@ func TestZeroSnapshotHasNoDriver(t *testing.T) {
 		if d := Decide(Policy{}, snapshot, nil, nil); d.Reason != ReasonNoRequest {
 			t.Errorf("with no container: %+v", d)
 		}
+	}
+}
+
+func TestEmptyNameTrustsNoPod(t *testing.T) {
+	_, container := build("sees:all")
+	if d := Decide(Policy{TrustedNamespaces: []string{""}}, Snapshot{}, nil, container); d.Reason != ReasonNotEntitled {
+		t.Errorf("got %+v", d)
 	}
 }

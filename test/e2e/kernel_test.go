@@ -88,6 +88,7 @@ func TestNoSecondNVMLStartsWhileOneCannotEnd(t *testing.T) {
 		n.Must(unix.PtraceSeize(stuck))
 		n.Plugin.Await("did not answer in time")
 		n.Command(node.Binary, "doctor", "--nvml-timeout", "1s").OK("has not ended")
+		n.Command(node.Binary, "discover", "--nvml-timeout", "1s").OK("has not ended", gpu0).Lacks("turned off")
 		n.Plugin.Await("has not ended")
 		if callers := n.Kernel.NVMLCallers(); len(callers) != 1 {
 			t.Errorf("NVML ran in %v", callers)
