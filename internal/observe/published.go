@@ -3,8 +3,8 @@ package observe
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"os"
-	"path"
 
 	"nri-nvidia-driver/internal/plan"
 	"nri-nvidia-driver/internal/problem"
@@ -102,9 +102,7 @@ func (o *Observer) readGeneration(
 	if g.Record, err = state.Read(dir); err != nil || driver.Module == nil || !g.Record.Fits(driver.Module) {
 		return g, err
 	}
-	for name := range g.Record.Binds {
-		o.published.Path(path.Join(dir, name))
-	}
+	o.published.Under(dir, maps.Keys(g.Record.Binds))
 	if g.Damage = state.Check(g.Record); g.Damage != nil {
 		return g, g.Damage
 	}

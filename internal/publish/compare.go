@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"nri-nvidia-driver/internal/rootfs"
 	"nri-nvidia-driver/pkg/discover"
 )
 
@@ -41,6 +42,8 @@ func (s *State) Compare(install *discover.Install, g *Generation) []Comparison {
 	published, found := contents(&g.Install), contents(install)
 	all := maps.Clone(published)
 	maps.Copy(all, found)
+	sweep := s.host.Sweep()
+	defer sweep.Close()
 	var files []Comparison
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		file := Comparison{Source: all[name].Source, Versioned: strings.HasSuffix(name, ".so."+g.Version)}
@@ -51,14 +54,15 @@ func (s *State) Compare(install *discover.Install, g *Generation) []Comparison {
 			file.Change = Added
 		} else {
 			// Discovery has checked the version in nvidia-smi.
-			file.Change = s.change(g, name, found[name], file.Versioned || found[name].Name == install.Programs[0].Name)
+			namesVersion := file.Versioned || found[name].Name == install.Programs[0].Name
+			file.Change = s.change(sweep, g, name, found[name], namesVersion)
 		}
 		files = append(files, file)
 	}
 	return files
 }
 
-func (s *State) change(g *Generation, name string, file discover.File, namesVersion bool) Change {
+func (s *State) change(sweep *rootfs.Sweep, g *Generation, name string, file discover.File, namesVersion bool) Change {
 	published := path.Join(g.Dir, name)
 	bind, bound := g.Binds[name]
 	if !bound {
@@ -69,7 +73,7 @@ func (s *State) change(g *Generation, name string, file discover.File, namesVers
 		}
 		return Renewed
 	}
-	if info, err := s.host.Stat(file.Source); err != nil || identify(info) == bind {
+	if info, err := sweep.Stat(file.Source); err != nil || identify(info) == bind {
 		return Unchanged
 	}
 	if namesVersion || s.digest(file.Source) == s.digest(published) {

@@ -123,16 +123,18 @@ func (g *Generation) check(host *rootfs.Root, dir string) error {
 	if err := checkMountFlags(host, path.Join(dir, "usr")); err != nil {
 		return err
 	}
+	sweep := host.Sweep()
+	defer sweep.Close()
 	for name, file := range contents(&g.Install) {
 		published := path.Join(dir, name)
-		info, err := host.Lstat(published)
+		info, err := sweep.Lstat(published)
 		if want, bound := g.Binds[name]; err == nil && bound {
 			if err = checkMountFlags(host, published); identify(info) != want {
 				err = fmt.Errorf("%q is not the file that was published", published)
 			}
 		}
 		for _, link := range file.Links {
-			if target, linkErr := host.Readlink(path.Join(path.Dir(published), link)); target != file.Name {
+			if sound, linkErr := sweep.LinksTo(path.Join(path.Dir(published), link), file.Name); !sound {
 				err = cmp.Or(linkErr, fmt.Errorf("link %q is damaged", link))
 			}
 		}

@@ -15,6 +15,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+const statMask = unix.STATX_BASIC_STATS | unix.STATX_MNT_ID
+
 // Info describes a file.
 type Info struct{ unix.Statx_t }
 
@@ -48,7 +50,7 @@ func (r *Root) Has(unsafePath string, fileType uint16) bool {
 func (r *Root) stat(unsafePath string, flags int) (*Info, error) {
 	var info Info
 	err := r.with(unsafePath, unix.O_PATH|flags, func(fd int) error {
-		return unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_BASIC_STATS|unix.STATX_MNT_ID, &info.Statx_t)
+		return unix.Statx(fd, "", unix.AT_EMPTY_PATH, statMask, &info.Statx_t)
 	})
 	if err != nil {
 		return nil, err
