@@ -77,16 +77,25 @@ func Run(
 
 	modules := watchModules(ctx)
 	display := &display{monitor: m, reporter: reporter, log: log}
-	for start, first := time.Now(), true; ctx.Err() == nil; first = false {
-		outcome := r.reconcile(ctx)
-		if err := outcome.Problems[plan.PartDriver]; first && isFatal(err) {
-			return err
-		}
+	start := time.Now()
+	announce := func(outcome *plan.Outcome) {
 		display.show(outcome)
 		nri.ReviewUnserved()
 		if !outcome.NVML.LeftToPeer && (!errors.Is(outcome.Err, plan.ErrNotYet) || time.Since(start) > startPatience) {
 			markReady()
 		}
+	}
+	for first := true; ctx.Err() == nil; first = false {
+		outcome := r.reconcile(ctx, func(early *plan.Outcome) {
+			// Containers are missed until we connect, but a new generation is worth its round.
+			if first && early.Work.Build == nil {
+				announce(early)
+			}
+		})
+		if err := outcome.Problems[plan.PartDriver]; first && isFatal(err) {
+			return err
+		}
+		announce(outcome)
 		if !first {
 			debug.FreeOSMemory()
 		}

@@ -25,7 +25,7 @@ func Publish(ctx context.Context, cfg *config.Config, writeSpecs bool, log logru
 	defer r.close()
 	r.skipSpecs = !writeSpecs
 	for start := time.Now(); ctx.Err() == nil; r.awaitChange(ctx, nil, func() {}) {
-		outcome := r.reconcile(ctx)
+		outcome := r.reconcile(ctx, func(*plan.Outcome) {})
 		if outcome.NVML.Asking || (errors.Is(outcome.Err, plan.ErrNotYet) && time.Since(start) < oncePatience) {
 			continue
 		}

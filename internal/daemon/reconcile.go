@@ -3,7 +3,9 @@ package daemon
 import (
 	"context"
 	"errors"
+	"maps"
 	"os"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -64,8 +66,9 @@ func (r *reconciler) close() {
 
 func (r *reconciler) snapshot() inject.Snapshot { return *r.current.Load() }
 
-// reconcile plans and works until nothing is left to do.
-func (r *reconciler) reconcile(ctx context.Context) *plan.Outcome {
+// reconcile plans and works until nothing is left to do. An outcome that serves a driver
+// goes to inPlace once its work has succeeded, ahead of the round that confirms it.
+func (r *reconciler) reconcile(ctx context.Context, inPlace func(*plan.Outcome)) *plan.Outcome {
 	access := r.openState()
 	if access.State != nil {
 		defer access.State.Close()
@@ -82,6 +85,9 @@ func (r *reconciler) reconcile(ctx context.Context) *plan.Outcome {
 			break
 		}
 		seen.Results, seen.NVML = r.apply(ctx, access.State, r.outcome.Work), nil
+		if r.outcome.Catalog != nil && errors.Join(slices.Collect(maps.Values(seen.Results))...) == nil {
+			inPlace(r.outcome)
+		}
 	}
 	return r.outcome
 }
