@@ -96,7 +96,8 @@ func Run(
 			return err
 		}
 		announce(outcome)
-		if !first {
+		// The end of a query brings another reconcile, which would only take the memory back.
+		if !first && !outcome.NVML.Asking {
 			debug.FreeOSMemory()
 		}
 		r.awaitChange(ctx, modules, m.Beat)

@@ -85,6 +85,9 @@ func (r *reconciler) reconcile(ctx context.Context, inPlace func(*plan.Outcome))
 			break
 		}
 		seen.Results, seen.NVML = r.apply(ctx, access.State, r.outcome.Work), nil
+		if r.outcome.Work.OnlyAsks() {
+			break
+		}
 		if r.outcome.Catalog != nil && errors.Join(slices.Collect(maps.Values(seen.Results))...) == nil {
 			inPlace(r.outcome)
 		}

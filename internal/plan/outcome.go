@@ -102,6 +102,12 @@ type Query struct {
 // None reports whether there is nothing to do.
 func (w Work) None() bool { return reflect.ValueOf(w).IsZero() }
 
+// OnlyAsks reports whether the work changes nothing that another round could observe.
+func (w Work) OnlyAsks() bool {
+	w.AskNVML = nil
+	return w.None()
+}
+
 // Planned is false for the zero outcome.
 func (o *Outcome) Planned() bool { return o.Catalog != nil || o.Err != nil }
 

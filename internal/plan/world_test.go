@@ -188,6 +188,9 @@ func (w *world) reconcile(in *instance) {
 			w.Fatalf("there is still work: %+v", in.outcome.Work)
 		}
 		seen.Results, seen.NVML = w.apply(in, in.outcome.Work), nil
+		if in.outcome.Work.OnlyAsks() {
+			break
+		}
 	}
 	in.seen = w.changes
 }
