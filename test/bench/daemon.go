@@ -93,7 +93,12 @@ func reconnection(n *node.Node) {
 
 func lateDriver(n *node.Node) {
 	version := strings.TrimSpace(n.Read("/sys/module/nvidia/version"))
-	serving := idleCPU(n)
+	// The real NVML fails without its module, and is retried ever less often.
+	retrying := idleCPU(n)
+	var serving float64
+	for asked := func() bool { return true }; asked(); serving = idleCPU(n) {
+		asked = nextLine(n, "asking NVML")
+	}
 	n.Kernel.Unload()
 	waiting := idleCPU(n)
 	var times timing.Sample
@@ -108,7 +113,8 @@ func lateDriver(n *node.Node) {
 		times.Time(func() { poll(n, served) })
 	}
 	fmt.Printf("| From a late driver's last file to serving | %s, at most %.0f ms |\n", times, times.Quantile(1))
-	fmt.Printf("| Idle CPU, of one core | %.2f%% waiting for a driver, %.2f%% serving one |\n", waiting, serving)
+	fmt.Printf("| Idle CPU, of one core | %.2f%% waiting for a driver, %.2f%% serving one, %.2f%% while NVML is retried |\n",
+		waiting, serving, retrying)
 }
 
 func idleCPU(n *node.Node) (percent float64) {
