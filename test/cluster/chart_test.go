@@ -118,7 +118,9 @@ func TestUpgradeRestartAndUninstallLeaveNothing(t *testing.T) {
 			t.Errorf("the node went from\n%v\nto\n%v", installed, now)
 		}
 
-		c.helm("uninstall", "nri-nvidia-driver", "--wait", "--cascade=foreground").OK()
+		// Helm 4's own --wait sometimes gives up at once.
+		c.helm("uninstall", "nri-nvidia-driver", "--cascade=foreground").OK()
+		c.kubectl("wait", namespace, "--for=delete", "daemonset/nri-nvidia-driver", "--timeout=90s").OK()
 		c.apply(c.helm("template", "nri-nvidia-driver", chart, "--set=cleanup.nodes={node}").OK().Output)
 		c.kubectl("wait", namespace, "--for=condition=complete", "jobs", "--all", "--timeout=90s").OK()
 		if now := state(); !slices.Equal(now, bare) {
