@@ -2,6 +2,8 @@ package observe
 
 import (
 	"context"
+	"os"
+	"time"
 
 	"nri-nvidia-driver/internal/config"
 	"nri-nvidia-driver/internal/nvmlprobe"
@@ -12,9 +14,7 @@ import (
 
 // AskNVML runs a query once no other instance's is alive. It may run beside the other methods.
 func (o *Observer) AskNVML(ctx context.Context, query plan.Query) plan.NVMLResult {
-	patience, stopWaiting := context.WithTimeout(ctx, query.Timeout)
-	defer stopWaiting()
-	lock, free := publish.LockNVML(patience, o.Root, o.Settings.StateDir)
+	lock, free := o.awaitTurn(ctx, query.Timeout)
 	if !free {
 		return plan.NVMLResult{Err: nvmlprobe.ErrEarlierChild}
 	}
@@ -41,9 +41,7 @@ func Find(ctx context.Context, cfg *config.Config) (*discover.Driver, error) {
 	if o.Host.NVMLWithheld() != nil {
 		return discover.Find(ctx, cfg.Discover)
 	}
-	patience, stopWaiting := context.WithTimeout(ctx, nvmlprobe.Deadline(cfg.Discover.NVMLTimeout, 1, 0))
-	defer stopWaiting()
-	lock, free := publish.LockNVML(patience, o.Root, cfg.StateDir)
+	lock, free := o.awaitTurn(ctx, nvmlprobe.Deadline(cfg.Discover.NVMLTimeout, 1, 0))
 	if lock != nil {
 		defer lock.Close()
 	}
@@ -57,4 +55,10 @@ func Find(ctx context.Context, cfg *config.Config) (*discover.Driver, error) {
 		driver.Warnings[len(driver.Warnings)-1] = nvmlprobe.Unanswered(nvmlprobe.ErrEarlierChild)
 	}
 	return driver, err
+}
+
+func (o *Observer) awaitTurn(ctx context.Context, patience time.Duration) (lock *os.File, free bool) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return publish.LockNVML(ctx, o.Root, o.Settings.StateDir)
 }

@@ -95,10 +95,7 @@ func lateDriver(n *node.Node) {
 	version := strings.TrimSpace(n.Read("/sys/module/nvidia/version"))
 	// The real NVML fails without its module, and is retried ever less often.
 	retrying := idleCPU(n)
-	var serving float64
-	for asked := func() bool { return true }; asked(); serving = idleCPU(n) {
-		asked = nextLine(n, "asking NVML")
-	}
+	serving := idleCPUWithNoQuery(n)
 	n.Kernel.Unload()
 	waiting := idleCPU(n)
 	var times timing.Sample
@@ -115,6 +112,15 @@ func lateDriver(n *node.Node) {
 	fmt.Printf("| From a late driver's last file to serving | %s, at most %.0f ms |\n", times, times.Quantile(1))
 	fmt.Printf("| Idle CPU, of one core | %.2f%% waiting for a driver, %.2f%% serving one, %.2f%% while NVML is retried |\n",
 		waiting, serving, retrying)
+}
+
+func idleCPUWithNoQuery(n *node.Node) float64 {
+	for {
+		asked := nextLine(n, "asking NVML")
+		if percent := idleCPU(n); !asked() {
+			return percent
+		}
+	}
 }
 
 func idleCPU(n *node.Node) (percent float64) {
