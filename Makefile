@@ -6,7 +6,8 @@ export PATH := $(PATH):$(TOOLS)/conda/bin
 # go-nvml's header marks much of NVML as deprecated.
 export CGO_CFLAGS := -O2 -g -Wno-deprecated-declarations
 
-GO_BUILD := go build -trimpath
+# gRPC's trace pages use templates, with which the linker must keep every method: 8 MB more.
+GO_BUILD := go build -trimpath -tags grpcnotrace
 GO_TEST_NODE := go test -tags node -count=1 -timeout 60m
 # What the older and the newest containerd are tested with.
 CORE_TESTS := ^TestCore

@@ -16,6 +16,44 @@ spec:
       - {scopeName: PriorityClass, operator: In, values: [system-node-critical]}
 
 ---
+# Source: nri-nvidia-driver/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: nri-nvidia-driver
+  namespace: "nri-nvidia-driver"
+  labels:
+    app.kubernetes.io/name: nri-nvidia-driver
+    app.kubernetes.io/instance: "nri-nvidia-driver"
+    app.kubernetes.io/version: "0.1.0"
+---
+# Source: nri-nvidia-driver/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: "nri-nvidia-driver:nri-nvidia-driver"
+  labels:
+    app.kubernetes.io/name: nri-nvidia-driver
+    app.kubernetes.io/instance: "nri-nvidia-driver"
+rules:
+  # patch raises the count of an Event that repeats.
+  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  # For the restart policy of a missed container's pod.
+  - {apiGroups: [""], resources: [pods], verbs: [get]}
+---
+# Source: nri-nvidia-driver/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: "nri-nvidia-driver:nri-nvidia-driver"
+  labels:
+    app.kubernetes.io/name: nri-nvidia-driver
+    app.kubernetes.io/instance: "nri-nvidia-driver"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "nri-nvidia-driver:nri-nvidia-driver"}
+subjects:
+  - {kind: ServiceAccount, name: nri-nvidia-driver, namespace: "nri-nvidia-driver"}
+
+---
 # Source: nri-nvidia-driver/templates/daemonset.yaml
 apiVersion: apps/v1
 kind: DaemonSet
@@ -43,7 +81,7 @@ spec:
       priorityClassName: "system-node-critical"
       nodeSelector: {"kubernetes.io/os":"linux"}
       terminationGracePeriodSeconds: 10
-      automountServiceAccountToken: false
+      serviceAccountName: nri-nvidia-driver
       enableServiceLinks: false
       tolerations: [{"operator":"Exists"}]
       volumes:
@@ -62,7 +100,7 @@ spec:
             # Bidirectional propagation requires it.
             privileged: true
             readOnlyRootFilesystem: true
-          resources: {"limits":{"memory":"512Mi"},"requests":{"cpu":"10m","memory":"32Mi"}}
+          resources: {"limits":{"memory":"512Mi"},"requests":{"cpu":"100m","memory":"64Mi"}}
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: root, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
@@ -85,6 +123,9 @@ spec:
             - {name: NRI_NVIDIA_DRIVER_RELEASE_AFTER, value: "1m"}
             - {name: NRI_NVIDIA_DRIVER_STATE_DIR, value: "/run/nri-nvidia-driver"}
             - {name: NRI_NVIDIA_DRIVER_TRUSTED_NAMESPACE, value: ""}
+            - {name: NRI_NVIDIA_DRIVER_KUBERNETES_API, value: "true"}
+            - {name: NRI_NVIDIA_DRIVER_RESTART_MAX_AGE, value: "10m"}
+            - {name: NRI_NVIDIA_DRIVER_RESTART_MISSED, value: "true"}
           args: [run]
           ports:
             - {name: http, containerPort: 9402}
@@ -94,5 +135,5 @@ spec:
             timeoutSeconds: 3
           livenessProbe:
             httpGet: {path: /healthz, port: http}
-            periodSeconds: 20
+            periodSeconds: 10
             timeoutSeconds: 5

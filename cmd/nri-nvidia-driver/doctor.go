@@ -28,8 +28,6 @@ func doctorCommand(cfg *config.Config) *cobra.Command {
 				logrus.WithField("fix", obstacle.Fix).Info("waiting: ", obstacle.Detail)
 			})
 		} else {
-			// The NRI library may log that we hang up on the runtime.
-			logrus.SetOutput(io.Discard)
 			report, err = doctor.Examine(command.Context(), cfg)
 		}
 		if err == nil {

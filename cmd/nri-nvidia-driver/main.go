@@ -64,7 +64,8 @@ file and a variable: --host-root is host-root and NRI_NVIDIA_DRIVER_HOST_ROOT.`,
 		},
 	}
 	root.PersistentFlags().AddFlagSet(cfg.Flags())
-	root.AddCommand(run, discoverCommand(cfg), doctorCommand(cfg), cdiCommand(cfg), cleanupCommand(cfg), versionCommand())
+	root.AddCommand(run, discoverCommand(cfg), doctorCommand(cfg), cdiCommand(cfg), cleanupCommand(cfg), versionCommand(),
+		standbyCommand(cfg))
 	err := root.ExecuteContext(ctx)
 	if err == nil {
 		return 0

@@ -2,15 +2,20 @@ package main
 
 import (
 	"context"
+	"io"
 	"os"
+	"os/signal"
+	"syscall"
 
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 
 	"nri-nvidia-driver/internal/config"
 	"nri-nvidia-driver/internal/daemon"
+	"nri-nvidia-driver/internal/logqueue"
 	"nri-nvidia-driver/internal/plugin"
 	"nri-nvidia-driver/internal/problem"
+	"nri-nvidia-driver/internal/standby"
 )
 
 func runCommand(cfg *config.Config) *cobra.Command {
@@ -19,6 +24,7 @@ func runCommand(cfg *config.Config) *cobra.Command {
 		Short: "Publish the driver and serve containers (the default)",
 		Args:  cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
+			defer flushLog()
 			launcher, err := plugin.Launched(command.Context())
 			if err == nil {
 				err = run(command.Context(), cfg, launcher)
@@ -27,6 +33,7 @@ func runCommand(cfg *config.Config) *cobra.Command {
 				return nil
 			}
 			if logrus.Error(err); launcher != nil {
+				flushLog()
 				launcher.Refuse(err)
 			}
 			return errReported
@@ -43,13 +50,58 @@ func run(ctx context.Context, cfg *config.Config, launcher *plugin.Launcher) (er
 			return err
 		}
 	}
+	queue, err := queueLog(cfg)
+	if err != nil {
+		return err
+	}
+	if launcher != nil {
+		if dismiss, err := standby.Start(launcher.Config); err != nil {
+			logrus.WithError(err).Warn("should we end, nothing will start us again before containerd restarts")
+		} else {
+			defer func() {
+				if ctx.Err() != nil {
+					dismiss()
+				}
+			}()
+		}
+	}
+	return daemon.Run(ctx, cfg, daemon.Process{
+		Version: version, Launcher: launcher, Log: logrus.StandardLogger(), DroppedLines: queue.Dropped,
+	})
+}
+
+func standbyCommand(cfg *config.Config) *cobra.Command {
+	return &cobra.Command{
+		Use: standby.Command, Hidden: true, Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			if _, err := queueLog(cfg); err != nil {
+				return err
+			}
+			defer flushLog()
+			return standby.Run(command.Context(), os.Args[2:], logrus.StandardLogger())
+		},
+	}
+}
+
+// queueLog makes the standard logger one that neither blocks nor ends us, whatever its reader does.
+func queueLog(cfg *config.Config) (*logqueue.Queue, error) {
+	var output io.Writer = os.Stderr
 	if cfg.LogFile != "" {
 		// It stays open to the end, for the error that we may end with.
 		file, err := os.OpenFile(cfg.LogFile, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o640)
 		if err != nil {
-			return problem.Wrap(err, "give --log-file a path in a writable directory")
+			return nil, problem.Wrap(err, "give --log-file a path in a writable directory")
 		}
-		logrus.SetOutput(file)
+		output = file
 	}
-	return daemon.Run(ctx, cfg, launcher, version, logrus.StandardLogger())
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	queue := logqueue.New(output)
+	logrus.SetOutput(queue)
+	return queue, nil
+}
+
+func flushLog() {
+	if queue, ok := logrus.StandardLogger().Out.(*logqueue.Queue); ok {
+		queue.Flush()
+	}
 }

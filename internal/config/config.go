@@ -33,8 +33,14 @@ type Config struct {
 	Discover  discover.Options
 	Policy    inject.Policy
 	NRISocket string
+	CRISocket string
 	StateDir  string
 	CDIDir    string
+
+	RestartMissed bool
+	RestartMaxAge time.Duration
+	KubernetesAPI bool
+	Kubeconfig    string
 
 	ReleaseAfter time.Duration
 	Listen       string
@@ -57,8 +63,8 @@ func New() *Config {
 		"search here instead of the known layouts (repeatable)")
 	f.Var(one(&c.Discover.AllowUntrustedDriver, false, "bool", boolean), "allow-untrusted-driver",
 		"accept driver files that another user could alter")
-	f.Lookup("allow-untrusted-driver").NoOptDefVal = "true"
 	f.Var(one(&c.NRISocket, api.DefaultSocketPath, "file", hostPath), "nri-socket", "the runtime's NRI socket")
+	f.Var(one(&c.CRISocket, "", "file", hostPath), "cri-socket", "the runtime's CRI socket, if it is in no usual place")
 	f.Var(one(&c.StateDir, "/run/nri-nvidia-driver", "dir", hostPath), "state-dir",
 		"where the driver and the hook are published")
 	f.Var(one(&c.CDIDir, "/var/run/cdi", "dir", hostPath), "cdi-dir", "where CDI specs are written")
@@ -72,11 +78,24 @@ func New() *Config {
 		"how long NVML may take for one GPU; it grows with their number and after a timeout")
 	f.Var(one(&c.ReleaseAfter, time.Minute, "duration", duration), "release-after",
 		"how long a published driver outlives its module")
+	f.Var(one(&c.RestartMissed, false, "bool", boolean), "restart-missed",
+		"kill a young container that runs without its driver, if the kubelet will restart it; needs --kubernetes-api")
+	f.Var(one(&c.RestartMaxAge, 10*time.Minute, "duration", duration), "restart-max-age",
+		"the age from which a missed container is only reported")
+	f.Var(one(&c.KubernetesAPI, false, "bool", boolean), "kubernetes-api",
+		"write Events on pods, and read their restart policy")
+	f.Var(one(&c.Kubeconfig, "", "file", localPath), "kubeconfig",
+		"use the Kubernetes API with this file, instead of a pod's service account")
 	f.Var(one(&c.Listen, "", "address", address), "listen", "serve /healthz, /readyz and /metrics here, such as :9402")
 	f.Var(one(&c.LogLevel, "info", "level", oneOf("debug", "info", "warn", "warning", "error")), "log-level",
 		"debug, info, warn or error")
 	f.Var(one(&c.LogFormat, "text", "format", oneOf("text", "json")), "log-format", "text or json")
 	f.Var(one(&c.LogFile, "", "file", localPath), "log-file", "append the log here instead of standard error")
+	f.VisitAll(func(flag *pflag.Flag) {
+		if flag.Value.Type() == "bool" {
+			flag.NoOptDefVal = "true"
+		}
+	})
 	return c
 }
 
@@ -91,11 +110,22 @@ func (c *Config) Load(environ []string) error {
 	if c.file == "" {
 		c.file = preInstalledFile()
 	}
-	if c.file == "" {
-		return nil
+	if c.file != "" {
+		if err := c.loadFile(); err != nil {
+			return fmt.Errorf("config file %q: %w", c.file, err)
+		}
 	}
-	if err := c.loadFile(); err != nil {
-		return fmt.Errorf("config file %q: %w", c.file, err)
+	return c.reconcile()
+}
+
+// reconcile applies what one setting means for another.
+func (c *Config) reconcile() error {
+	if c.Kubeconfig != "" && !c.flags.Changed("kubernetes-api") {
+		c.KubernetesAPI = true
+	}
+	if c.RestartMissed && !c.KubernetesAPI {
+		return errors.New("--restart-missed needs the Kubernetes API, as only that knows a pod's restart policy; " +
+			"set --kubernetes-api in a pod, or --kubeconfig elsewhere")
 	}
 	return nil
 }
@@ -110,7 +140,7 @@ func FromRuntime(text string, environ []string) (*Config, error) {
 	if err := c.loadYAML([]byte(text)); err != nil {
 		return nil, fmt.Errorf("the config file in the runtime's plugin_config_path: %w", err)
 	}
-	return c, nil
+	return c, c.reconcile()
 }
 
 func (c *Config) loadEnvironment(environ []string) error {

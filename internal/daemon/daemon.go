@@ -9,7 +9,6 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"net"
 	"runtime/debug"
 	"sync"
 	"time"
@@ -21,6 +20,7 @@ import (
 	"nri-nvidia-driver/internal/plan"
 	"nri-nvidia-driver/internal/plugin"
 	"nri-nvidia-driver/internal/publish"
+	"nri-nvidia-driver/internal/status"
 )
 
 const (
@@ -30,21 +30,28 @@ const (
 	pollServing = time.Second
 )
 
+// Process is what the program brings besides its settings.
+type Process struct {
+	Version string
+	// Launcher is nil unless the runtime started us.
+	Launcher *plugin.Launcher
+	// Log never blocks, and DroppedLines counts what it has lost instead.
+	Log          logrus.FieldLogger
+	DroppedLines func() uint64
+}
+
 // Run serves containers until ctx ends. What is published then stays, for the
-// containers that use it and for the next instance. launcher is nil unless the runtime started us.
-func Run(
-	ctx context.Context,
-	cfg *config.Config,
-	launcher *plugin.Launcher,
-	version string,
-	log logrus.FieldLogger,
-) error {
+// containers that use it and for the next instance.
+func Run(ctx context.Context, cfg *config.Config, process Process) error {
+	log := process.Log
 	r, err := newReconciler(cfg, plan.Daemon, log)
 	if err != nil {
 		return err
 	}
 	defer r.close()
-	m := monitor.New(version)
+	m := monitor.New(process.Version, process.DroppedLines)
+	r.status = &status.Server{Host: r.observer.Root, StateDir: cfg.StateDir, Report: m.Status}
+	defer r.status.Close()
 	if cfg.Listen != "" {
 		server, err := m.Serve(cfg.Listen)
 		if err != nil {
@@ -52,25 +59,26 @@ func Run(
 		}
 		defer server.Close()
 	}
-	log.WithField("version", version).Info("starting")
+	log.WithField("version", process.Version).Info("starting")
 
 	var serving sync.WaitGroup
 	defer serving.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	reporter := monitor.NewReporter(m, log)
-	nri := plugin.New(cfg.Policy, r.snapshot, m, log)
+	healer, connector := r.meetNeighbours(ctx, cfg, m, reporter)
+	serving.Go(func() { healer.Run(ctx) })
 	ready := make(chan struct{})
 	markReady := sync.OnceFunc(func() { close(ready) })
 	serving.Go(func() {
 		defer cancel()
-		if launcher != nil {
-			launcher.Serve(ctx, nri, ready, reporter)
+		if process.Launcher != nil {
+			connector.ServeLaunched(ctx, process.Launcher, ready)
 			return
 		}
 		select {
 		case <-ready:
-			nri.Serve(ctx, func() (net.Conn, error) { return plugin.Dial(r.observer.Root, cfg.NRISocket) }, reporter)
+			connector.Serve(ctx)
 		case <-ctx.Done():
 		}
 	})
@@ -80,7 +88,7 @@ func Run(
 	start := time.Now()
 	announce := func(outcome *plan.Outcome) {
 		display.show(outcome)
-		nri.ReviewUnserved()
+		healer.Review()
 		if !outcome.NVML.LeftToPeer && (!errors.Is(outcome.Err, plan.ErrNotYet) || time.Since(start) > startPatience) {
 			markReady()
 		}

@@ -15,6 +15,7 @@ import (
 	"nri-nvidia-driver/internal/observe"
 	"nri-nvidia-driver/internal/plan"
 	"nri-nvidia-driver/internal/publish"
+	"nri-nvidia-driver/internal/status"
 	"nri-nvidia-driver/pkg/discover"
 	"nri-nvidia-driver/pkg/inject"
 )
@@ -31,6 +32,8 @@ type reconciler struct {
 	hook      string
 	skipSpecs bool
 
+	// Only a daemon has these two.
+	status   *status.Server
 	presence *os.File
 	outcome  *plan.Outcome
 	current  atomic.Pointer[inject.Snapshot]
@@ -122,5 +125,8 @@ func (r *reconciler) openState() observe.Access {
 		r.presence.Close()
 	}
 	r.presence = presence
+	if err := r.status.Keep(); err != nil {
+		r.log.WithError(err).Debug("doctor cannot ask us")
+	}
 	return observe.Access{State: state, Presence: presence}
 }

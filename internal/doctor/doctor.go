@@ -73,7 +73,7 @@ func Examine(ctx context.Context, cfg *config.Config) (Report, error) {
 	e.checkShares()
 	e.checkPublished()
 	e.checkOperatorRoot()
-	e.checkRuntime(ctx)
+	e.checkRuntime()
 	e.checkSpecs()
 	e.checkSELinux()
 	return e.report(), nil

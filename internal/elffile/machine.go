@@ -29,3 +29,8 @@ func (m Machine) String() string {
 
 // Triplet returns the name of Debian's library directory for the machine.
 func (m Machine) Triplet() string { return m.String() + "-linux-gnu" }
+
+// SystemLibDirs lists the directories that distributions build into the loader.
+func (m Machine) SystemLibDirs() []string {
+	return []string{"/usr/lib/" + m.Triplet(), "/lib/" + m.Triplet(), "/usr/lib64", "/lib64", "/usr/lib", "/lib"}
+}

@@ -99,7 +99,7 @@ func (c *container) linkLibraries(libraries []library, inImage map[string]bool) 
 }
 
 func (c *container) defaultLibDir() string {
-	for _, dir := range c.systemLibDirs() {
+	for _, dir := range c.machine.SystemLibDirs() {
 		if c.root.Has(dir, unix.S_IFDIR) {
 			return dir
 		}

@@ -46,7 +46,7 @@ func (c *container) updateLoader(conf string, dirs []string, first []library) (m
 		}
 	}
 	scanned := map[rootfs.FileID]bool{}
-	for _, dir := range append(searched, c.systemLibDirs()...) {
+	for _, dir := range append(searched, c.machine.SystemLibDirs()...) {
 		if info, err := c.root.Stat(dir); err == nil && !scanned[info.ID()] {
 			scanned[info.ID()] = true
 			add(c.scan(dir, listed))
@@ -59,12 +59,6 @@ func (c *container) updateLoader(conf string, dirs []string, first []library) (m
 		return nil, err
 	}
 	return listed, c.teachMusl(dirs)
-}
-
-// systemLibDirs lists the directories that distributions build into the loader.
-func (c *container) systemLibDirs() []string {
-	triplet := c.machine.Triplet()
-	return []string{"/usr/lib/" + triplet, "/lib/" + triplet, "/usr/lib64", "/lib64", "/usr/lib", "/lib"}
 }
 
 // scan returns the libraries of an image directory that are not listed yet,

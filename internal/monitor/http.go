@@ -16,13 +16,19 @@ import (
 )
 
 const (
-	// stuckAfter is how long the watcher may go without a beat.
+	// stuckAfter is how long a loop may go without a beat.
 	stuckAfter     = 2 * time.Minute
 	maxConnections = 64
 )
 
 // Beat records that the watcher is making progress.
 func (m *Monitor) Beat() { m.heartbeat.Store(new(m.now())) }
+
+// BeatNRI does the same for the loop that keeps us connected.
+func (m *Monitor) BeatNRI() { m.nriBeat.Store(new(m.now())) }
+
+// CountStuckCalls adds to the number of NRI calls that are long overdue.
+func (m *Monitor) CountStuckCalls(more int32) { m.stuckCalls.Add(more) }
 
 // Serve answers on an address until the result is closed.
 func (m *Monitor) Serve(address string) (*http.Server, error) {
@@ -85,6 +91,9 @@ func (m *Monitor) unhealthy() string {
 	if m.now().Sub(*m.heartbeat.Load()) > stuckAfter {
 		return "the driver watcher is stuck"
 	}
+	if beat := m.nriBeat.Load(); m.stuckCalls.Load() > 0 || (beat != nil && m.now().Sub(*beat) > stuckAfter) {
+		return "the NRI loop is stuck"
+	}
 	return ""
 }
 
@@ -99,7 +108,7 @@ func (m *Monitor) unready() string {
 		return "cannot tell whether the kernel module is loaded; see the log, or run doctor"
 	case outcome.Catalog == nil:
 		return "the kernel module is loaded but the driver is unusable; see the log, or run doctor"
-	case !m.connected.Load():
+	case !m.link.Load().Connected:
 		return "not connected to the runtime's NRI socket; run doctor"
 	}
 	return ""

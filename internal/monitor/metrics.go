@@ -2,7 +2,6 @@
 package monitor
 
 import (
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -11,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"nri-nvidia-driver/internal/plan"
+	"nri-nvidia-driver/internal/status"
 )
 
 const prefix = "nri_nvidia_driver_"
@@ -22,22 +22,28 @@ const PartNRI plan.Part = "nri"
 type Monitor struct {
 	registry *prometheus.Registry
 
-	outcome   atomic.Pointer[plan.Outcome]
-	connected atomic.Bool
-	heartbeat atomic.Pointer[time.Time]
-	now       func() time.Time
+	outcome atomic.Pointer[plan.Outcome]
+	link    atomic.Pointer[status.Link]
+	missed  atomic.Pointer[[]status.Missed]
+	api     atomic.Pointer[status.Trouble]
 
-	driver, gpus, failing, missed *prometheus.GaugeVec
-	missedTotal                   prometheus.Gauge
-	decisions, errors             *prometheus.CounterVec
-	droppedLines                  prometheus.Counter
-	handler                       prometheus.Histogram
+	// nriBeat is nil until the NRI loop has begun.
+	heartbeat, nriBeat atomic.Pointer[time.Time]
+	stuckCalls         atomic.Int32
+	now                func() time.Time
+
+	driver, gpus, failing     *prometheus.GaugeVec
+	decisions, errors, healed *prometheus.CounterVec
+	apiErrors                 prometheus.Counter
+	handler                   prometheus.Histogram
 }
 
 // New returns the monitor of a daemon of the given version.
-func New(version string) *Monitor {
+func New(version string, droppedLines func() uint64) *Monitor {
 	m := &Monitor{registry: prometheus.NewRegistry(), now: time.Now}
 	m.outcome.Store(&plan.Outcome{})
+	m.SetLink(status.Link{})
+	m.SetMissed(nil)
 	m.registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	auto := promauto.With(m.registry)
 	gauge := func(name, help string, labels ...string) *prometheus.GaugeVec {
@@ -59,17 +65,37 @@ func New(version string) *Monitor {
 		func() bool { return m.outcome.Load().Module != nil },
 	)
 	flag("serving", "Whether a usable driver is published.", func() bool { return m.outcome.Load().Catalog != nil })
-	flag("connected", "Whether the plugin is registered with the runtime.", m.connected.Load)
+	flag("connected", "Whether the plugin is registered with the runtime.", func() bool { return m.link.Load().Connected })
+	flag("kept_out", "Whether the runtime fails to list its containers for the plugin. Delete or shrink any large ones.",
+		func() bool { return !m.link.Load().Retry.IsZero() })
 	m.driver = gauge("driver_info", "The version of the published driver.", "version")
 	m.gpus = gauge("gpus", "GPUs of the published driver.", "state")
 	m.failing = gauge("failing", "Whether a part of the work is failing now.", "part")
 	m.errors = counter("errors_total", "Distinct failures of a part of the work.", "part")
 	m.decisions = counter("decisions_total", "Containers decided on.", "outcome", "reason")
-	m.missedTotal = gauge("missed_containers", "Running containers that lack the driver they are entitled to.").
-		WithLabelValues()
-	m.missed = gauge("missed_container_info", "One series for each missed container.",
-		"pod_namespace", "pod_name", "container_name")
-	m.droppedLines = counter("log_lines_dropped_total", "Log lines lost while the log was blocked.").WithLabelValues()
+	auto.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: prefix + "missed_containers", Help: "Running containers that lack the driver they are entitled to.",
+	}, func() float64 { return float64(len(*m.missed.Load())) })
+	m.registry.MustRegister(
+		newContainerSeries("missed_container_info", "One series for each missed container.", func(set func(status.Names, int)) {
+			for _, missed := range *m.missed.Load() {
+				set(missed.Names, 1)
+			}
+		}),
+		newContainerSeries("large_container_bytes", "The largest containers that keep the plugin out. Delete or shrink them.",
+			func(set func(status.Names, int)) {
+				for _, large := range m.link.Load().Large {
+					set(large.Names, large.Bytes)
+				}
+			}),
+	)
+	m.healed = counter("healed_containers_total", "Missed containers that were handed back to the kubelet.", "action")
+	m.healed.WithLabelValues(string(Refused))
+	m.healed.WithLabelValues(string(Restarted))
+	m.apiErrors = counter("kubernetes_api_errors_total", "Requests to the Kubernetes API that failed.").WithLabelValues()
+	auto.NewCounterFunc(prometheus.CounterOpts{
+		Name: prefix + "log_lines_dropped_total", Help: "Log lines lost while the log was blocked.",
+	}, func() float64 { return float64(droppedLines()) })
 	m.handler = auto.NewHistogram(prometheus.HistogramOpts{
 		Name: prefix + "handler_duration_seconds", Help: "Time to decide on one container.",
 		Buckets: prometheus.ExponentialBuckets(10e-6, 4, 10),
@@ -92,12 +118,6 @@ func (m *Monitor) Show(outcome *plan.Outcome) {
 	m.gpus.WithLabelValues("faulty").Set(float64(faulty))
 }
 
-// SetConnected records whether the runtime is calling us.
-func (m *Monitor) SetConnected(connected bool) { m.connected.Store(connected) }
-
-// CountDroppedLines records log lines that were lost.
-func (m *Monitor) CountDroppedLines(count int) { m.droppedLines.Add(float64(count)) }
-
 // setFailing records a new failure of a part, or its recovery.
 func (m *Monitor) setFailing(part plan.Part, failing bool) {
 	m.failing.WithLabelValues(string(part)).Set(number(failing))
@@ -111,21 +131,6 @@ func (m *Monitor) Decisions(outcome, reason string) prometheus.Counter {
 
 // ObserveHandler records the time that one decision took.
 func (m *Monitor) ObserveHandler(took time.Duration) { m.handler.Observe(took.Seconds()) }
-
-// SetMissed records that a container was missed, or that it has since ended.
-func (m *Monitor) SetMissed(namespace, pod, container string, missed bool) {
-	labels := []string{namespace, pod, container}
-	for i, label := range labels {
-		labels[i] = strings.ToValidUTF8(label, "?")
-	}
-	if missed {
-		m.missed.WithLabelValues(labels...).Set(1)
-		m.missedTotal.Inc()
-	} else {
-		m.missed.DeleteLabelValues(labels...)
-		m.missedTotal.Dec()
-	}
-}
 
 func number(flag bool) float64 {
 	if flag {

@@ -6,6 +6,8 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"nri-nvidia-driver/internal/plan"
+	"nri-nvidia-driver/internal/problem"
+	"nri-nvidia-driver/internal/status"
 )
 
 // Reporter logs and counts a failure once, however often it recurs.
@@ -40,5 +42,19 @@ func (r *Reporter) Report(part plan.Part, err error) {
 		r.log.WithField("part", part).Warn(message)
 	} else if known {
 		r.log.WithField("part", part).Info("no longer failing")
+	}
+}
+
+// ReportAPI takes the result of a request to the Kubernetes API. That is no part which is failing
+// or not: requests are rare, so the last one says little of now.
+func (r *Reporter) ReportAPI(err error) {
+	trouble := &status.Trouble{}
+	if err != nil {
+		parts := problem.Of(problem.Wrap(err, "check our service account's role, and that pods reach the API server"))
+		trouble.Cause, trouble.Fix = "Events and restarts are held up: "+parts.Cause, parts.Fix
+		r.monitor.apiErrors.Inc()
+	}
+	if last := r.monitor.api.Swap(trouble); err != nil && (last == nil || last.Cause == "") {
+		r.log.WithField("fix", trouble.Fix).Warn(trouble.Cause)
 	}
 }

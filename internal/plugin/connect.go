@@ -5,111 +5,185 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
-	"sync"
+	"runtime/debug"
 	"time"
 
 	"github.com/containerd/nri/pkg/api"
-	nrilog "github.com/containerd/nri/pkg/log"
-	"github.com/containerd/nri/pkg/stub"
 
 	"nri-nvidia-driver/internal/monitor"
 	"nri-nvidia-driver/internal/problem"
-	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/status"
 )
 
 const (
-	name = "nri-nvidia-driver"
-	// index is late, so that we see devices that other plugins have added.
-	index = "90"
-
+	// To look for a socket costs the runtime nothing.
 	redialInterval = 100 * time.Millisecond
+	// rejectedInterval follows a connection that ended before the runtime had any work with it.
+	rejectedInterval = 500 * time.Millisecond
+	// trialTime is longer than the runtime takes to give up on an answer.
+	trialTime    = 3 * time.Second
+	beatInterval = 10 * time.Second
 )
 
-// Dial connects to the NRI socket at a host path.
-func Dial(host *rootfs.Root, socket string) (conn net.Conn, err error) {
-	// By descriptor, since the socket's path may be longer than an address holds.
-	err = host.WithHandle(socket, func(fd int) error {
-		conn, err = net.Dial("unix", rootfs.ProcPath(fd))
-		return err
-	})
-	for errors.Unwrap(err) != nil {
-		err = errors.Unwrap(err)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("cannot connect to the NRI socket %q: %w", socket, err)
-	}
-	return conn, nil
+var errListing error = &problem.Error{
+	Cause: "the runtime has yet to list its containers for us, and starts none meanwhile",
+	Fix: "containerd first waits for every container that is stopping, so wait out the longest grace period; " +
+		"if none is stopping it has deadlocked, and needs a restart",
 }
 
-// Serve keeps the plugin registered until ctx ends.
-func (p *Plugin) Serve(ctx context.Context, dial func() (net.Conn, error), reporter *monitor.Reporter) {
-	defer p.startLog()()
-	h := &health{plugin: p, reporter: reporter, trial: trialTime}
+// Connector keeps a plugin registered.
+type Connector struct {
+	Plugin   *Plugin
+	Socket   Socket
+	Runtime  Runtime
+	Memory   Memory
+	Reporter *monitor.Reporter
+	// Probed is set if somebody restarts us should we freeze.
+	Probed bool
+
+	setback setback
+	// failing is set from a session that did not last until one does. All of that is one failure.
+	failing bool
+}
+
+// Serve dials until ctx ends.
+func (c *Connector) Serve(ctx context.Context) {
+	c.setback = c.recall()
 	for ctx.Err() == nil {
-		if conn, err := dial(); err != nil {
-			h.dropped = false
-			reporter.Report(monitor.PartNRI,
-				problem.Wrap(err, `we wait for it, and "nri-nvidia-driver doctor" says how to turn NRI on`))
-		} else {
-			ended := make(chan error, 1)
-			go func() { ended <- session(ctx, conn, name, p) }()
-			h.follow(ctx, ended)
+		if c.setback.Failures > 0 {
+			c.backOff(ctx)
 		}
+		if conn := c.dial(ctx); conn != nil {
+			c.attempt(ctx, conn)
+		}
+	}
+}
+
+// dial returns nil only when ctx ends.
+func (c *Connector) dial(ctx context.Context) net.Conn {
+	for ; ctx.Err() == nil; c.sleep(ctx, redialInterval) {
+		conn, err := c.Socket.Dial()
+		if err == nil {
+			return conn
+		}
+		c.failing = false
+		c.show(status.Link{}, problem.Wrap(err, `we wait for it, and "nri-nvidia-driver doctor" says how to turn NRI on`))
+	}
+	return nil
+}
+
+func (c *Connector) attempt(ctx context.Context, conn net.Conn) {
+	socket, next := c.Socket.Identity(), c.setback.next()
+	s := newSession(conn)
+	s.Plugin = c.Plugin
+	s.configure = func(context.Context, string) error {
+		c.remember(next.dated())
+		return nil
+	}
+	// A runtime that keeps us after a timeout need not list again, which stalls the node. But then all
+	// containers wait while we are frozen. FailRequest would fail them, and for good under restartPolicy Never.
+	s.start(ctx, &api.FailurePolicy{KeepConnected: c.Probed})
+	reached, err := c.follow(ctx, s)
+	if ctx.Err() != nil {
+		return
+	}
+	c.lost(reached, err)
+	if reached == dialled {
+		c.sleep(ctx, rejectedInterval)
+		return
+	}
+	if reached == steady {
+		c.sleep(ctx, redialInterval)
+		return
+	}
+	// A runtime that is dying may close our connection before its socket.
+	c.sleep(ctx, redialInterval)
+	next.Crashed = !c.Socket.Listens(socket)
+	if reached == listed && next.Crashed {
+		// It ended after the listing, so not because of that.
+		c.setback = setback{}
+		return
+	}
+	c.setback = next.dated()
+	c.remember(c.setback)
+}
+
+// follow returns when a session or ctx has ended.
+func (c *Connector) follow(ctx context.Context, s *session) (reached stage, err error) {
+	healer := c.Plugin.healer
+	defer s.conn.Close()
+	defer healer.SetSteady(false)
+	beat := time.NewTicker(beatInterval)
+	defer beat.Stop()
+	var trial <-chan time.Time
+	for {
+		healer.Monitor.BeatNRI()
 		select {
+		case <-beat.C:
+		case reached = <-s.progress:
+			trial = time.After(trialTime)
+			if reached == listed {
+				c.remember(setback{})
+				if !c.failing {
+					c.connected()
+				}
+			}
+		case <-trial:
+			if reached == configured {
+				c.show(status.Link{Listing: true}, errListing)
+				continue
+			}
+			if c.failing {
+				c.connected()
+			}
+			reached, c.failing, c.setback = steady, false, setback{}
+			healer.SetSteady(true)
+			debug.FreeOSMemory()
+		case err := <-s.ended:
+			for len(s.progress) > 0 {
+				reached = <-s.progress
+			}
+			return reached, err
 		case <-ctx.Done():
-		case <-time.After(redialInterval):
+			if reached < listed {
+				// It is we who give up, which says nothing of the runtime.
+				c.remember(c.setback)
+			}
+			return reached, ctx.Err()
 		}
 	}
 }
 
-// session registers handlers on a connection and returns when it or ctx ends.
-func session(ctx context.Context, conn net.Conn, pluginName string, handlers stub.SynchronizeInterface) error {
-	defer conn.Close()
-	ended := make(chan error, 2)
-	options := []stub.Option{
-		stub.WithConnection(&watchedConn{Conn: conn, ended: ended}),
-		stub.WithLogger(quiet{nrilog.Get()}), stub.WithOnClose(func() {}),
+func (c *Connector) connected() {
+	c.show(status.Link{Connected: true}, nil)
+	c.Plugin.healer.Log.Info("connected to the runtime")
+}
+
+func (c *Connector) lost(reached stage, err error) {
+	fix := "if this lasts, read the runtime's log"
+	if reached == dialled {
+		fix = "if this lasts, check that --nri-socket is NRI's socket and not the runtime's own, and read the runtime's log"
 	}
-	if os.Getenv(api.PluginIdxEnvVar) == "" {
-		options = append(options, stub.WithPluginName(pluginName), stub.WithPluginIdx(index))
+	if !c.failing || errors.Is(err, errStuck) {
+		c.show(status.Link{}, problem.Wrap(
+			fmt.Errorf("lost the runtime, and containers start without us until it is back: %w", err), fix))
 	}
-	client, err := stub.New(handlers, options...)
+	c.failing = reached != steady
+}
+
+// show tells the log, the metrics and doctor of the connection.
+func (c *Connector) show(link status.Link, err error) {
 	if err != nil {
-		return err
+		link.Trouble = status.Trouble{Cause: problem.Of(err).Cause, Fix: problem.Of(err).Fix}
 	}
-	// Start never returns if the runtime dies halfway through registration, so
-	// the connection itself is watched.
-	go func() {
-		if err := client.Start(ctx); err != nil {
-			ended <- err
-		}
-	}()
+	c.Plugin.healer.Monitor.SetLink(link)
+	c.Reporter.Report(monitor.PartNRI, err)
+}
+
+func (c *Connector) sleep(ctx context.Context, span time.Duration) {
+	c.Plugin.healer.Monitor.BeatNRI()
 	select {
-	case err := <-ended:
-		return err
 	case <-ctx.Done():
-		return ctx.Err()
+	case <-time.After(span):
 	}
 }
-
-// watchedConn reports its first failed read.
-type watchedConn struct {
-	net.Conn
-	once  sync.Once
-	ended chan<- error
-}
-
-func (c *watchedConn) Read(buffer []byte) (int, error) {
-	n, err := c.Conn.Read(buffer)
-	if err != nil {
-		c.once.Do(func() { c.ended <- err })
-	}
-	return n, err
-}
-
-// quiet turns the NRI library's running commentary into debug lines.
-type quiet struct{ nrilog.Logger }
-
-func (q quiet) Infof(ctx context.Context, format string, args ...any) { q.Debugf(ctx, format, args...) }
-func (q quiet) Warnf(ctx context.Context, format string, args ...any) { q.Debugf(ctx, format, args...) }

@@ -10,9 +10,13 @@ import (
 	"github.com/containerd/nri/pkg/api"
 	nrinet "github.com/containerd/nri/pkg/net"
 
-	"nri-nvidia-driver/internal/monitor"
 	"nri-nvidia-driver/internal/problem"
 )
+
+var errHoldingBack error = &problem.Error{
+	Cause: "nri-nvidia-driver stays out of this start, as the runtime failed to list its containers for it a moment ago",
+	Fix:   `it connects by itself later, and "nri-nvidia-driver doctor" says more`,
+}
 
 // Launcher is a runtime that has started us itself. It hands over our config only
 // once we have registered, and creates no container until we have answered.
@@ -20,21 +24,13 @@ type Launcher struct {
 	// Config is the text of our file in its plugin_config_path, if it has one.
 	Config string
 
-	handlers *launchedPlugin
-	ended    chan error
-}
-
-// launchedPlugin stands in for the plugin until that exists.
-type launchedPlugin struct {
-	*Plugin
-	config  chan string
-	verdict chan error
-	// ready is closed once there is a first snapshot.
-	ready <-chan struct{}
+	session *session
+	// verdict takes what answers the runtime's Configure.
+	verdict chan func(context.Context) error
 }
 
 // Launched registers with the runtime that started us, and returns nil if none did.
-// Call it before starting any child process, and then Serve or Refuse.
+// Call it before starting any child process, and then ServeLaunched or Refuse.
 func Launched(ctx context.Context) (*Launcher, error) {
 	number := os.Getenv(api.PluginSocketEnvVar)
 	if number == "" {
@@ -51,60 +47,62 @@ func Launched(ctx context.Context) (*Launcher, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Launcher{
-		handlers: &launchedPlugin{config: make(chan string, 1), verdict: make(chan error, 1)},
-		ended:    make(chan error, 1),
+	l := &Launcher{session: newSession(conn), verdict: make(chan func(context.Context) error, 1)}
+	configs := make(chan string, 1)
+	l.session.configure = func(ctx context.Context, config string) error {
+		configs <- config
+		return (<-l.verdict)(ctx)
 	}
-	go func() { l.ended <- session(ctx, conn, name, l.handlers) }()
+	// Nobody probes us, so the runtime must drop us if we freeze.
+	l.session.start(ctx, &api.FailurePolicy{})
 	select {
-	case l.Config = <-l.handlers.config:
+	case l.Config = <-configs:
 		return l, nil
-	case err := <-l.ended:
+	case err := <-l.session.ended:
 		return nil, fmt.Errorf("the runtime that started us did not configure us: %w", err)
 	}
 }
 
-// Refuse puts the reason why we cannot run into the runtime's log, unless Serve came first.
+// Refuse puts the reason why we cannot run into the runtime's log, unless it has had its answer.
 func (l *Launcher) Refuse(err error) {
-	if l.handlers.Plugin == nil {
-		l.handlers.verdict <- err
+	if l.session.Plugin == nil {
+		l.verdict <- func(context.Context) error { return err }
 		// The runtime hangs up once it has the answer.
 		time.Sleep(redialInterval)
 	}
 }
 
-// Serve ends with the connection, as the next runtime starts a new plugin.
-func (l *Launcher) Serve(ctx context.Context, p *Plugin, ready <-chan struct{}, reporter *monitor.Reporter) {
-	defer p.startLog()()
-	l.handlers.Plugin, l.handlers.ready = p, ready
-	l.handlers.verdict <- nil
-	(&health{plugin: p, reporter: reporter, trial: trialTime}).follow(ctx, l.ended)
-}
-
-func (l *launchedPlugin) Configure(ctx context.Context, config, _, _ string) (api.EventMask, error) {
-	l.config <- config
-	if err := <-l.verdict; err != nil {
-		return 0, err
+// ServeLaunched ends with the connection. ready is closed once there is a first snapshot.
+func (c *Connector) ServeLaunched(ctx context.Context, l *Launcher, ready <-chan struct{}) {
+	// A listing that crashes the runtime would otherwise do so at each of its starts.
+	if c.setback = c.recall(); c.setback.Failures > 0 && time.Since(c.setback.At) < crashWait {
+		c.Plugin.healer.Log.Warn(errHoldingBack)
+		l.Refuse(errHoldingBack)
+		return
 	}
-	l.awaitSnapshot(ctx)
-	return 0, nil
+	next := c.setback.next()
+	l.session.Plugin, l.session.ready = c.Plugin, ready
+	l.verdict <- func(ctx context.Context) error {
+		l.session.awaitSnapshot(ctx)
+		c.remember(next.dated())
+		return nil
+	}
+	if reached, err := c.follow(ctx, l.session); ctx.Err() == nil {
+		c.lost(reached, err)
+	}
 }
 
-func (l *launchedPlugin) Synchronize(
-	ctx context.Context, pods []*api.PodSandbox, containers []*api.Container,
-) ([]*api.ContainerUpdate, error) {
-	l.awaitSnapshot(ctx)
-	return l.Plugin.Synchronize(ctx, pods, containers)
-}
-
-// awaitSnapshot uses most of the time that a call has. To run out of it would end us for good.
-func (l *launchedPlugin) awaitSnapshot(ctx context.Context) {
+// awaitSnapshot uses most of the time that a call has. To run out of it would get us dropped.
+func (s *session) awaitSnapshot(ctx context.Context) {
+	if s.ready == nil {
+		return
+	}
 	left := api.DefaultPluginRequestTimeout
 	if deadline, ok := ctx.Deadline(); ok {
 		left = time.Until(deadline)
 	}
 	select {
-	case <-l.ready:
+	case <-s.ready:
 	case <-time.After(left * 3 / 4):
 	}
 }

@@ -1,54 +1,33 @@
-// Package plugin is the NRI edge around package inject.
+// Package plugin is the NRI edge around packages inject and heal.
 //
 // containerd calls plugins one at a time under one lock, and drops one that
-// takes two seconds. So the callbacks here read a snapshot, decide, and leave
-// even their logging to another goroutine.
+// takes two seconds. So the callbacks, which are all in this file, read a
+// snapshot and decide. What is slow, they queue.
 package plugin
 
 import (
 	"context"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/containerd/nri/pkg/api"
 	"github.com/sirupsen/logrus"
 
-	"nri-nvidia-driver/internal/monitor"
+	"nri-nvidia-driver/internal/heal"
 	"nri-nvidia-driver/pkg/inject"
 )
 
-// logBacklog is how many log entries may wait for a slow reader.
-const logBacklog = 4096
-
 // Plugin serves containers from the latest snapshot.
-type Plugin struct {
-	policy   inject.Policy
-	snapshot func() inject.Snapshot
-	monitor  *monitor.Monitor
-	log      logrus.FieldLogger
-	backlog  chan func()
-	// synchronized takes a token each time that the runtime has accepted us.
-	synchronized chan struct{}
+type Plugin struct{ healer *heal.Healer }
 
-	// mutex guards these maps, which are keyed by container ID.
-	mutex  sync.Mutex
-	missed map[string]Missed
-	// unserved holds the containers that started when there was no driver to give.
-	unserved map[string]created
-}
-
-// New returns a plugin that is not connected yet.
-func New(policy inject.Policy, snapshot func() inject.Snapshot, m *monitor.Monitor, log logrus.FieldLogger) *Plugin {
+// New returns a plugin for the healer's node, whose log must never block.
+func New(healer *heal.Healer) *Plugin {
 	// An alert on the first failure needs the series to exist before it.
 	for _, reason := range []inject.Reason{inject.ReasonDriverRootMount, inject.ReasonAnnotation, inject.ReasonPrivileged,
 		inject.ReasonDeviceNode, inject.ReasonDeviceMount, inject.ReasonTrustedNamespace} {
-		m.Decisions(string(inject.OutcomeFailed), string(reason))
+		healer.Monitor.Decisions(string(inject.OutcomeFailed), string(reason))
 	}
-	return &Plugin{
-		policy: policy, snapshot: snapshot, monitor: m, log: log, backlog: make(chan func(), logBacklog),
-		synchronized: make(chan struct{}, 1), missed: map[string]Missed{}, unserved: map[string]created{},
-	}
+	return &Plugin{healer}
 }
 
 var logLevels = map[inject.Outcome]logrus.Level{
@@ -56,18 +35,25 @@ var logLevels = map[inject.Outcome]logrus.Level{
 	inject.OutcomeUnserved: logrus.WarnLevel, inject.OutcomeFailed: logrus.ErrorLevel,
 }
 
+// Synchronize is told of the containers that exist as we connect.
+func (p *Plugin) Synchronize(
+	_ context.Context, pods []*api.PodSandbox, containers []*api.Container,
+) ([]*api.ContainerUpdate, error) {
+	p.healer.Listed(pods, containers)
+	return nil, nil
+}
+
 // CreateContainer adjusts a container, or fails its creation.
 func (p *Plugin) CreateContainer(
 	_ context.Context, pod *api.PodSandbox, container *api.Container,
 ) (*api.ContainerAdjustment, []*api.ContainerUpdate, error) {
-	start := time.Now()
-	decision := inject.Decide(p.policy, p.snapshot(), pod, container)
+	node, start := &p.healer.Node, time.Now()
+	decision := inject.Decide(node.Policy, node.Snapshot(), pod, container)
+	leaveUnclaimed(decision.Adjustment)
+	p.healer.Created(pod, container, decision)
 	outcome := decision.Outcome()
-	if outcome == inject.OutcomeUnserved {
-		p.track(created{pod, container})
-	}
-	p.monitor.Decisions(string(outcome), string(decision.Reason)).Inc()
-	p.monitor.ObserveHandler(time.Since(start))
+	node.Monitor.Decisions(string(outcome), string(decision.Reason)).Inc()
+	node.Monitor.ObserveHandler(time.Since(start))
 	fields := logrus.Fields{
 		"namespace": pod.GetNamespace(), "pod": pod.GetName(), "container": container.GetName(),
 		"outcome": outcome, "reason": decision.Reason,
@@ -78,41 +64,25 @@ func (p *Plugin) CreateContainer(
 	if len(decision.Notes) > 0 {
 		fields["notes"] = strings.Join(decision.Notes, ". ")
 	}
-	p.later(1, func() { p.log.WithFields(fields).Log(logLevels[outcome], "decided") })
+	node.Log.WithFields(fields).Log(logLevels[outcome], "decided")
 	return decision.Adjustment, nil, decision.Err
 }
 
-// later queues the writing of some lines. A blocked log loses lines, never containers.
-func (p *Plugin) later(lines int, write func()) {
-	select {
-	case p.backlog <- write:
-	default:
-		p.monitor.CountDroppedLines(lines)
-	}
+// StartContainer refuses one that was created without the driver.
+func (p *Plugin) StartContainer(_ context.Context, pod *api.PodSandbox, container *api.Container) error {
+	return p.healer.Starting(pod, container)
 }
 
-// startLog writes the backlog until the result is called.
-func (p *Plugin) startLog() (stop func()) {
-	var logging sync.WaitGroup
-	stopped := make(chan struct{})
-	logging.Go(func() { p.writeLog(stopped) })
-	return func() {
-		close(stopped)
-		logging.Wait()
-	}
+// StopContainer ends the report on a missed container.
+func (p *Plugin) StopContainer(
+	_ context.Context, _ *api.PodSandbox, container *api.Container,
+) ([]*api.ContainerUpdate, error) {
+	p.healer.Ended(container.GetId())
+	return nil, nil
 }
 
-// writeLog empties the backlog until stop is closed, and once more then.
-func (p *Plugin) writeLog(stop <-chan struct{}) {
-	for {
-		select {
-		case write := <-p.backlog:
-			write()
-		case <-stop:
-			for len(p.backlog) > 0 {
-				(<-p.backlog)()
-			}
-			return
-		}
-	}
+// RemoveContainer forgets one that never started.
+func (p *Plugin) RemoveContainer(_ context.Context, _ *api.PodSandbox, container *api.Container) error {
+	p.healer.Ended(container.GetId())
+	return nil
 }

@@ -8,6 +8,9 @@
 //	running       held, shared, by every daemon
 //	nvml.json     NVML's latest answer
 //	nvml.lock     held while NVML runs
+//	setback.json  failures of the runtime to take us in, while they last
+//	restarted/    one entry for each container that was restarted
+//	daemons/      the sockets of package status
 //	bin/          the hook
 //	created/      one entry for each path that we made elsewhere on the host
 //	generations/  one read-only mount for each driver
@@ -120,6 +123,7 @@ func (s *State) acquire() (err error) {
 	for name, fileType := range map[string]uint16{
 		formatFile: unix.S_IFREG, lockFile: unix.S_IFREG, runningFile: unix.S_IFREG,
 		answerFile: unix.S_IFREG, nvmlLockFile: unix.S_IFREG, hookFile: unix.S_IFREG, cdiHookFile: unix.S_IFLNK,
+		setbackFile: unix.S_IFREG, restartedDir: unix.S_IFDIR,
 		hookDir: unix.S_IFDIR, createdDir: unix.S_IFDIR, tree.Generations: unix.S_IFDIR,
 	} {
 		if info, err := s.root.Lstat(name); err == nil && !info.Is(fileType) {

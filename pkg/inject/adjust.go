@@ -20,6 +20,10 @@ func adjust(r *request, common specs.ContainerEdits, devices []*cdi.Device) *api
 	apply := func(edits specs.ContainerEdits) {
 		for _, node := range edits.DeviceNodes {
 			if !usable(present[node.Path], node) {
+				if present[node.Path] != nil {
+					// If an earlier plugin added it, NRI would take ours for a conflict.
+					adjustment.RemoveDevice(node.Path)
+				}
 				present[node.Path] = &api.LinuxDevice{Path: node.Path, Type: node.Type, Major: node.Major, Minor: node.Minor, FileMode: api.FileMode(node.FileMode)}
 				adjustment.AddDevice(present[node.Path])
 			}

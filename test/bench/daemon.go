@@ -140,7 +140,7 @@ func idleCPU(n *node.Node) (percent float64) {
 	return 100 * float64(used()-before) / float64(window)
 }
 
-// memory creates and removes containers. Starting them is no event for the plugin.
+// memory creates and removes containers.
 func memory(n *node.Node) {
 	n.Plugin.Stop(syscall.SIGTERM)
 	n.Plugin = n.StartPlugin(pluginFlags...)
@@ -156,9 +156,7 @@ func memory(n *node.Node) {
 			response.Body.Close()
 		}
 		if count%1000 == 0 {
-			_, status, _ := strings.Cut(n.Read(fmt.Sprintf("/proc/%d/status", n.Plugin.Process.Pid)), "VmRSS:")
-			kibibytes, _ := strconv.ParseFloat(strings.Fields(status)[0], 64)
-			readings = append(readings, fmt.Sprintf("%.1f", kibibytes/1024))
+			readings = append(readings, fmt.Sprintf("%.1f", n.Mebibytes(n.Plugin.Process.Pid, "VmRSS")))
 		}
 	}
 	n.Plugin.AwaitCount("outcome=served", 3000)

@@ -34,7 +34,7 @@ func TestKillsAtRandomMomentsLoseNothing(t *testing.T) {
 
 		random := rand.New(rand.NewPCG(1, 2))
 		outcomes := map[string]int{}
-		for round := range soak(100) {
+		for round := range node.Soak(100) {
 			// Most kills are to land in publishing, so most rounds start from nothing.
 			if round%4 != 3 {
 				n.Command(node.Binary, "cleanup").OK()

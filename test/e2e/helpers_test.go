@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -66,9 +65,3 @@ func treeState(n *node.Node, dir string) string {
 }
 
 func generations(n *node.Node) []string { return n.Glob(node.StateDir + "/generations/*") }
-
-// soak scales a count up for make soak.
-func soak(count int) int {
-	factor, _ := strconv.Atoi(os.Getenv("TEST_SOAK"))
-	return count * max(factor, 1)
-}

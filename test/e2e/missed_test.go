@@ -7,6 +7,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"nri-nvidia-driver/test/node"
 )
@@ -21,12 +22,12 @@ func TestCoreMissedContainerIsReportedAndLeftRunning(t *testing.T) {
 		n.Must(err)
 		pod := request.GetSandboxConfig().GetMetadata().GetName()
 
-		n.Command(node.Binary, "doctor").Fails(fmt.Sprintf(`kubectl delete pod --namespace "team" %q`, pod))
+		n.Command(node.Binary, "doctor").OK("no plugin tells which were missed")
 		plugin := n.StartPlugin(node.Listening...)
-		plugin.Await("missed=1")
 		plugin.Await("namespace=team pod=" + pod + " remedy=")
 		n.AwaitMetric("missed_containers 1")
 		n.AwaitMetric(fmt.Sprintf(`missed_container_info{container_name=%q,pod_name=%q,pod_namespace="team"} 1`, request.GetConfig().GetMetadata().GetName(), pod))
+		n.Command(node.Binary, "doctor").Fails(fmt.Sprintf(`kubectl delete pod --namespace "team" %q`, pod), "--restart-missed is off")
 		n.Exec(missed, noDriver).OK()
 
 		n.Remove(missed)
@@ -43,7 +44,7 @@ func TestContainersStartedAcrossARestartAreServedOrReported(t *testing.T) {
 			err      error
 			served   bool
 		}
-		for range soak(1) {
+		for range node.Soak(1) {
 			launches := make(chan launch, parallel)
 			var done []launch
 			var kept []string
@@ -83,17 +84,22 @@ func TestContainersStartedAcrossARestartAreServedOrReported(t *testing.T) {
 			n.Plugin.Await("connected to the runtime")
 			outcomes := map[string]int{}
 			for _, l := range done {
-				if l.err != nil {
-					// Its creation failed as the plugin died, so the kubelet would try again.
+				reported := func() bool { return strings.Contains(n.Plugin.Log(), `away" container=`+l.name+" ") }
+				switch {
+				case l.err != nil:
+					// It was made as the plugin died or came back, so the kubelet would try again.
 					outcomes["refused"]++
-					continue
+				case l.served:
+					outcomes["served"]++
+				default:
+					outcomes["reported"]++
+					n.Eventually("the report on "+l.name, reported)
 				}
-				if reported := strings.Contains(n.Plugin.Log(), `away" container=`+l.name+" "); l.served == reported {
-					t.Errorf("%s: served %t, reported %t", l.name, l.served, reported)
-				}
-				outcomes[fmt.Sprint("served: ", l.served)]++
 			}
-			if t.Log(outcomes); outcomes["served: true"] == 0 || outcomes["served: false"] == 0 || outcomes["refused"] > parallel {
+			if count := strings.Count(n.Plugin.Log(), `away" container=`); count != outcomes["reported"] {
+				t.Errorf("%d containers were reported", count)
+			}
+			if t.Log(outcomes); outcomes["served"] == 0 || outcomes["reported"] == 0 || outcomes["refused"] > 2*parallel {
 				t.Error("the restart was not exercised")
 			}
 			for _, id := range kept {
@@ -103,35 +109,101 @@ func TestContainersStartedAcrossARestartAreServedOrReported(t *testing.T) {
 	})
 }
 
-func TestCorePreInstalledPluginLeavesNoGap(t *testing.T) {
-	install := func(n *node.Node) { n.PreInstall("trusted-namespace: [trusted]\nlog-file: /tmp/plugin.log\n") }
-	node.Test(t, node.Config{NoPlugin: true, Prepare: install}, func(n *node.Node) {
-		for range 2 {
-			n.Run(asks(gpu1, "nvidia-smi")).OK(gpu1)
-			n.Containerd.Stop(syscall.SIGKILL)
-			n.StartContainerd()
+func TestCoreContainerCreatedWithoutUsIsRefusedAtItsStart(t *testing.T) {
+	node.Test(t, node.Config{}, func(n *node.Node) {
+		served := n.Create(node.Workload(""))
+		n.Plugin.Stop(syscall.SIGTERM)
+		optedOut := node.Workload("")
+		optedOut.OptOut = " False "
+		missed := []string{n.Create(node.Workload("")), n.Create(node.Validator(""))}
+		spared := []string{served, n.Create(optedOut), n.Create(node.Container{}), n.Create(node.Container{Env: node.Workload("").Env})}
+		n.Plugin = n.StartPlugin(node.Listening...)
+		for _, id := range missed {
+			if err := n.Begin(id); !strings.Contains(fmt.Sprint(err), "created without the driver") || n.Wait(id).Code != 128 {
+				t.Errorf("its start gave %v", err)
+			}
 		}
-		n.Eventually("each plugin to end with its containerd", func() bool { return strings.Count(n.Read("/tmp/plugin.log"), "msg=stopped") == 2 })
+		for _, id := range spared {
+			n.Must(n.Begin(id))
+		}
+		n.AwaitMetric(`healed_containers_total{action="refused"} 2`)
+		n.AwaitMetric("missed_containers 1")
+		n.Run(node.Workload("nvidia-smi")).OK(gpu0)
 	})
 }
 
-func TestContainerThatStartedBeforeTheDriverIsReportedOnceItComes(t *testing.T) {
+func TestContainerWithADriverFromElsewhereIsNeverMissed(t *testing.T) {
+	node.Test(t, node.Config{Host: node.COS}, func(n *node.Node) {
+		const root = "/home/kubernetes/bin/nvidia"
+		const cuda = "/libcuda.so." + node.Version
+		n.Plugin.Stop(syscall.SIGTERM)
+		with := func(mounts map[string]string, env ...string) node.Container {
+			c := node.Workload("").WithEnv(env...)
+			c.Mounts = mounts
+			return c
+		}
+		gke := map[string]string{"/usr/local/nvidia": root}
+		gkeMonitor := node.Validator("")
+		gkeMonitor.Mounts = gke
+		byCDI := node.Container{CDIDevices: []string{"nvidia.com/gpu=0"}}
+		n.RunOnceResolved(node.Container{CDIDevices: byCDI.CDIDevices, Script: "true"}).OK()
+		ownCopy := n.Image(func(dir string) {
+			n.CopyLibraries(node.Version, dir+"/opt/app/lib")
+			n.Command("ldconfig", "-r", dir, "/opt/app/lib").OK()
+		})
+		working := []node.Container{
+			with(gke), gkeMonitor, byCDI, node.Workload("").From(ownCopy),
+			with(map[string]string{imageLibDir + cuda: root + "/lib64" + cuda}),
+			with(map[string]string{"/driver": root}, "LD_LIBRARY_PATH=/nowhere:/driver/lib64"),
+		}
+		var created []string
+		for _, c := range working {
+			n.Background(c)
+			created = append(created, n.Create(c))
+		}
+		// As its default runtime, the toolkit mounts what no spec shows.
+		hooked := node.Validator("")
+		hooked.Mounts = map[string]string{"/driver": root}
+		n.Exec(n.Background(hooked), "touch /usr/lib/libnvidia-ml.so.1; mount --bind /driver/lib64/libnvidia-ml.so."+node.Version+" /usr/lib/libnvidia-ml.so.1").OK()
+
+		// Neither an old driver in the image nor a view of the host's mounts is a driver.
+		stale := node.Validator("").From(n.Image(func(dir string) { n.CopyLibraries(node.NewerVersion, dir+imageLibDir) }))
+		stale.Mounts, stale.Namespace = map[string]string{"/host": "/"}, "stale"
+		n.Background(stale)
+
+		n.Plugin = n.StartPlugin(node.Listening...)
+		for _, id := range created {
+			n.Must(n.Begin(id))
+		}
+		n.Plugin.Await("namespace=stale")
+		throughout(n, 5*time.Second, "one container is missed", func() bool { return strings.Count(n.Plugin.Log(), "without the driver") == 1 })
+		n.AwaitMetric("missed_containers 1")
+	})
+}
+
+func TestOnlyAContainerThatStartedAfterTheModuleIsMissedOnceTheDriverComes(t *testing.T) {
 	node.Test(t, node.Config{NoDriver: true, NoPlugin: true}, func(n *node.Node) {
-		n.Background(node.Validator(""))
+		installer := node.Validator("")
+		installer.Namespace = "installer"
+		n.Background(installer)
 		plugin := n.StartPlugin(node.Listening...)
+		n.Background(installer)
+		n.Kernel.Load(node.Version)
+		plugin.Await("part=driver")
 		n.Background(node.Validator(""))
 		n.Run(node.Validator(noDriver)).OK()
 		n.AwaitMetric("missed_containers 0")
-		n.Kernel.Load(node.COS.Install(n, node.Version))
-		n.AwaitMetric("missed_containers 2")
-		plugin.AwaitCount("before there was one to give", 2)
-	})
-}
+		node.COS.Install(n, node.Version)
+		plugin.Await("before there was one to give")
+		n.AwaitMetric("missed_containers 1")
 
-func TestDoctorFailsAPreInstalledPluginThatIsNotRunning(t *testing.T) {
-	noHook := func(n *node.Node) { n.Copy(node.Binary, "/opt/nri/plugins/90-nri-nvidia-driver") }
-	node.Test(t, node.Config{NoPlugin: true, Prepare: noHook}, func(n *node.Node) {
-		n.Command(node.Binary, "doctor").Fails("is installed but is not running", "nri-nvidia-hook, which is missing")
+		plugin.Stop(syscall.SIGTERM)
+		log := plugin.Log()
+		plugin = n.StartPlugin(node.Listening...)
+		n.AwaitMetric("missed_containers 1")
+		if log += plugin.Log(); strings.Contains(log, `--namespace \"installer`) {
+			t.Errorf("an installer was reported:\n%s", log)
+		}
 	})
 }
 

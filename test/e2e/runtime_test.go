@@ -3,10 +3,18 @@
 package e2e
 
 import (
+	"context"
+	"fmt"
 	"net"
+	"os"
+	"os/exec"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
+	"time"
+
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"nri-nvidia-driver/test/node"
 )
@@ -35,15 +43,82 @@ func TestRuntimeThatKeepsDroppingUsIsOneFailure(t *testing.T) {
 	})
 }
 
-func TestCorePreInstalledPluginTakesItsConfigFromTheRuntime(t *testing.T) {
-	install := func(n *node.Node) {
-		n.PreInstall("")
-		n.Write("/etc/elsewhere/nri-nvidia-driver.conf", "trusted-namespace: trusted\nstate-dir: /run/chosen\n")
-	}
-	node.Test(t, node.Config{NoPlugin: true, NRIConfigDir: "/etc/elsewhere", Prepare: install}, func(n *node.Node) {
-		n.Run(asks(gpu1, "nvidia-smi")).OK(gpu1)
-		if node.Exists(node.StateDir) || !node.Exists("/run/chosen/format") {
-			t.Errorf("state is in %v", n.Glob("/run/*/format"))
+func TestCoreDoctorHoldsUpNoContainer(t *testing.T) {
+	node.Test(t, node.Config{}, func(n *node.Node) {
+		// As process 1, it has no handler for SIGTERM and sits out its grace period.
+		stopping, stopped := n.Background(node.Container{}), make(chan struct{})
+		go func() {
+			_, _ = n.CRI.StopContainer(context.Background(), &cri.StopContainerRequest{ContainerId: stopping, Timeout: 3600})
+			close(stopped)
+		}()
+		n.Run(node.Container{Script: "true"}).OK()
+		n.Command(node.Binary, "doctor").OK("registered with the runtime")
+		n.Plugin.Stop(syscall.SIGTERM)
+		n.Command(node.Binary, "doctor").OK("the runtime listens")
+		n.Run(node.Container{Script: "true"}).OK()
+
+		// The daemon itself has to register, and can only say what it waits for.
+		n.Plugin = n.Spawn(node.Binary)
+		if os.Getenv("TEST_CONTAINERD") == "" {
+			n.Plugin.Await("has yet to list")
+			n.Command(node.Binary, "doctor").Fails("grace period")
+		}
+		n.Ctr("tasks", "kill", "--signal=KILL", stopping).OK()
+		<-stopped
+		n.Plugin.Await("connected to the runtime")
+
+		n.Must(n.Plugin.Process.Signal(syscall.SIGSTOP))
+		n.Command(node.Binary, "doctor").Fails("it does not answer")
+	})
+}
+
+func TestLogThatNobodyReadsStopsNothing(t *testing.T) {
+	node.Test(t, node.Config{NoPlugin: true}, func(n *node.Node) {
+		reader, writer, err := os.Pipe()
+		n.Must(err)
+		n.Must(writer.SetWriteDeadline(time.Now().Add(time.Second)))
+		for err == nil {
+			_, err = writer.WriteString("full")
+		}
+		plugin := exec.Command(node.Binary, node.Listening...)
+		plugin.Stderr = writer
+		n.Must(plugin.Start())
+		served := func() bool { return n.Run(node.Validator("nvidia-smi")).Code == 0 }
+		n.Eventually("a served container", served)
+		n.Containerd.Stop(syscall.SIGKILL)
+		n.StartContainerd()
+		n.Eventually("a served container after containerd's restart", served)
+		n.Kernel.Unload()
+		n.AwaitMetric("serving 0")
+		n.Kernel.Load(node.Version)
+		n.Eventually("a served container after a reload", served)
+
+		n.Must(reader.Close())
+		n.Run(node.Validator("nvidia-smi")).OK()
+		n.Must(plugin.Process.Signal(syscall.SIGTERM))
+		n.Must(plugin.Wait())
+	})
+}
+
+// Only NRI 0.12.5 and later keep a plugin that was too slow.
+func TestCoreContainerThatWeWereTooSlowForIsRefused(t *testing.T) {
+	node.Test(t, node.Config{Flags: node.Listening}, func(n *node.Node) {
+		n.Run(node.Workload("true")).OK()
+		n.Must(n.Plugin.Process.Signal(syscall.SIGSTOP))
+		late := n.Create(node.Workload(""))
+		ordinary := n.Background(node.Container{})
+		n.Must(n.Plugin.Process.Signal(syscall.SIGCONT))
+		kept := os.Getenv("TEST_CONTAINERD") == "2.4"
+		if !kept {
+			n.Plugin.AwaitCount("connected to the runtime", 2)
+		}
+		if err := n.Begin(late); !strings.Contains(fmt.Sprint(err), "created without the driver") {
+			t.Errorf("its start gave %v", err)
+		}
+		n.Exec(ordinary, "true").OK()
+		n.Run(node.Workload("nvidia-smi")).OK(gpu0)
+		if lost := strings.Contains(n.Plugin.Log(), "lost the runtime"); lost == kept {
+			t.Errorf("dropped: %t", lost)
 		}
 	})
 }

@@ -32,7 +32,9 @@ type Container struct {
 	// The rest is about its pod. Containers that agree on it share one.
 	Namespace string
 	// Annotation is the value of the pod's nvidia.cdi.k8s.io annotation for this container.
-	Annotation    string
+	Annotation string
+	// OptOut is the value of the pod's annotation against restarts.
+	OptOut        string
 	RequirePlugin bool
 	Handler       string
 	UserNamespace bool
@@ -98,11 +100,26 @@ func (n *Node) Background(c Container) string {
 	return id
 }
 
+// Create makes a container that idles once it is started, and returns its ID.
+func (n *Node) Create(c Container) string {
+	n.Helper()
+	c.Command = []string{"sleep", "infinity"}
+	created, err := n.CRI.CreateContainer(context.Background(), n.Request(c))
+	n.Must(err)
+	return created.GetContainerId()
+}
+
+// Begin starts a container that was created.
+func (n *Node) Begin(id string) error {
+	_, err := n.CRI.StartContainer(context.Background(), &cri.StartContainerRequest{ContainerId: id})
+	return err
+}
+
 // Launch creates and starts a container. It may be called concurrently.
 func (n *Node) Launch(request *cri.CreateContainerRequest) (id string, err error) {
 	created, err := n.CRI.CreateContainer(context.Background(), request)
 	if err == nil {
-		_, err = n.CRI.StartContainer(context.Background(), &cri.StartContainerRequest{ContainerId: created.GetContainerId()})
+		err = n.Begin(created.GetContainerId())
 	}
 	return created.GetContainerId(), err
 }

@@ -56,10 +56,18 @@ root = "%[5]s/lib/containerd"
   options = { BinaryName = "` + CrunPath + `" }
 `
 
-const cniConfig = `{"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": {"type": "host-local", "subnet": "10.244.0.0/24"}}]}`
+const cniConfig = `{"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": {"type": "host-local", "subnet": "10.244.0.0/24", "routes": [{"dst": "10.96.0.0/24"}]}}]}`
 
 // StartContainerd starts containerd, or starts it again, and waits for CRI.
 func (n *Node) StartContainerd() {
+	n.Helper()
+	if !n.TryContainerd() {
+		n.Fatalf("containerd ended:\n%s", n.Containerd.Log())
+	}
+}
+
+// TryContainerd is StartContainerd for one that may crash first.
+func (n *Node) TryContainerd() (running bool) {
 	if n.config.Runtime != "" {
 		// Each runs a copy of itself, which loses its run path.
 		n.Change(func() {
@@ -81,8 +89,8 @@ func (n *Node) StartContainerd() {
 		n.Containerd = n.Spawn(m.Containerd+"/containerd", "--config", configFile)
 	}
 	n.Eventually("containerd", func() bool {
-		if n.Containerd != nil && n.Containerd.ended() {
-			n.Fatalf("containerd ended:\n%s", n.Containerd.Log())
+		if n.Containerd != nil && n.Containerd.Ended() {
+			return true
 		}
 		conn, err := grpc.NewClient("unix://"+Socket, grpc.WithTransportCredentials(insecure.NewCredentials()))
 		n.Must(err)
@@ -90,8 +98,10 @@ func (n *Node) StartContainerd() {
 		if _, err = n.CRI.ListContainers(context.Background(), &cri.ListContainersRequest{}); err != nil {
 			n.Must(conn.Close())
 		}
-		return err == nil
+		running = err == nil
+		return running
 	})
+	return running
 }
 
 // Ctr runs containerd's own client.

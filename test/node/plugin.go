@@ -1,8 +1,11 @@
 package node
 
 import (
+	"fmt"
 	"io"
 	"net/http"
+	"os"
+	"strconv"
 	"strings"
 )
 
@@ -39,6 +42,33 @@ func (n *Node) Fetch(page string) (int, string) {
 	body, err := io.ReadAll(response.Body)
 	n.Must(err)
 	return response.StatusCode, string(body)
+}
+
+// Mebibytes returns a figure of a process's status: VmRSS for its resident memory, VmHWM for the peak of that.
+func (n *Node) Mebibytes(pid int, figure string) float64 {
+	_, rest, _ := strings.Cut(n.Read(fmt.Sprintf("/proc/%d/status", pid)), figure+":")
+	kibibytes, err := strconv.ParseFloat(strings.Fields(rest)[0], 64)
+	n.Must(err)
+	return kibibytes / 1024
+}
+
+// Running returns the processes of our program that have a subcommand, or with "" none.
+func (n *Node) Running(subcommand string) (pids []int) {
+	for _, file := range n.Glob("/proc/[0-9]*/cmdline") {
+		content, _ := os.ReadFile(file)
+		if args := strings.Split(string(content), "\x00"); strings.HasSuffix(args[0], "nri-nvidia-driver") && args[1] == subcommand {
+			pid, err := strconv.Atoi(strings.Split(file, "/")[2])
+			n.Must(err)
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+// Soak scales a count up for make soak.
+func Soak(count int) int {
+	factor, _ := strconv.Atoi(os.Getenv("TEST_SOAK"))
+	return count * max(factor, 1)
 }
 
 // AwaitMetric waits for a line of the plugin's metrics, given without its prefix.

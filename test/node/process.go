@@ -42,7 +42,7 @@ func (p *Process) Await(text string) { p.node.Helper(); p.AwaitCount(text, 1) }
 func (p *Process) AwaitCount(text string, count int) {
 	p.node.Helper()
 	p.node.Eventually(fmt.Sprintf("%q from %s", text, p.Path), func() bool {
-		ended, log := p.ended(), p.Log()
+		ended, log := p.Ended(), p.Log()
 		if ended && strings.Count(log, text) < count {
 			p.node.Fatalf("%s ended without printing %q:\n%s", p.Path, text, log)
 		}
@@ -50,8 +50,8 @@ func (p *Process) AwaitCount(text string, count int) {
 	})
 }
 
-// ended leaves the exit code for Wait.
-func (p *Process) ended() bool {
+// Ended leaves the exit code for Wait.
+func (p *Process) Ended() bool {
 	var info unix.Siginfo
 	err := unix.Waitid(unix.P_PID, p.Process.Pid, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil)
 	return errors.Is(err, unix.ECHILD) || info.Signo != 0

@@ -27,6 +27,9 @@ func (n *Node) Request(c Container) *cri.CreateContainerRequest {
 			NamespaceOptions: pod.config.GetLinux().GetSecurityContext().GetNamespaceOptions(),
 		}},
 	}
+	config.Labels = map[string]string{
+		"io.kubernetes.pod.namespace": pod.config.GetMetadata().GetNamespace(), "io.kubernetes.pod.name": pod.config.GetMetadata().GetName(),
+	}
 	for _, variable := range c.Env {
 		key, value, _ := strings.Cut(variable, "=")
 		config.Envs = append(config.Envs, &cri.KeyValue{Key: key, Value: []byte(value)})
@@ -53,6 +56,9 @@ func (n *Node) sandboxFor(c Container, containerName string) *sandbox {
 	annotations := map[string]string{}
 	if c.Annotation != "" {
 		annotations["nvidia.cdi.k8s.io/container."+containerName] = c.Annotation
+	}
+	if c.OptOut != "" {
+		annotations["nri-nvidia-driver/restart-missed"] = c.OptOut
 	}
 	if c.RequirePlugin {
 		annotations["required-plugins.noderesource.dev"] = "[nri-nvidia-driver]"

@@ -3,6 +3,7 @@ groups:
     rules:
       - alert: NriNvidiaDriverMissedContainer
         expr: nri_nvidia_driver_missed_container_info > 0
+        for: 1m
         labels: {severity: warning}
         annotations:
           summary: "Pod {{ $labels.pod_namespace }}/{{ $labels.pod_name }} started without the GPU driver. Recreate it."
@@ -18,6 +19,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The plugin on {{ $labels.node }} cannot reach containerd's NRI socket. Run doctor."
+      - alert: NriNvidiaDriverKeptOut
+        expr: nri_nvidia_driver_large_container_bytes > 0 and ignoring (pod_namespace, pod_name, container_name) nri_nvidia_driver_module_loaded == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Pod {{ $labels.pod_namespace }}/{{ $labels.pod_name }} is too large for NRI, and keeps the plugin out of {{ $labels.node }}. Delete it, or shrink its environment."
       - alert: NriNvidiaDriverUnusable
         expr: nri_nvidia_driver_serving == 0 and nri_nvidia_driver_module_loaded == 1
         for: 10m

@@ -17,7 +17,17 @@ trustedNamespaces: []
 # mig-config, mig-monitor, imex, nvswitch, infiniband, gds, gdrcopy.
 allowDeviceClasses: []
 
+# Write Events on pods, and read the restart policy of those that were missed. With false
+# the pod has no token and no role, and restarts nothing.
+kubernetesAPI: true
+# Kill a container that runs without its driver, if it is younger than restartMaxAge and
+# the kubelet will start it again. With false it is only reported.
+restartMissed: true
+restartMaxAge: 10m
+
 nriSocket: /var/run/nri/nri.sock
+# Empty tries the sockets of containerd, k3s, RKE2, k0s, MicroK8s and CRI-O.
+criSocket: ""
 # These two must be under /run, the only host directory besides /dev that the pod can write.
 stateDir: /run/nri-nvidia-driver
 cdiDir: /var/run/cdi
@@ -34,12 +44,14 @@ port: 9402
 
 resources:
   requests:
-    cpu: 10m
-    memory: 32Mi
+    # With less, a busy node starves the plugin until containerd gives up on it.
+    cpu: 100m
+    memory: 64Mi
   # The room is for NVML's short-lived process. A CPU limit would delay every container on the node.
   limits:
     memory: 512Mi
 
+# The kubelet keeps pods of this class, and of no other, from the OOM killer.
 priorityClassName: system-node-critical
 # GKE admits node-critical pods only in a namespace with a quota for them.
 criticalPodsQuota: true

@@ -15,9 +15,17 @@ labels:
   app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- end }}
 
+{{/* These two are empty for no. A key that is missing, as after --reuse-values, has its default. */}}
+{{- define "nri-nvidia-driver.usesAPI" -}}
+{{ if ne (toString .Values.kubernetesAPI) "false" }}true{{ end }}
+{{- end }}
+
+{{- define "nri-nvidia-driver.restarts" -}}
+{{ if ne (toString .Values.restartMissed) "false" }}{{ include "nri-nvidia-driver.usesAPI" . }}{{ end }}
+{{- end }}
+
 {{/* What the DaemonSet and the cleanup Jobs share. It ends inside the container. */}}
 {{- define "nri-nvidia-driver.pod" -}}
-automountServiceAccountToken: false
 enableServiceLinks: false
 {{- with .Values.imagePullSecrets }}
 imagePullSecrets: {{ toJson . }}
@@ -64,6 +72,16 @@ containers:
         "LOG_LEVEL" .Values.logLevel
         "LOG_FORMAT" .Values.logFormat }}
       - {name: NRI_NVIDIA_DRIVER_{{ $name }}, value: {{ quote $value }}}
+      {{- end }}
+      {{- /* Left out when empty, since the image of an earlier release refuses what it does not know. */}}
+      {{- range $name, $value := dict
+        "CRI_SOCKET" .Values.criSocket
+        "KUBERNETES_API" (include "nri-nvidia-driver.usesAPI" .)
+        "RESTART_MISSED" (include "nri-nvidia-driver.restarts" .)
+        "RESTART_MAX_AGE" (and (include "nri-nvidia-driver.restarts" .) .Values.restartMaxAge) }}
+      {{- if $value }}
+      - {name: NRI_NVIDIA_DRIVER_{{ $name }}, value: {{ quote $value }}}
+      {{- end }}
       {{- end }}
       {{- if has (toString .Values.nvml) (list "on" "off" "true" "false") }}
       - {name: NRI_NVIDIA_DRIVER_NVML, value: {{ quote .Values.nvml }}}

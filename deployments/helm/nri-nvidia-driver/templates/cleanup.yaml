@@ -13,6 +13,7 @@ spec:
       nodeName: {{ quote . }}
       # It fails while the plugin's pod is still ending.
       restartPolicy: OnFailure
+      automountServiceAccountToken: false
       {{- include "nri-nvidia-driver.pod" $ | nindent 6 }}
           args: [cleanup]
 {{- end }}

@@ -24,6 +24,11 @@ spec:
       affinity: {{ toJson . }}
       {{- end }}
       terminationGracePeriodSeconds: 10
+      {{- if include "nri-nvidia-driver.usesAPI" . }}
+      serviceAccountName: {{ include "nri-nvidia-driver.name" . }}
+      {{- else }}
+      automountServiceAccountToken: false
+      {{- end }}
       {{- include "nri-nvidia-driver.pod" . | nindent 6 }}
           args: [run]
           ports:
@@ -34,6 +39,6 @@ spec:
             timeoutSeconds: 3
           livenessProbe:
             httpGet: {path: /healthz, port: http}
-            periodSeconds: 20
+            periodSeconds: 10
             timeoutSeconds: 5
 {{- end }}

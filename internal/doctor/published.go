@@ -1,32 +1,23 @@
 package doctor
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"slices"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"nri-nvidia-driver/internal/plan"
-	"nri-nvidia-driver/internal/plugin"
 	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/publish"
 	"nri-nvidia-driver/internal/rootfs"
 	"nri-nvidia-driver/internal/specdir"
 	"nri-nvidia-driver/internal/tree"
-	"nri-nvidia-driver/pkg/cdi"
-	"nri-nvidia-driver/pkg/discover"
-	"nri-nvidia-driver/pkg/inject"
 )
 
-const (
-	surveyTimeout       = 15 * time.Second
-	maxPluginDirEntries = 4096
-)
+const maxPluginDirEntries = 4096
 
 func (e *exam) checkPublished() {
 	if err := publish.CheckPropagation(e.root, e.cfg.StateDir); err == nil {
@@ -84,39 +75,6 @@ func (e *exam) explainAbsence() {
 		fix = "install " + hook + ", which is missing, and restart containerd"
 	}
 	e.fail("plugin", installed[0]+" is installed but is not running with state directory "+e.cfg.StateDir, fix)
-}
-
-// checkRuntime asks the runtime itself, so it also works while the plugin is down.
-func (e *exam) checkRuntime(ctx context.Context) {
-	conn, err := plugin.Dial(e.root, e.cfg.NRISocket)
-	if errors.Is(err, fs.ErrPermission) {
-		e.fail("nri", err.Error(), "run doctor as root")
-		return
-	} else if err != nil {
-		e.fail("nri", err.Error(), e.system.enableNRI)
-		return
-	}
-	ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
-	defer cancel()
-	pods, containers, err := plugin.Survey(ctx, conn)
-	if err != nil {
-		e.fail("nri", strings.ReplaceAll(err.Error(), "\n", ": "), "check that --nri-socket names the NRI socket and not containerd's own, and read containerd's log")
-		return
-	}
-	e.pass("nri", "the runtime accepts plugins at "+e.cfg.NRISocket)
-
-	var snapshot inject.Snapshot
-	if o := &e.outcome; o.Install != nil {
-		// It need not be published for a container to have missed it.
-		snapshot.Catalog = cdi.Describe(&discover.Driver{Module: *o.Module, Install: *o.Install}, "", "")
-	}
-	missed := plugin.FindMissed(e.cfg.Policy, snapshot, pods, containers)
-	for _, m := range missed {
-		e.fail("containers", fmt.Sprintf("container %q of pod %q in namespace %q was created without the driver", m.Container, m.Pod, m.Namespace), m.Remedy())
-	}
-	if len(missed) == 0 {
-		e.pass("containers", fmt.Sprintf("none of the %d running was missed", len(containers)))
-	}
 }
 
 func (e *exam) checkSpecs() {

@@ -1,0 +1,31 @@
+{{- if and (include "nri-nvidia-driver.usesAPI" .) (not .Values.cleanup.nodes) }}
+{{- $role := printf "%s:%s" .Release.Namespace (include "nri-nvidia-driver.name" .) -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "nri-nvidia-driver.metadata" . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ quote $role }}
+  labels:
+    {{- include "nri-nvidia-driver.selector" . | nindent 4 }}
+rules:
+  # patch raises the count of an Event that repeats.
+  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  {{- if include "nri-nvidia-driver.restarts" . }}
+  # For the restart policy of a missed container's pod.
+  - {apiGroups: [""], resources: [pods], verbs: [get]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ quote $role }}
+  labels:
+    {{- include "nri-nvidia-driver.selector" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ quote $role }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ include "nri-nvidia-driver.name" . }}, namespace: {{ quote .Release.Namespace }}}
+{{- end }}

@@ -1,0 +1,79 @@
+package heal
+
+import (
+	"maps"
+	"strings"
+
+	"github.com/containerd/nri/pkg/api"
+	"github.com/sirupsen/logrus"
+
+	"nri-nvidia-driver/internal/kube"
+	"nri-nvidia-driver/internal/status"
+)
+
+const (
+	// optOutAnnotation keeps a pod's containers from being refused or killed, unless it is "true".
+	optOutAnnotation = "nri-nvidia-driver/restart-missed"
+
+	visibleVariable     = "NVIDIA_VISIBLE_DEVICES"
+	libraryPathVariable = "LD_LIBRARY_PATH"
+)
+
+// container is one as NRI describes it.
+type container struct {
+	pod  *api.PodSandbox
+	spec *api.Container
+}
+
+func (c container) names() status.Names {
+	return status.Names{Namespace: c.pod.GetNamespace(), Pod: c.pod.GetName(), Container: c.spec.GetName()}
+}
+
+func (c container) kubePod() kube.Pod {
+	return kube.Pod{Namespace: c.pod.GetNamespace(), Name: c.pod.GetName(), UID: c.pod.GetUid()}
+}
+
+func (c container) fields() logrus.Fields {
+	return logrus.Fields{"namespace": c.pod.GetNamespace(), "pod": c.pod.GetName(), "container": c.spec.GetName()}
+}
+
+// variable returns the value that counts, and how often it is set.
+func (c container) variable(name string) (last string, count int) {
+	for _, variable := range c.spec.GetEnv() {
+		if key, value, _ := strings.Cut(variable, "="); key == name {
+			last, count = value, count+1
+		}
+	}
+	return last, count
+}
+
+// optsOut takes any doubt about the value for a no, as a kill cannot be undone.
+func optsOut(annotations map[string]string) bool {
+	value, given := annotations[optOutAnnotation]
+	return given && !strings.EqualFold(strings.TrimSpace(value), "true")
+}
+
+// Slim drops what no decision reads, as a container may have megabytes of it.
+func Slim(pods []*api.PodSandbox, specs []*api.Container) {
+	for _, pod := range pods {
+		slimPod(pod)
+	}
+	for _, spec := range specs {
+		slimSpec(spec)
+	}
+}
+
+func slimSpec(spec *api.Container) {
+	var env []string
+	for _, variable := range spec.GetEnv() {
+		if strings.HasPrefix(variable, "NVIDIA_") || strings.HasPrefix(variable, libraryPathVariable+"=") {
+			env = append(env, variable)
+		}
+	}
+	spec.Env, spec.Args, spec.Labels, spec.Annotations = env, nil, nil, nil
+}
+
+func slimPod(pod *api.PodSandbox) {
+	maps.DeleteFunc(pod.GetAnnotations(), func(key, _ string) bool { return !strings.Contains(key, "nvidia") })
+	clear(pod.GetLabels())
+}

@@ -1,0 +1,84 @@
+package heal
+
+import (
+	"context"
+	"errors"
+
+	"nri-nvidia-driver/internal/cri"
+	"nri-nvidia-driver/internal/monitor"
+)
+
+const optedOut = "its pod has the annotation " + optOutAnnotation
+
+// obstacle is a reason against a restart that will not pass.
+type obstacle string
+
+func (o obstacle) Error() string { return string(o) }
+
+var errOvertaken = errors.New("the node has changed meanwhile")
+
+// restartAll reports whether none is left to try again.
+func (h *Healer) restartAll(ctx context.Context, suspects []*suspect) (done bool) {
+	done = true
+	for _, s := range suspects {
+		err := h.restart(ctx, s)
+		lasting, isLasting := errors.AsType[obstacle](err)
+		switch {
+		case ctx.Err() != nil:
+			return true
+		case err == nil:
+			h.Ended(s.spec.GetId())
+			h.Monitor.CountHealed(monitor.Restarted)
+			h.Log.WithFields(s.fields()).Warn("killed a container that had no driver, for the kubelet to start again")
+			h.warn(s.container, reasonRestarted, "This container ran without the GPU driver. It was created "+s.cause+
+				". It was killed, and the kubelet starts it again with the driver. To prevent such restarts, annotate the pod with "+
+				optOutAnnotation+"=false")
+		case isLasting:
+			s.settled = string(lasting)
+			h.report(s, s.settled, false)
+		case errors.Is(err, errOvertaken), errors.Is(err, cri.ErrNotRunning):
+			done = false
+		default:
+			// The error is not in the report, as its text may change with each try.
+			h.report(s, "the Kubernetes API or the runtime fails us, and we keep trying", true)
+			if !s.failedBefore {
+				h.Log.WithFields(s.fields()).WithError(err).Warn("cannot restart a missed container yet")
+			}
+			s.failedBefore = true
+			// The others would wait as long for the same.
+			return false
+		}
+	}
+	return done
+}
+
+func (h *Healer) restart(ctx context.Context, s *suspect) error {
+	prospect, err := h.API.AfterKill(ctx, s.kubePod(), s.spec.GetName())
+	switch {
+	case err != nil:
+		return err
+	case prospect.Obstacle != "":
+		return obstacle(prospect.Obstacle)
+	case optsOut(prospect.Annotations):
+		return obstacle(optedOut)
+	}
+	return h.Runtime.Kill(ctx, s.spec.GetId(), func() error {
+		// The API may have been slow.
+		if !h.steady.Load() || h.judge(s, h.Processes.ModuleLoaded).standing != mayRestart {
+			return errOvertaken
+		}
+		if s.claimed {
+			return nil
+		}
+		var err error
+		if s.claimed, err = h.Memory.ClaimRestart(s.pod.GetUid(), s.spec.GetName()); err == nil && !s.claimed {
+			return obstacle("a restart was tried or ruled out before")
+		}
+		return err
+	})
+}
+
+// ruleOutRestart tells later instances, which cannot know how the container came to be so.
+func (h *Healer) ruleOutRestart(s *suspect) {
+	_, _ = h.Memory.ClaimRestart(s.pod.GetUid(), s.spec.GetName())
+}

@@ -1,0 +1,85 @@
+package heal
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/containerd/nri/pkg/api"
+
+	"nri-nvidia-driver/internal/monitor"
+	"nri-nvidia-driver/internal/problem"
+	"nri-nvidia-driver/pkg/inject"
+)
+
+// startLookPatience is short, as every container on the node waits meanwhile.
+const startLookPatience = 200 * time.Millisecond
+
+// How a container came to lack the driver.
+const (
+	causeAway    = "while the plugin was away"
+	causeEarly   = "before there was one to give"
+	causeChanged = "as an NRI plugin after us changed it"
+)
+
+// Starting returns an error if a container must not start.
+func (h *Healer) Starting(pod *api.PodSandbox, spec *api.Container) error {
+	slimSpec(spec)
+	slimPod(pod)
+	c := container{pod, spec}
+	decision := h.decide(c)
+	h.mutex.Lock()
+	decided, seen := h.created[spec.GetId()]
+	delete(h.created, spec.GetId())
+	refusedBefore := h.refused[c.names()]
+	h.mutex.Unlock()
+
+	h.noteUngranted(c, decision)
+	if !lacksDriver(decision) {
+		return nil
+	}
+	// The runtime may ignore a refusal, or have given up on this call. So each is followed until it ends.
+	s := &suspect{container: c, cause: causeAway, due: time.Now().Add(retryInterval)}
+	defer h.follow(s)
+	switch {
+	case decided == inject.OutcomeUnserved:
+		s.cause = causeEarly
+		return nil
+	// Our answer may have come too late once. Twice, it was undone.
+	case decided == inject.OutcomeSkipped, seen && refusedBefore:
+		s.cause = causeChanged
+		return nil
+	case decision.Outcome() == inject.OutcomeUnserved, optsOut(pod.GetAnnotations()):
+		return nil
+	}
+	if sight, err := h.look(s, startLookPatience); err != nil || sight.HasDriver {
+		return nil //nolint:nilerr // only proof refuses, and the review looks again
+	}
+	if seen {
+		h.mutex.Lock()
+		h.refused[c.names()] = true
+		h.mutex.Unlock()
+	}
+	return h.refuse(c, decision)
+}
+
+func (h *Healer) follow(s *suspect) {
+	h.mutex.Lock()
+	defer h.mutex.Unlock()
+	h.suspects[s.spec.GetId()] = s
+	h.Review()
+}
+
+func (h *Healer) refuse(c container, decision inject.Decision) error {
+	var err error = &problem.Error{
+		Cause: "nri-nvidia-driver refuses to start this GPU container, as it was created without the driver " + causeAway,
+		Fix:   "the kubelet makes it again, unless its restart policy is Never; then " + c.names().Recreate(),
+	}
+	if decision.Err != nil {
+		err = fmt.Errorf("%w. It cannot be served now either: %w", err, errors.Unwrap(decision.Err))
+	}
+	h.Monitor.CountHealed(monitor.Refused)
+	h.Log.WithFields(c.fields()).Warn("refused to start a container that has no driver")
+	h.warn(c, reasonRefused, err.Error())
+	return err
+}

@@ -1,0 +1,57 @@
+package kube
+
+import (
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+)
+
+// Prospect is what would become of a container that was killed.
+type Prospect struct {
+	// Obstacle says why the kubelet would not just start it again. It is empty if it would.
+	Obstacle string
+	// Annotations are the pod's present ones. The runtime has those of its start.
+	Annotations map[string]string
+}
+
+const podIsGone = "its pod is being deleted"
+
+// AfterKill reads the pod, since the runtime is not told its restart policy.
+func (c *Client) AfterKill(ctx context.Context, pod Pod, container string) (Prospect, error) {
+	stored := &corev1.Pod{}
+	err := c.rest.Get().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).Do(ctx).Into(stored)
+	if apierrors.IsNotFound(err) {
+		return Prospect{Obstacle: "the Kubernetes API does not know its pod"}, nil
+	}
+	if c.observe(err); err != nil {
+		return Prospect{}, err
+	}
+	return Prospect{Obstacle: obstacle(stored, pod.UID, container), Annotations: stored.Annotations}, nil
+}
+
+func obstacle(pod *corev1.Pod, uid, name string) string {
+	// The API has a mirror of a static pod, with a UID of its own.
+	if pod.DeletionTimestamp != nil || (string(pod.UID) != uid && pod.Annotations[corev1.MirrorPodAnnotationKey] != uid) {
+		return podIsGone
+	}
+	containers := slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)
+	i := slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == name })
+	if i < 0 {
+		return "the kubelet never restarts an ephemeral container"
+	}
+	policy := pod.Spec.RestartPolicy
+	if own := containers[i].RestartPolicy; own != nil {
+		policy = corev1.RestartPolicy(*own)
+	}
+	if policy != corev1.RestartPolicyAlways && policy != corev1.RestartPolicyOnFailure {
+		return "its restart policy is " + string(policy)
+	}
+	if slices.ContainsFunc(containers[i].RestartPolicyRules, func(rule corev1.ContainerRestartRule) bool {
+		return rule.Action != corev1.ContainerRestartRuleActionRestart
+	}) {
+		return "its restart rules may restart other containers too"
+	}
+	return ""
+}

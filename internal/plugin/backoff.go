@@ -1,0 +1,152 @@
+package plugin
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"runtime/debug"
+	"strings"
+	"time"
+
+	"nri-nvidia-driver/internal/cri"
+	"nri-nvidia-driver/internal/problem"
+	"nri-nvidia-driver/internal/status"
+)
+
+const (
+	// A failed listing stalls the node for about two seconds, which is under 2% of the longest wait.
+	firstWait   = time.Second
+	longestWait = 2 * time.Minute
+	// crashWait follows a listing that the runtime did not survive, for a reason that still holds.
+	crashWait = 10 * time.Minute
+	// restartPatience is how long a crashed runtime has to come back and say how large its containers are.
+	restartPatience = time.Minute
+	recountInterval = 5 * time.Second
+
+	// largeSpec is several times an ordinary container's.
+	largeSpec = 100 << 10
+	// NRI sends no fewer than so many objects in a message, which may have no more than so many bytes.
+	leastObjects, mostBytes = 8, 4 << 20
+	maxNamed                = 3
+)
+
+// Runtime tells what may keep us out.
+type Runtime interface {
+	Larger(ctx context.Context, bytes int) ([]cri.Container, error)
+	Remaining(ctx context.Context, known []cri.Container) ([]cri.Container, error)
+}
+
+// Memory outlives the process, which a crashing runtime may start again and again.
+type Memory interface {
+	Setback() []byte
+	SaveSetback(content []byte) error
+}
+
+// setback is a run of listings that failed.
+type setback struct {
+	Failures int       `json:"failures"`
+	At       time.Time `json:"at"`
+	// Crashed is set unless the runtime is known to have survived the last.
+	Crashed bool `json:"crashed"`
+}
+
+// next is what holds if one more listing fails, and we do not live to tell how.
+func (s setback) next() setback { return setback{Failures: s.Failures + 1, Crashed: true} }
+
+func (s setback) dated() setback {
+	s.At = time.Now()
+	return s
+}
+
+// wait is the time from the last failure to the next try. large has the largest first.
+func (s setback) wait(large []cri.Container) time.Duration {
+	if s.Crashed && totalBytes(large[:min(len(large), leastObjects)]) > mostBytes*9/10 {
+		return crashWait
+	}
+	return min(firstWait<<(2*min(s.Failures-1, 8)), longestWait)
+}
+
+func totalBytes(containers []cri.Container) (total int) {
+	for _, c := range containers {
+		total += c.Bytes
+	}
+	return total
+}
+
+func (c *Connector) recall() (s setback) {
+	if json.Unmarshal(c.Memory.Setback(), &s) != nil || s.Failures <= 0 {
+		return setback{}
+	}
+	// The clock may have been set back.
+	if s.At.After(time.Now()) {
+		return s.dated()
+	}
+	return s
+}
+
+// remember does its best. Without a state directory, each new process has one more try.
+func (c *Connector) remember(s setback) {
+	var content []byte
+	if s.Failures > 0 {
+		content, _ = json.Marshal(s)
+	}
+	_ = c.Memory.SaveSetback(content)
+}
+
+// backOff returns when the wait is over, or something has changed that makes a try worth its cost.
+func (c *Connector) backOff(ctx context.Context) {
+	socket := c.Socket.Identity()
+	large := c.measure(ctx)
+	retry := c.setback.At.Add(c.setback.wait(large))
+	link := status.Link{Retry: retry}
+	for _, container := range large[:min(len(large), leastObjects)] {
+		link.Large = append(link.Large, container.Large)
+	}
+	c.failing = true
+	c.show(link, c.setback.explain(large))
+	for counted := time.Now(); ctx.Err() == nil && time.Now().Before(retry); c.sleep(ctx, redialInterval) {
+		// After a crash the new socket is our own doing, and the next try would make another.
+		if now := c.Socket.Identity(); !c.setback.Crashed && now != socket {
+			return
+		}
+		if len(large) > 0 && time.Since(counted) >= recountInterval {
+			if left, err := c.Runtime.Remaining(ctx, large); err == nil && totalBytes(left) <= totalBytes(large)/2 {
+				return
+			}
+			counted = time.Now()
+		}
+	}
+}
+
+func (c *Connector) measure(ctx context.Context) []cri.Container {
+	defer debug.FreeOSMemory()
+	for start := time.Now(); ; c.sleep(ctx, redialInterval) {
+		large, err := c.Runtime.Larger(ctx, largeSpec)
+		if err == nil || !c.setback.Crashed || ctx.Err() != nil || time.Since(start) > restartPatience {
+			return large
+		}
+	}
+}
+
+func (s setback) explain(large []cri.Container) error {
+	cause := "the runtime failed to list its containers for us"
+	if s.Crashed {
+		cause = "the runtime ended, or we did, while it listed its containers for us"
+	}
+	cause += ", so new ones get no driver"
+	if len(large) == 0 {
+		return &problem.Error{
+			Cause: cause,
+			Fix:   "we try again, ever less often; if this lasts, give us more CPU and read the runtime's log",
+		}
+	}
+	var named []string
+	for _, c := range large[:min(len(large), maxNamed)] {
+		named = append(named, fmt.Sprintf("%s (%d KiB)", c.Names, c.Bytes>>10))
+	}
+	return &problem.Error{
+		Cause: fmt.Sprintf("%s. Large pods keep us out: NRI cannot carry their %d containers, such as %s",
+			cause, len(large), strings.Join(named, ", ")),
+		Fix: "delete those pods, or shrink their environment (less envFrom, enableServiceLinks: false), and we are back in seconds",
+	}
+}

@@ -1,0 +1,72 @@
+// Package status is what a running daemon tells doctor, and the socket that it tells it through.
+// Both ends may be of different releases, so fields are only ever added.
+package status
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+)
+
+// Report is a daemon's view of the runtime and its containers.
+type Report struct {
+	Link   Link     `json:"link"`
+	Missed []Missed `json:"missed"`
+	// API is nil if the daemon does not use the Kubernetes API.
+	API *Trouble `json:"api"`
+}
+
+// Trouble is a cause and its fix. Both are empty while all is well.
+type Trouble struct {
+	Cause string `json:"cause"`
+	Fix   string `json:"fix"`
+}
+
+// Link is the state of the NRI connection.
+type Link struct {
+	Connected bool    `json:"connected"`
+	Trouble   Trouble `json:"trouble"`
+	// Listing is set while the runtime has yet to list its containers for us.
+	Listing bool `json:"listing"`
+	// Retry is set after it has failed to.
+	Retry time.Time `json:"retry,omitzero"`
+	// Large are the largest containers that may be why.
+	Large []Large `json:"large"`
+}
+
+// Names are how people know a container.
+type Names struct {
+	Namespace string `json:"namespace"`
+	Pod       string `json:"pod"`
+	Container string `json:"container"`
+}
+
+func (n Names) String() string {
+	return fmt.Sprintf("container %q of pod %q in namespace %q", n.Container, n.Pod, n.Namespace)
+}
+
+// Compare orders by namespace, pod and container.
+func (n Names) Compare(other Names) int {
+	return cmp.Or(cmp.Compare(n.Namespace, other.Namespace), cmp.Compare(n.Pod, other.Pod),
+		cmp.Compare(n.Container, other.Container))
+}
+
+// Recreate is the remedy for a container that we leave as it is.
+func (n Names) Recreate() string {
+	return fmt.Sprintf("recreate the pod: kubectl delete pod --namespace %q %q", n.Namespace, n.Pod)
+}
+
+// Large is a container with the size of its spec.
+type Large struct {
+	Names
+	Bytes int `json:"bytes"`
+}
+
+// Missed is a running container that lacks the driver it is entitled to.
+type Missed struct {
+	Names
+	// Why says what keeps us from restarting it.
+	Why string `json:"why"`
+	// Pending is set if that should pass.
+	Pending bool `json:"pending"`
+}
