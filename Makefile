@@ -61,8 +61,9 @@ test-arm64:
 	GOARCH=arm64 CGO_ENABLED=1 CC=aarch64-linux-gnu-gcc $(GO_BUILD) -o $(TOOLS)/arm64/ ./cmd/...
 	go test -tags arm64cross -count=1 -run ARM64 ./pkg/discover ./internal/hook
 
-soak: node
+soak: node image $(TOOLS)/conda/done $(TOOLS)/device-plugin/done
 	TEST_SOAK=10 $(GO_TEST_NODE) -v -run 'TestKills|TestContainersStartedAcrossARestart' ./test/e2e
+	TEST_SOAK=10 $(GO_TEST_NODE) -v -run TestNodeStarts ./test/cluster
 
 # Left to itself, Go spends up to a minute on shrinking each new input.
 fuzz:

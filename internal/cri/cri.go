@@ -14,6 +14,9 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/encoding"
+	"google.golang.org/grpc/encoding/proto"
+	"google.golang.org/grpc/mem"
 	api "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"nri-nvidia-driver/internal/hostsocket"
@@ -26,6 +29,7 @@ const (
 	timeout = 20 * time.Second
 	// maxMessage is the kubelet's own limit.
 	maxMessage = 16 << 20
+	maxParsed  = 1 << 20
 )
 
 // usualSockets are those of containerd, k3s and RKE2, k0s, MicroK8s and CRI-O.
@@ -43,7 +47,7 @@ type Runtime struct {
 
 // Container is one that has not ended.
 type Container struct {
-	ID string `json:"id"`
+	ID string
 	status.Large
 }
 
@@ -102,46 +106,49 @@ func (r Runtime) Kill(ctx context.Context, id string, approve func() error) erro
 	return cmp.Or(err, result)
 }
 
-// details is the part of containerd's verbose status that we read.
-type details struct {
-	// Config is what the kubelet asked for.
-	Config struct{ Envs []struct{ Key string } }
-	Spec   length `json:"runtimeSpec"`
-}
-
-// length takes the size of a JSON value, and keeps none of it.
-type length int
-
-func (l *length) UnmarshalJSON(value []byte) error {
-	*l = length(len(value))
-	return nil
-}
-
-func describe(ctx context.Context, client api.RuntimeServiceClient, id string) (d details, err error) {
-	response, err := client.ContainerStatus(ctx, &api.ContainerStatusRequest{ContainerId: id, Verbose: true})
-	if err == nil {
-		err = json.Unmarshal([]byte(response.GetInfo()["info"]), &d)
-	}
-	return d, err
+func verbose(id string) *api.ContainerStatusRequest {
+	return &api.ContainerStatusRequest{ContainerId: id, Verbose: true}
 }
 
 // PodSets reports whether a container has a variable from the kubelet, and not just from its image.
 func (r Runtime) PodSets(ctx context.Context, id, variable string) (sets bool, err error) {
 	err = r.ask(ctx, func(ctx context.Context, client api.RuntimeServiceClient, _ []*api.Container) error {
-		d, err := describe(ctx, client, id)
-		sets = slices.Contains(d.Config.Envs, struct{ Key string }{variable})
+		response, err := client.ContainerStatus(ctx, verbose(id), grpc.MaxCallRecvMsgSize(maxParsed))
+		if err != nil {
+			return err
+		}
+		// containerd keeps the kubelet's request there.
+		var info struct {
+			Config struct{ Envs []struct{ Key string } }
+		}
+		err = json.Unmarshal([]byte(response.GetInfo()["info"]), &info)
+		sets = slices.Contains(info.Config.Envs, struct{ Key string }{variable})
 		return err
 	})
 	return sets, err
 }
 
-// Larger returns the containers whose spec has more than so many bytes, the largest first.
+// scales is a codec that weighs an answer. To decode one of megabytes would take four copies of it.
+type scales struct {
+	encoding.CodecV2
+	bytes int
+}
+
+func (s *scales) Unmarshal(answer mem.BufferSlice, _ any) error {
+	s.bytes = answer.Len()
+	return nil
+}
+
+// Larger returns the containers whose spec has more than about so many bytes, the largest first.
 func (r Runtime) Larger(ctx context.Context, bytes int) (large []Container, err error) {
 	err = r.ask(ctx, func(ctx context.Context, client api.RuntimeServiceClient, all []*api.Container) error {
 		for _, c := range all {
 			// One may have gone meanwhile, and what there was time for is worth having.
-			if d, _ := describe(ctx, client, c.GetId()); int(d.Spec) > bytes {
-				large = append(large, Container{c.GetId(), status.Large{Bytes: int(d.Spec), Names: status.Names{
+			weighed := &scales{CodecV2: encoding.GetCodecV2(proto.Name)}
+			_, _ = client.ContainerStatus(ctx, verbose(c.GetId()), grpc.ForceCodecV2(weighed))
+			// containerd's status has what a pod sets twice: as it was asked for, and in the spec.
+			if size := weighed.bytes / 2; size > bytes {
+				large = append(large, Container{c.GetId(), status.Large{Bytes: size, Names: status.Names{
 					Namespace: c.GetLabels()["io.kubernetes.pod.namespace"], Pod: c.GetLabels()["io.kubernetes.pod.name"],
 					Container: c.GetMetadata().GetName(),
 				}}})
@@ -149,7 +156,7 @@ func (r Runtime) Larger(ctx context.Context, bytes int) (large []Container, err 
 		}
 		return nil
 	})
-	slices.SortStableFunc(large, func(a, b Container) int { return b.Bytes - a.Bytes })
+	slices.SortFunc(large, func(a, b Container) int { return cmp.Or(b.Bytes-a.Bytes, a.Compare(b.Names)) })
 	return large, err
 }
 

@@ -34,7 +34,7 @@ type Monitor struct {
 
 	driver, gpus, failing     *prometheus.GaugeVec
 	decisions, errors, healed *prometheus.CounterVec
-	apiErrors                 prometheus.Counter
+	apiErrors, failedListings prometheus.Counter
 	handler                   prometheus.Histogram
 }
 
@@ -92,6 +92,8 @@ func New(version string, droppedLines func() uint64) *Monitor {
 	m.healed = counter("healed_containers_total", "Missed containers that were handed back to the kubelet.", "action")
 	m.healed.WithLabelValues(string(Refused))
 	m.healed.WithLabelValues(string(Restarted))
+	m.failedListings = counter("synchronize_failures_total", "Times that the runtime failed to list its containers for the plugin.").
+		WithLabelValues()
 	m.apiErrors = counter("kubernetes_api_errors_total", "Requests to the Kubernetes API that failed.").WithLabelValues()
 	auto.NewCounterFunc(prometheus.CounterOpts{
 		Name: prefix + "log_lines_dropped_total", Help: "Log lines lost while the log was blocked.",

@@ -20,6 +20,9 @@ const (
 // CountHealed records that a missed container was handed back to the kubelet.
 func (m *Monitor) CountHealed(action Healing) { m.healed.WithLabelValues(string(action)).Inc() }
 
+// CountFailedListing records that the runtime took us in, and then failed to list its containers.
+func (m *Monitor) CountFailedListing() { m.failedListings.Inc() }
+
 // SetLink records the state of the NRI connection.
 func (m *Monitor) SetLink(link status.Link) { m.link.Store(&link) }
 

@@ -60,7 +60,8 @@ func (s setback) dated() setback {
 
 // wait is the time from the last failure to the next try. large has the largest first.
 func (s setback) wait(large []cri.Container) time.Duration {
-	if s.Crashed && totalBytes(large[:min(len(large), leastObjects)]) > mostBytes*9/10 {
+	// The sizes are estimates, which may be half of the truth.
+	if s.Crashed && totalBytes(large[:min(len(large), leastObjects)]) > mostBytes/2 {
 		return crashWait
 	}
 	return min(firstWait<<(2*min(s.Failures-1, 8)), longestWait)
@@ -142,7 +143,7 @@ func (s setback) explain(large []cri.Container) error {
 	}
 	var named []string
 	for _, c := range large[:min(len(large), maxNamed)] {
-		named = append(named, fmt.Sprintf("%s (%d KiB)", c.Names, c.Bytes>>10))
+		named = append(named, fmt.Sprintf("%s (about %d KiB)", c.Names, c.Bytes>>10))
 	}
 	return &problem.Error{
 		Cause: fmt.Sprintf("%s. Large pods keep us out: NRI cannot carry their %d containers, such as %s",

@@ -104,6 +104,7 @@ func (c *Connector) attempt(ctx context.Context, conn net.Conn) {
 		c.setback = setback{}
 		return
 	}
+	c.Plugin.healer.Monitor.CountFailedListing()
 	c.setback = next.dated()
 	c.remember(c.setback)
 }

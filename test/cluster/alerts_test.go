@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"syscall"
 	"testing"
 
 	"go.yaml.in/yaml/v3"
@@ -16,7 +17,7 @@ import (
 func TestAlertRulesFireInRealPrometheus(t *testing.T) {
 	node.Test(t, node.Config{NoPlugin: true, Needs: []string{"conda"}}, func(n *node.Node) {
 		render := func(template string) string {
-			return cluster{n}.helm("template", chart, "--set=prometheusRule.enabled=true,podMonitor.enabled=true,podMonitor.labels.team=gpu", "--show-only=templates/"+template).OK().Output
+			return cluster{Node: n}.helm("template", chart, "--set=prometheusRule.enabled=true,podMonitor.enabled=true,podMonitor.labels.team=gpu", "--show-only=templates/"+template).OK().Output
 		}
 		var object struct {
 			Metadata struct{ Labels map[string]string }
@@ -33,7 +34,7 @@ func TestAlertRulesFireInRealPrometheus(t *testing.T) {
   scrape_configs: [{job_name: nri-nvidia-driver, static_configs: [{targets: ["127.0.0.1:9402"]}]}]}`)
 
 		n.Background(node.Validator(""))
-		n.StartPlugin("--listen=127.0.0.1:9402")
+		n.Plugin = n.StartPlugin(node.Listening...)
 		n.Spawn(bin+"prometheus", "--config.file=/tmp/prometheus.yaml", "--storage.tsdb.path=/tmp/tsdb", "--web.listen-address=127.0.0.1:9090")
 		awaitAlert := func(text string) {
 			n.Eventually("alert "+text, func() bool {
@@ -52,5 +53,10 @@ func TestAlertRulesFireInRealPrometheus(t *testing.T) {
 		n.Kernel.Unload()
 		n.Kernel.Load(node.NewerVersion)
 		awaitAlert("NriNvidiaDriverUnusable")
+
+		n.Plugin.Stop(syscall.SIGTERM)
+		n.StartBulky(8, 8)
+		n.Spawn(node.Binary, node.Listening...)
+		awaitAlert("is too large for NRI")
 	})
 }

@@ -37,7 +37,7 @@ func TestDefaultInstallPassesTheOperatorsValidation(t *testing.T) {
 				c.install()
 				c.run(driverValidation).Has(gpu0, "driver root: "+host.root+"\n")
 				c.run(pod{name: "toolkit-validation", privileged: true, env: allGPUs, script: "nvidia-smi; cuda-check"}).Has(gpu0, gpu1, "CUDA works")
-				c.kubectl("exec", namespace, "daemonset/nri-nvidia-driver", "--", "nri-nvidia-driver", "doctor").OK().Lacks("WARN")
+				c.doctor().OK().Lacks("WARN")
 
 				// The host's own files are writable meanwhile, so only our mounts stand in the way.
 				c.Change(func() {
@@ -109,7 +109,7 @@ func TestUpgradeRestartAndUninstallLeaveNothing(t *testing.T) {
 		// Pods keep coming during the rolling update, and none may be missed.
 		c.helm("upgrade", "nri-nvidia-driver", chart, "--set=logFormat=json").OK()
 		c.runValidatorsUntil("the end of the rolling update", c.pluginSettled)
-		c.await(`"missed":0`, "logs", namespace, "daemonset/nri-nvidia-driver")
+		c.await(`"connected to the runtime"`, "logs", namespace, "daemonset/nri-nvidia-driver").Lacks("without the driver", "has no driver")
 		for range 2 {
 			c.kubectl("delete", "pods", namespace, "--all").OK()
 			c.awaitPlugin()
@@ -118,9 +118,7 @@ func TestUpgradeRestartAndUninstallLeaveNothing(t *testing.T) {
 			t.Errorf("the node went from\n%v\nto\n%v", installed, now)
 		}
 
-		// Helm 4's own --wait sometimes gives up at once.
-		c.helm("uninstall", "nri-nvidia-driver", "--cascade=foreground").OK()
-		c.kubectl("wait", namespace, "--for=delete", "daemonset/nri-nvidia-driver", "--timeout=90s").OK()
+		c.uninstall()
 		c.apply(c.helm("template", "nri-nvidia-driver", chart, "--set=cleanup.nodes={node}").OK().Output)
 		c.kubectl("wait", namespace, "--for=condition=complete", "jobs", "--all", "--timeout=90s").OK()
 		if now := state(); !slices.Equal(now, bare) {
@@ -140,6 +138,7 @@ func TestDescribePodGivesTheCauseAndTheFix(t *testing.T) {
 		c.start(pod{name: "workload", gpus: 1, script: "true"})
 		c.await("cannot serve this GPU container", "describe", "pod", "workload").
 			Has("module is version "+node.NewerVersion, "files are "+node.Version, "reboot the node")
+		c.awaitEvent("workload", "GPUDriverRefused").Has("reboot the node")
 		c.helm("template", chart, "--set=trustedNamespace={typo}").Fails("trustedNamespace")
 		c.helm("template", chart, "--set=nvml=off").OK(`NRI_NVIDIA_DRIVER_NVML, value: "off"`)
 		c.helm("template", chart, "--set=nvml=false").OK(`NRI_NVIDIA_DRIVER_NVML, value: "false"`)

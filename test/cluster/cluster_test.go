@@ -9,8 +9,12 @@ import (
 	"crypto/rsa"
 	"crypto/x509"
 	"encoding/pem"
+	"fmt"
+	"io"
+	"net"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -22,8 +26,8 @@ const (
 	bin       = node.Tools + "/conda/bin/"
 	chart     = node.Repo + "/deployments/helm/nri-nvidia-driver"
 	namespace = "--namespace=nri-nvidia-driver"
-	// nodeAddress is on the loopback device of the node's own network namespace.
-	nodeAddress = "10.0.0.1"
+	// These are on the loopback device of the node's own network namespace.
+	nodeAddress, serviceAddress = "10.0.0.1", "10.96.0.1"
 )
 
 const kubeconfig = `{apiVersion: v1, kind: Config, current-context: test,
@@ -54,15 +58,24 @@ var kubeletSysctls = map[string]string{
 	"kernel/keys/root_maxkeys": "1000000", "kernel/keys/root_maxbytes": "25000000",
 }
 
-type cluster struct{ *node.Node }
+type cluster struct {
+	*node.Node
+	*control
+}
+
+// control is what a test may stop and start.
+type control struct {
+	kubelet *node.Process
+	// cutOff makes the API server's service swallow new connections.
+	cutOff atomic.Bool
+}
 
 // test runs body on a cluster of one node, with our image loaded and nothing installed.
 func test(t *testing.T, config node.Config, body func(c cluster)) {
 	config.NoPlugin, config.Runtime, config.Needs = true, "runc", []string{"conda", "device-plugin"}
 	node.Test(t, config, func(n *node.Node) {
-		// The kubelet kills every pod that it did not create, so using CRI must fail at once.
-		n.CRI = nil
-		c := cluster{n}
+		// Make no pod through CRI: the kubelet kills any that is not its own.
+		c := cluster{n, &control{}}
 		c.prepareNode()
 		c.startControlPlane()
 		c.Import(node.Repo+"/dist/nri-nvidia-driver.tar", "localhost/nri-nvidia-driver:"+strings.Fields(c.Command(node.Binary, "version").OK().Output)[1])
@@ -89,12 +102,14 @@ func (c cluster) prepareNode() {
 	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)
 	c.Must(err)
 	defer unix.Close(socket)
-	request, err := unix.NewIfreq("lo:1")
-	c.Must(err)
-	c.Must(request.SetInet4Addr([]byte{10, 0, 0, 1}))
-	c.Must(unix.IoctlIfreq(socket, unix.SIOCSIFADDR, request))
-	c.Must(request.SetInet4Addr([]byte{255, 255, 255, 255}))
-	c.Must(unix.IoctlIfreq(socket, unix.SIOCSIFNETMASK, request))
+	for i, address := range []string{nodeAddress, serviceAddress} {
+		request, err := unix.NewIfreq(fmt.Sprint("lo:", i))
+		c.Must(err)
+		c.Must(request.SetInet4Addr(net.ParseIP(address).To4()))
+		c.Must(unix.IoctlIfreq(socket, unix.SIOCSIFADDR, request))
+		c.Must(request.SetInet4Addr([]byte{255, 255, 255, 255}))
+		c.Must(unix.IoctlIfreq(socket, unix.SIOCSIFNETMASK, request))
+	}
 
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
 	c.Must(err)
@@ -110,12 +125,33 @@ func (c cluster) startControlPlane() {
 	c.Spawn(bin+"etcd", "--data-dir=/tmp/etcd", "--log-level=error", "--logger=zap")
 	c.Spawn(bin+"kube-apiserver", "--etcd-servers=http://127.0.0.1:2379", "--cert-dir=/tmp/certs", "--token-auth-file=/tmp/tokens.csv",
 		"--advertise-address="+nodeAddress, "--service-cluster-ip-range=10.96.0.0/24", "--allow-privileged", "--service-account-issuer=test",
-		"--service-account-key-file=/tmp/key.pem", "--service-account-signing-key-file=/tmp/key.pem")
+		"--authorization-mode=RBAC", "--service-account-key-file=/tmp/key.pem", "--service-account-signing-key-file=/tmp/key.pem")
 	c.await("ok", "get", "--raw=/readyz")
-	for _, component := range []string{"kube-controller-manager", "kube-scheduler"} {
-		c.Spawn(bin+component, "--kubeconfig=/tmp/kubeconfig", "--leader-elect=false", "--secure-port=0")
-	}
-	c.Spawn(bin+"kubelet", "--kubeconfig=/tmp/kubeconfig", "--config=/tmp/kubelet.yaml", "--node-ip="+nodeAddress)
+	c.forwardService()
+	flags := []string{"--kubeconfig=/tmp/kubeconfig", "--leader-elect=false", "--secure-port=0"}
+	c.Spawn(bin+"kube-scheduler", flags...)
+	c.Spawn(bin+"kube-controller-manager", append(flags, "--root-ca-file=/tmp/certs/apiserver.crt")...)
+	c.startKubelet()
+}
+
+func (c cluster) startKubelet() {
+	c.kubelet = c.Spawn(bin+"kubelet", "--kubeconfig=/tmp/kubeconfig", "--config=/tmp/kubelet.yaml", "--node-ip="+nodeAddress)
+}
+
+// forwardService does the one job of kube-proxy that we need.
+func (c cluster) forwardService() {
+	listener, err := net.Listen("tcp", serviceAddress+":443")
+	c.Must(err)
+	go func() {
+		for pod, err := listener.Accept(); err == nil; pod, err = listener.Accept() {
+			if c.cutOff.Load() {
+				go io.Copy(io.Discard, pod) //nolint:errcheck // it ends with the connection
+			} else if server, err := net.Dial("tcp", "127.0.0.1:6443"); err == nil {
+				go func() { _, _ = io.Copy(server, pod); server.Close() }()
+				go func() { _, _ = io.Copy(pod, server); pod.Close() }()
+			}
+		}
+	}()
 }
 
 func (c cluster) kubectl(args ...string) node.Result { return c.Command(bin+"kubectl", args...) }
@@ -140,10 +176,10 @@ func (c cluster) apply(manifest string) {
 	c.kubectl("apply", "-f", "/tmp/manifest.yaml").OK()
 }
 
-// install installs the chart with its default values.
-func (c cluster) install() {
+// install installs the chart, by default with its own values.
+func (c cluster) install(flags ...string) {
 	c.Helper()
-	c.helm("install", "nri-nvidia-driver", chart).OK()
+	c.helm(append([]string{"install", "nri-nvidia-driver", chart}, flags...)...).OK()
 	c.awaitPlugin()
 }
 

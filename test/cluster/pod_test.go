@@ -5,6 +5,7 @@ package cluster
 import (
 	"cmp"
 	"fmt"
+	"os"
 	"strings"
 
 	"nri-nvidia-driver/test/node"
@@ -18,6 +19,15 @@ type pod struct {
 	env                 map[string]string
 	// hostPaths maps paths in the container to host paths, with HostToContainer propagation.
 	hostPaths map[string]string
+	// node is set for a pod that must not wait for the scheduler.
+	node string
+	// policy is its restart policy, by default Never.
+	policy string
+	optOut bool
+	// mountedGPU is granted as the device plugin's volume-mounts strategy does it.
+	mountedGPU bool
+	// sidecar makes a second container, which has nothing to do with GPUs.
+	sidecar string
 }
 
 var allGPUs = map[string]string{"NVIDIA_VISIBLE_DEVICES": "all"}
@@ -33,18 +43,68 @@ func (c cluster) start(p pod) {
 		fmt.Fprintf(&mounts, "{name: %s, mountPath: %s, mountPropagation: HostToContainer},", name, inside)
 		fmt.Fprintf(&volumes, "{name: %s, hostPath: {path: %s, type: DirectoryOrCreate}},", name, host)
 	}
+	if p.mountedGPU {
+		mounts.WriteString("{name: gpu, mountPath: /var/run/nvidia-container-devices/0},")
+		volumes.WriteString("{name: gpu, hostPath: {path: /dev/null}},")
+	}
+	var annotations, sidecar string
+	if p.optOut {
+		annotations = `nri-nvidia-driver/restart-missed: "false"`
+	}
+	if p.sidecar != "" {
+		sidecar = fmt.Sprintf("- {name: sidecar, image: %q, command: [sh, -ec, %q], volumeMounts: [{name: volume0, mountPath: %s}]}",
+			node.BaseImage, p.sidecar, startsDir)
+	}
 	c.apply(fmt.Sprintf(`apiVersion: v1
 kind: Pod
-metadata: {name: %s}
+metadata: {name: %s, annotations: {%s}}
 spec:
-  restartPolicy: Never
+  nodeName: %q
+  restartPolicy: %s
   terminationGracePeriodSeconds: 0
   automountServiceAccountToken: false
   volumes: [%s]
   containers:
     - {name: main, image: %q, command: [sh, -ec, %q], securityContext: {privileged: %t},
        resources: {limits: {nvidia.com/gpu: %d}}, env: [%s], volumeMounts: [%s]}
-`, p.name, &volumes, cmp.Or(p.image, node.BaseImage), p.script, p.privileged, p.gpus, &env, &mounts))
+    %s
+`, p.name, annotations, p.node, cmp.Or(p.policy, "Never"), &volumes, cmp.Or(p.image, node.BaseImage), p.script, p.privileged,
+		p.gpus, &env, &mounts, sidecar))
+}
+
+// startsDir has a file for each container of a recording pod, with a line for each of its starts.
+const startsDir = "/var/lib/starts"
+
+func record(name string) string {
+	return fmt.Sprintf(`if nvidia-smi >/dev/null 2>&1; then echo driver; else echo none; fi >>%s/%s; exec sleep infinity`, startsDir, name)
+}
+
+// recording returns the pod with a script that notes whether it has a driver, and then idles.
+func (p pod) recording() pod {
+	p.script, p.hostPaths, p.node = record(p.name), map[string]string{startsDir: startsDir}, "node"
+	return p
+}
+
+// starts returns those notes, as in "none driver".
+func starts(name string) string {
+	content, _ := os.ReadFile(startsDir + "/" + name)
+	return strings.Join(strings.Fields(string(content)), " ")
+}
+
+func (c cluster) awaitStarts(name, want string) {
+	c.Helper()
+	c.Eventually(fmt.Sprintf("the starts of %s to be %q", name, want), func() bool { return starts(name) == want })
+}
+
+// eventsOf lists the Events that we have written about a pod.
+func eventsOf(name string) []string {
+	return []string{"get", "events", "--field-selector=source=nri-nvidia-driver,involvedObject.name=" + name,
+		`--output=jsonpath={range .items[*]}{.reason}: {.message}{"\n"}{end}`}
+}
+
+func (c cluster) awaitEvent(name, reason string) node.Result {
+	c.Helper()
+	return c.await(reason, eventsOf(name)...)
 }
 
 // finish waits for a pod to succeed, and returns its log.

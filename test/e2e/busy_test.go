@@ -37,12 +37,13 @@ func TestChartsCPURequestServesAllOnABusyNode(t *testing.T) {
 			Command: append([]string{"/host" + node.Binary, "--host-root=/host", "--log-file=/host/tmp/plugin.log"}, node.Listening...),
 		})
 		n.Eventually("the plugin", fileHas("/tmp/plugin.log", "connected to the runtime"))
+		// Four times the weight that pods can request, for the host's own services and a margin.
 		for range runtime.NumCPU() {
-			requesting(n, 1000, node.Container{Script: strings.Repeat("(while true; do true; done) & ", 4) + "wait"})
+			requesting(n, 4000, node.Container{Script: strings.Repeat("(while true; do true; done) & ", 4) + "wait"})
 		}
 
-		const parallel = 4
-		count, served := min(node.Soak(20), 100), 0
+		const count, parallel = 100, 4
+		served := 0
 		ids := make(chan string, parallel)
 		for range count / parallel {
 			for range parallel {

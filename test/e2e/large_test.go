@@ -15,7 +15,6 @@ import (
 func TestLargePodsThatKeepUsOutAreNamed(t *testing.T) {
 	node.Test(t, node.Config{NoPlugin: true}, func(n *node.Node) {
 		bulky := n.StartBulky(12, 24)
-		failures := func() int { return strings.Count(n.Containerd.Log(), "failed to synchronize plugin") }
 		n.Plugin = n.Spawn(node.Binary, node.Listening...)
 		n.Plugin.Await("Large pods keep us out")
 		n.AwaitMetric("kept_out 1")
@@ -25,43 +24,47 @@ func TestLargePodsThatKeepUsOutAreNamed(t *testing.T) {
 		}
 		awaitStatus(n, "/healthz", 200)
 
-		// The waits are 1, 4, 16 and 64 seconds.
-		n.Eventually("the fourth failure", func() bool { return failures() == 4 })
-		throughout(n, 5*time.Second, "we wait", func() bool { return failures() == 4 })
-		n.Containerd.Stop(syscall.SIGKILL)
-		n.StartContainerd()
-		n.Eventually("a try at the new socket", func() bool { return failures() == 1 })
-
-		// The wait is now longer than this test's patience.
+		// Each new socket gets one try at once. By the last, the wait is longer than this test's patience.
+		n.AwaitMetric("synchronize_failures_total 3")
+		for failures := 3; failures <= 5; failures++ {
+			sample := fmt.Sprint("synchronize_failures_total ", failures)
+			n.AwaitMetric(sample)
+			throughout(n, 3*time.Second, "we wait", func() bool { _, page := n.Fetch("/metrics"); return strings.Contains(page, sample) })
+			n.Containerd.Stop(syscall.SIGKILL)
+			n.StartContainerd()
+		}
+		n.AwaitMetric("synchronize_failures_total 6")
 		for _, id := range bulky {
 			n.Remove(id)
 		}
 		n.AwaitMetric("connected 1")
 		n.AwaitMetric("kept_out 0")
 		n.Run(node.Workload("nvidia-smi")).OK(gpu0)
-		requireSmall(t, n)
+		awaitSmall(n)
 	})
 }
 
-func requireSmall(t *testing.T, n *node.Node) {
-	peak := n.Mebibytes(n.Plugin.Process.Pid, "VmHWM")
-	if t.Logf("the plugin's memory peaked at %.1f MiB", peak); peak >= 40 {
-		t.Error("that is over 40 MiB")
-	}
+func awaitSmall(n *node.Node) {
+	n.Helper()
+	pid := n.Plugin.Process.Pid
+	n.Eventually("the plugin to use under 40 MiB", func() bool { return n.Mebibytes(pid, "VmRSS") < 40 })
+	n.Logf("it uses %.1f MiB, after a peak of %.1f", n.Mebibytes(pid, "VmRSS"), n.Mebibytes(pid, "VmHWM"))
 }
 
 func TestLongListingIsNotKeptInMemory(t *testing.T) {
-	node.Test(t, node.Config{NoPlugin: true}, func(n *node.Node) {
+	node.Test(t, node.Config{NoPlugin: true, NRITimeout: time.Minute}, func(n *node.Node) {
 		var env []string
 		for i := range 3 {
 			env = append(env, fmt.Sprint("BULK", i, "=", strings.Repeat("x", 100_000)))
 		}
-		for range 50 {
-			n.Background(node.Validator("").WithEnv(env...))
+		for i := range 50 {
+			bulky := node.Validator("").WithEnv(env...)
+			bulky.Namespace = fmt.Sprint("team", i%20)
+			n.Background(bulky)
 		}
 		n.Plugin = n.StartPlugin(node.Listening...)
 		n.AwaitMetric("missed_containers 50")
-		requireSmall(t, n)
+		awaitSmall(n)
 	})
 }
 

@@ -149,6 +149,7 @@ func TestContainerWithADriverFromElsewhereIsNeverMissed(t *testing.T) {
 		n.RunOnceResolved(node.Container{CDIDevices: byCDI.CDIDevices, Script: "true"}).OK()
 		ownCopy := n.Image(func(dir string) {
 			n.CopyLibraries(node.Version, dir+"/opt/app/lib")
+			n.Mkdir(dir + "/etc")
 			n.Command("ldconfig", "-r", dir, "/opt/app/lib").OK()
 		})
 		working := []node.Container{

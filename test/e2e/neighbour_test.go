@@ -46,7 +46,7 @@ func addNode(adjustment *api.ContainerAdjustment, path string, major, minor int6
 }
 
 func TestCoreNeighbourMayAddWhatWeDo(t *testing.T) {
-	const share = "/run/nvidia-persistenced"
+	const share = "/tmp/nvidia-mps"
 	for _, c := range []struct{ name, index, runtime string }{
 		{"before us", "10", ""}, {"after us", "95", ""}, {"after us with seccomp's runc", "95", "runc"}, {"after us with crun", "95", "crun"},
 	} {

@@ -79,7 +79,7 @@ func (n *Node) TryContainerd() (running bool) {
 	m := n.machine
 	configFile := m.Var + "/lib/containerd.toml"
 	n.Write(configFile, fmt.Sprintf(containerdConfig, n.config.NRIOff, BaseImage, m.Runtime, n.config.NRIValidator,
-		m.Var, m.Systemd, m.allow(api.DefaultPluginRequestTimeout), m.allow(api.DefaultPluginRegistrationTimeout),
+		m.Var, m.Systemd, cmp.Or(n.config.NRITimeout, m.allow(api.DefaultPluginRequestTimeout)), m.allow(api.DefaultPluginRegistrationTimeout),
 		cmp.Or(n.config.NRIConfigDir, "/etc/nri/conf.d")))
 	n.Write(m.Var+"/lib/cni-config/pods.conflist", cniConfig)
 	if m.Systemd {

@@ -39,6 +39,8 @@ type Config struct {
 	NoPlugin bool
 	// NRIValidator turns on containerd's check of required plugins.
 	NRIValidator bool
+	// NRITimeout replaces the time that containerd gives a plugin to answer.
+	NRITimeout time.Duration
 	// NRIConfigDir is where containerd looks for the configs of plugins that it starts.
 	NRIConfigDir string
 	// Flags are the plugin's.

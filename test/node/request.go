@@ -90,13 +90,24 @@ func (n *Node) sandboxFor(c Container, containerName string) *sandbox {
 	return n.pods[key]
 }
 
-// RemovePods ends and removes every pod, with its containers.
-func (n *Node) RemovePods() {
+// StopPods kills every pod, and returns their IDs.
+func (n *Node) StopPods() (ids []string) {
 	n.Helper()
 	pods, err := n.CRI.ListPodSandbox(context.Background(), &cri.ListPodSandboxRequest{})
 	n.Must(err)
 	for _, pod := range pods.GetItems() {
-		_, err := n.CRI.RemovePodSandbox(context.Background(), &cri.RemovePodSandboxRequest{PodSandboxId: pod.GetId()})
+		_, err := n.CRI.StopPodSandbox(context.Background(), &cri.StopPodSandboxRequest{PodSandboxId: pod.GetId()})
+		n.Must(err)
+		ids = append(ids, pod.GetId())
+	}
+	return ids
+}
+
+// RemovePods ends and removes every pod, with its containers.
+func (n *Node) RemovePods() {
+	n.Helper()
+	for _, id := range n.StopPods() {
+		_, err := n.CRI.RemovePodSandbox(context.Background(), &cri.RemovePodSandboxRequest{PodSandboxId: id})
 		n.Must(err)
 	}
 	clear(n.pods)

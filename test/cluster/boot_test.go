@@ -1,0 +1,112 @@
+//go:build node
+
+package cluster
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"nri-nvidia-driver/test/node"
+)
+
+// delayed has the plugin's pod wait at each start for as many seconds as a file says.
+const delayed = `{spec: {template: {spec: {initContainers: [{name: delay, image: "` + node.BaseImage + `",
+  command: [sh, -ec, "sleep $(cat /host-run/delay)"], volumeMounts: [{name: run, mountPath: /host-run}]}]}}}}`
+
+// shutDown leaves what a reboot does: the disks, and the pods in the API.
+func (c cluster) shutDown() {
+	c.kubelet.Stop(syscall.SIGKILL)
+	c.StopPods()
+	c.Containerd.Stop(syscall.SIGKILL)
+	c.Eventually("cleanup", func() bool { return c.Command(node.Binary, "cleanup").Code == 0 })
+	c.Kernel.Unload()
+	c.Must(os.RemoveAll(startsDir))
+}
+
+func TestNodeStartsLeaveNoGPUPodWithoutItsDriver(t *testing.T) {
+	test(t, node.Config{}, func(c cluster) {
+		c.Write("/run/delay", "0")
+		c.install()
+		c.kubectl("patch", namespace, "daemonset/nri-nvidia-driver", "--patch="+delayed).OK()
+		c.awaitPlugin()
+
+		mounted := func(name, policy string) pod { return pod{name: name, policy: policy, mountedGPU: true}.recording() }
+		withSidecar := mounted("with-sidecar", "Always")
+		withSidecar.sidecar = record("sidecar")
+		restartable := []pod{gpuPod("always", "Always"), gpuPod("on-failure", "OnFailure"), mounted("mounted", "OnFailure"), withSidecar}
+		others := []pod{pod{name: "plain", policy: "Always"}.recording(), pod{name: "tenant", policy: "Always", env: allGPUs}.recording()}
+		for _, p := range slices.Concat(restartable, others) {
+			c.start(p)
+			c.Eventually(p.name, func() bool { return starts(p.name) != "" })
+		}
+
+		random, outcomes := rand.New(rand.NewPCG(1, 2)), map[string]int{}
+		var slowest time.Duration
+		var largest float64
+		for round := range node.Soak(2) {
+			c.shutDown()
+			// These do not outlive a reboot, so each has its own. They come before the kubelet does.
+			once := []pod{gpuPod(fmt.Sprint("never-", round), "Never"), mounted(fmt.Sprint("never-mounted-", round), "Never")}
+			for _, p := range once {
+				c.start(p)
+			}
+			// Short delays end in the thick of the race, and long ones after it.
+			delay := random.Float64() * []float64{8, 1}[round%2]
+			c.Write("/run/delay", fmt.Sprintf("%.2f", delay))
+			c.Kernel.Load(node.Version)
+			c.StartContainerd()
+			c.startKubelet()
+
+			c.Eventually("the plugin's process", func() bool { return len(c.Running("run")) > 0 })
+			start := time.Now()
+			for _, p := range restartable {
+				c.Eventually(p.name+" to hold its driver", func() bool { return strings.HasSuffix(starts(p.name), "driver") })
+			}
+			took := time.Since(start)
+			for _, p := range restartable {
+				if outcomes["restartable, with the starts "+starts(p.name)]++; strings.Count(starts(p.name), "none") > 1 {
+					t.Errorf("%s: %s", p.name, starts(p.name))
+				}
+			}
+			for _, p := range once {
+				outcomes["Never, "+c.servedOrReported(p.name)]++
+				c.kubectl("delete", "pod", p.name).OK()
+			}
+			c.awaitPlugin()
+			for _, name := range []string{"plain", "tenant", "sidecar"} {
+				c.awaitStarts(name, "none")
+			}
+			memory := c.Mebibytes(c.Running("run")[0], "VmHWM")
+			if t.Logf("delayed by %.1f s: all held their driver %.1f s after our start; %.1f MiB", delay, took.Seconds(), memory); memory >= 40 {
+				t.Error("that is over 40 MiB")
+			}
+			slowest, largest = max(slowest, took), max(largest, memory)
+		}
+		if t.Logf("at most %.1f s and %.1f MiB; %#v", slowest.Seconds(), largest, outcomes); outcomes["restartable, with the starts none driver"] == 0 {
+			t.Error("no container was missed, so nothing was tested")
+		}
+	})
+}
+
+func (c cluster) servedOrReported(name string) (outcome string) {
+	c.Helper()
+	c.Eventually(name+" to be served or reported", func() bool {
+		events := c.kubectl(eventsOf(name)...).Output
+		switch started := starts(name); {
+		case started == "driver":
+			outcome = "served"
+		case started == "none" && strings.Contains(events, "its restart policy is Never"):
+			outcome = "reported"
+		case started == "" && strings.Contains(events, "refuses to start"):
+			outcome = "refused"
+		}
+		return outcome != ""
+	})
+	return outcome
+}

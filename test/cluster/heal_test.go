@@ -1,0 +1,158 @@
+//go:build node
+
+package cluster
+
+import (
+	"context"
+	"encoding/json"
+	"strings"
+	"testing"
+
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"nri-nvidia-driver/test/node"
+)
+
+func gpuPod(name, policy string) pod {
+	return pod{name: name, policy: policy, privileged: true, env: allGPUs}.recording()
+}
+
+func (c cluster) doctor() node.Result {
+	return c.kubectl("exec", namespace, "daemonset/nri-nvidia-driver", "--", "nri-nvidia-driver", "doctor")
+}
+
+func (c cluster) uninstall() {
+	c.Helper()
+	// Helm 4's own --wait sometimes gives up at once.
+	c.helm("uninstall", "nri-nvidia-driver", "--cascade=foreground").OK()
+	c.kubectl("wait", namespace, "--for=delete", "daemonset/nri-nvidia-driver", "--timeout=90s").OK()
+}
+
+func TestMissedContainerIsRestartedOnlyWhenAllAllowsIt(t *testing.T) {
+	test(t, node.Config{}, func(c cluster) {
+		optedOut := gpuPod("opted-out", "Always")
+		optedOut.optOut = true
+		pods := []pod{gpuPod("always", "Always"), gpuPod("never", "Never"), gpuPod("annotated", "OnFailure"), optedOut}
+		for _, p := range pods {
+			c.start(p)
+			c.awaitStarts(p.name, "none")
+		}
+		c.kubectl("annotate", "pod", "annotated", "nri-nvidia-driver/restart-missed=false").OK()
+
+		c.install("--set=restartMaxAge=1s")
+		c.awaitEvent("always", "GPUDriverMissed").Has("older than 1s", `kubectl delete pod --namespace "default" "always"`)
+		c.uninstall()
+
+		c.install()
+		c.awaitStarts("always", "none driver")
+		c.awaitEvent("always", "GPUDriverRestarted")
+		c.kubectl("describe", "pod", "always").OK("Exit Code:    137", "the kubelet starts it again")
+		c.awaitEvent("never", "its restart policy is Never")
+		c.awaitEvent("annotated", "has the annotation")
+		c.awaitEvent("opted-out", "has the annotation")
+		c.doctor().Fails(`"never"`, `"annotated"`, `"opted-out"`).Lacks(`"always"`)
+
+		// Missed a second time, it is left alone, also by a new instance.
+		c.uninstall()
+		c.Ctr("tasks", "kill", "--signal=KILL", c.running("always").GetId()).OK()
+		c.awaitStarts("always", "none driver none")
+		c.install()
+		c.awaitEvent("always", "a restart was tried")
+		for _, p := range pods[1:] {
+			c.awaitStarts(p.name, "none")
+		}
+	})
+}
+
+// running returns the container of a pod whose name begins so.
+func (c cluster) running(pod string) *cri.Container {
+	listing, err := c.CRI.ListContainers(context.Background(), &cri.ListContainersRequest{})
+	c.Must(err)
+	for _, container := range listing.GetContainers() {
+		if container.GetState() == cri.ContainerState_CONTAINER_RUNNING && strings.HasPrefix(container.GetLabels()["io.kubernetes.pod.name"], pod) {
+			return container
+		}
+	}
+	c.Fatalf("%s runs no container", pod)
+	return nil
+}
+
+func TestOnlyAPodThatAskedIsToldThatItGotNothing(t *testing.T) {
+	test(t, node.Config{}, func(c cluster) {
+		const cudaImage = "localhost/cuda:test"
+		config := node.TestImage
+		config.Env = append([]string{"NVIDIA_VISIBLE_DEVICES=all"}, config.Env...)
+		c.ImportAs(cudaImage, config, node.Tools+"/roots/image")
+		c.install()
+		for _, p := range []pod{
+			{name: "inherits", image: cudaImage}, {name: "declines", image: cudaImage, env: map[string]string{"NVIDIA_VISIBLE_DEVICES": "none"}},
+			{name: "asks", env: allGPUs}, {name: "asks-again", image: cudaImage, env: allGPUs},
+		} {
+			c.start(p.recording())
+			c.awaitStarts(p.name, "none")
+		}
+		c.awaitEvent("asks", "GPUNotGranted").Has("Request the resource nvidia.com/gpu")
+		c.awaitEvent("asks-again", "GPUNotGranted")
+		c.kubectl(eventsOf("inherits")...).OK().Lacks("GPU")
+		c.kubectl(eventsOf("declines")...).OK().Lacks("GPU")
+		c.doctor().OK("kubernetes-api").Lacks("WARN")
+	})
+}
+
+func TestAPIServerThatDoesNotAnswerDelaysNoContainer(t *testing.T) {
+	test(t, node.Config{}, func(c cluster) {
+		c.start(gpuPod("early", "Always"))
+		c.awaitStarts("early", "none")
+		c.cutOff.Store(true)
+		c.install()
+		c.run(pod{name: "asks", env: allGPUs, script: "true"})
+		c.run(pod{name: "served", privileged: true, env: allGPUs, script: "nvidia-smi"})
+		c.await("cannot restart a missed container yet", "logs", namespace, "daemonset/nri-nvidia-driver").Lacks("lost the runtime")
+		c.doctor().Fails("Events and restarts are held up", `"early"`)
+		c.awaitStarts("early", "none")
+
+		c.cutOff.Store(false)
+		c.awaitStarts("early", "none driver")
+		c.awaitEvent("early", "GPUDriverRestarted")
+	})
+}
+
+func TestChartGrantsTheLeastAndKeepsUsFromTheOOMKiller(t *testing.T) {
+	test(t, node.Config{}, func(c cluster) {
+		rights := func() (granted []string) {
+			listing := c.kubectl("auth", "can-i", "--list", "--no-headers", "--as=system:serviceaccount:nri-nvidia-driver:nri-nvidia-driver").OK()
+			for line := range strings.Lines(listing.Output) {
+				// The others are what every account has.
+				if !strings.HasPrefix(line, " ") && !strings.HasPrefix(line, "selfsubject") {
+					granted = append(granted, strings.Join(strings.Fields(line), " "))
+				}
+			}
+			return granted
+		}
+		for _, step := range []struct{ value, want string }{
+			{"logLevel=info", "events [] [] [create patch], pods [] [] [get]"},
+			{"restartMissed=false", "events [] [] [create patch]"},
+			{"kubernetesAPI=false", ""},
+		} {
+			c.helm("upgrade", "--install", "nri-nvidia-driver", chart, "--set="+step.value).OK()
+			c.Eventually("the rights to be "+step.want, func() bool { return strings.Join(rights(), ", ") == step.want })
+		}
+		c.awaitPlugin()
+		c.kubectl("get", "pods", namespace, "--output=yaml").OK().Lacks("serviceAccountToken")
+		c.doctor().OK().Lacks("kubernetes-api")
+
+		// The node here may not lower a score, so this is what the kubelet asked for.
+		status, err := c.CRI.ContainerStatus(context.Background(),
+			&cri.ContainerStatusRequest{ContainerId: c.running("nri-nvidia-driver").GetId(), Verbose: true})
+		c.Must(err)
+		var info struct {
+			Config struct {
+				Linux struct{ Resources *cri.LinuxContainerResources }
+			}
+		}
+		c.Must(json.Unmarshal([]byte(status.GetInfo()["info"]), &info))
+		if got := info.Config.Linux.Resources; got.GetOomScoreAdj() != -997 || got.GetCpuShares() < 102 {
+			t.Errorf("its resources are %v", got)
+		}
+	})
+}
