@@ -28,6 +28,7 @@ var samples = map[string]string{
 	"host-root": "/host", "driver-root": "/a,/b", "allow-untrusted-driver": "true", "nri-socket": "/s", "state-dir": "/state", "cdi-dir": "/cdi",
 	"trusted-namespace": "one,two", "allow-device-class": "gds,imex", "nvml-timeout": "5s", "release-after": "2m", "listen": ":1",
 	"log-level": "debug", "log-format": "json", "log-file": "/log", "nvml": "off",
+	"cri-socket": "/cri", "restart-missed": "true", "restart-max-age": "1m", "kubernetes-api": "true", "kubeconfig": "/kubeconfig",
 }
 
 func TestFlagsEnvironmentAndFileAgreeAndAreDocumented(t *testing.T) {
@@ -49,6 +50,16 @@ func TestFlagsEnvironmentAndFileAgreeAndAreDocumented(t *testing.T) {
 			t.Errorf("%s:\n%s %v\n%s %v\n%s %v", flag.Name, byFlag, err1, byVariable, err2, byKey, err3)
 		}
 	})
+}
+
+func TestRestartsNeedTheAPI(t *testing.T) {
+	for text, works := range map[string]bool{
+		"": false, "kubernetes-api: on": true, "kubeconfig: /file": true, "kubeconfig: /file\nkubernetes-api: off": false,
+	} {
+		if _, err := load(t, text, nil, "--restart-missed"); (err == nil) != works {
+			t.Errorf("%q: got %v", text, err)
+		}
+	}
 }
 
 func TestNVMLModeTakesWhatYAMLToolsMakeOfIt(t *testing.T) {

@@ -26,7 +26,7 @@ func TestLogHasWhatChangesBetweenOutcomes(t *testing.T) {
 		}
 	}
 	log, lines := test.NewNullLogger()
-	m := monitor.New("test")
+	m := monitor.New("test", func() uint64 { return 0 })
 	d := &display{monitor: m, reporter: monitor.NewReporter(m, log), log: log}
 	for _, c := range []struct {
 		outcome *plan.Outcome

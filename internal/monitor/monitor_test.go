@@ -14,6 +14,7 @@ import (
 
 	"nri-nvidia-driver/internal/plan"
 	"nri-nvidia-driver/internal/rootfs/roottest"
+	"nri-nvidia-driver/internal/status"
 	"nri-nvidia-driver/pkg/cdi"
 	"nri-nvidia-driver/pkg/discover"
 )
@@ -47,16 +48,16 @@ func TestReadinessFollowsTheOutcome(t *testing.T) {
 		{serving("1.0"), false, "not connected"},
 		{serving("1.0"), true, "ok"},
 	} {
-		m := New("test")
+		m := New("test", func() uint64 { return 0 })
 		m.Show(c.outcome)
-		if m.SetConnected(c.connected); !strings.HasPrefix(fetch(m, "/readyz"), c.want) {
+		if m.SetLink(status.Link{Connected: c.connected}); !strings.HasPrefix(fetch(m, "/readyz"), c.want) {
 			t.Errorf("%+v: got %q", c, fetch(m, "/readyz"))
 		}
 	}
 }
 
 func TestHealthFailsOnlyWithoutABeat(t *testing.T) {
-	m := New("test")
+	m := New("test", func() uint64 { return 0 })
 	m.now = func() time.Time { return time.Now().Add(stuckAfter + time.Second) }
 	stuck := fetch(m, "/healthz")
 	if m.Beat(); !strings.Contains(stuck, "stuck") || fetch(m, "/healthz") != "ok\n" {
@@ -65,7 +66,7 @@ func TestHealthFailsOnlyWithoutABeat(t *testing.T) {
 }
 
 func TestMetricsTellOfTheLatestOutcomeAndOfEachFailureOnce(t *testing.T) {
-	m := New("test")
+	m := New("test", func() uint64 { return 0 })
 	log, lines := test.NewNullLogger()
 	reporter := NewReporter(m, log)
 	m.Show(serving("1.0"))
@@ -90,7 +91,7 @@ func TestIdleConnectionsAreCappedAndKeepNoProbeOut(t *testing.T) {
 	roottest.Must(t, err)
 	address := free.Addr().String()
 	free.Close()
-	server, err := New("test").Serve(address)
+	server, err := New("test", func() uint64 { return 0 }).Serve(address)
 	roottest.Must(t, err)
 	defer server.Close()
 	var idle []net.Conn

@@ -1,76 +1,99 @@
 package plugin
 
 import (
+	"context"
 	"fmt"
-	"io"
 	"net/http"
 	"net/http/httptest"
-	"regexp"
+	"slices"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/containerd/nri/pkg/api"
+	"github.com/containerd/ttrpc"
 	"github.com/sirupsen/logrus"
+	"github.com/sirupsen/logrus/hooks/test"
 
+	"nri-nvidia-driver/internal/heal"
 	"nri-nvidia-driver/internal/monitor"
 	"nri-nvidia-driver/pkg/cdi"
 	"nri-nvidia-driver/pkg/discover"
 	"nri-nvidia-driver/pkg/inject"
 )
 
-func newPlugin(output io.Writer) *Plugin {
-	driver := &discover.Driver{Module: discover.Module{GPUs: []discover.GPU{{Node: discover.Node{Path: "/dev/nvidia0", Major: 195}}}}}
+func newPlugin() *Plugin {
+	driver := &discover.Driver{Module: discover.Module{
+		GPUs:    []discover.GPU{{Node: discover.Node{Path: "/dev/nvidia0", Major: 195}}},
+		Control: []discover.Node{{Path: "/dev/nvidiactl", Major: 195, Minor: 255}},
+	}}
 	snapshot := inject.Snapshot{Catalog: cdi.Describe(driver, "/state/generations/1/usr", "/hook")}
-	log := logrus.New()
-	log.SetOutput(output)
-	return New(inject.Policy{}, func() inject.Snapshot { return snapshot }, monitor.New("test"), log)
+	log, _ := test.NewNullLogger()
+	log.SetLevel(logrus.ErrorLevel)
+	return New(heal.New(heal.Settings{}, heal.Node{
+		Snapshot: func() inject.Snapshot { return snapshot }, Monitor: monitor.New("test", nil), Log: log,
+	}))
 }
 
 func holders(count int) (pods []*api.PodSandbox, containers []*api.Container) {
 	for i := range count {
 		id := fmt.Sprint(i)
 		pods = append(pods, &api.PodSandbox{Id: id, Name: id})
-		containers = append(containers, &api.Container{Id: id, PodSandboxId: id, Linux: &api.LinuxContainer{Devices: []*api.LinuxDevice{{Type: "c", Major: 195}}}})
+		containers = append(containers, &api.Container{Id: id, PodSandboxId: id, Linux: &api.LinuxContainer{
+			Devices: []*api.LinuxDevice{{Path: "/dev/nvidia0", Type: "c", Major: 195}},
+		}})
 	}
 	return pods, containers
 }
 
-func metrics(t *testing.T, p *Plugin) string {
+func TestNodeIsReplacedByItsOwnNameAndAddedByAnother(t *testing.T) {
+	pods, containers := holders(1)
+	adjustment, _, _ := newPlugin().CreateContainer(t.Context(), pods[0], containers[0])
+	var got []string
+	for _, device := range adjustment.GetLinux().GetDevices() {
+		got = append(got, device.GetPath())
+	}
+	if want := []string{"/dev//nvidiactl", "-/dev/nvidia0", "/dev/nvidia0"}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func healthz(p *Plugin) string {
 	recorder := httptest.NewRecorder()
-	p.monitor.Handler().ServeHTTP(recorder, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/metrics", nil))
+	p.healer.Monitor.Beat()
+	p.healer.Monitor.Handler().ServeHTTP(recorder, httptest.NewRequest(http.MethodGet, "/healthz", nil))
 	return recorder.Body.String()
 }
 
-func TestBlockedLogHoldsUpNoContainer(t *testing.T) {
-	reader, blocked := io.Pipe()
-	defer reader.Close()
-	p, stop := newPlugin(blocked), make(chan struct{})
-	defer close(stop)
-	go p.writeLog(stop)
-	pods, containers := holders(1)
-	for range logBacklog + 10 {
-		if adjustment, _, err := p.CreateContainer(t.Context(), pods[0], containers[0]); adjustment == nil {
-			t.Fatalf("not served: %v", err)
+func TestStuckCallEndsTheSessionAndFailsTheProbe(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, release := newSession(nil), make(chan struct{})
+		s.Plugin = newPlugin()
+		go s.intercept(t.Context(), nil, &ttrpc.UnaryServerInfo{FullMethod: "/Plugin/CreateContainer"}, //nolint:errcheck // it has none
+			func(context.Context, func(any) error) (any, error) { <-release; return nil, nil })
+		err, stuck := <-s.ended, healthz(s.Plugin)
+		close(release)
+		if synctest.Wait(); stuck != "the NRI loop is stuck\n" || healthz(s.Plugin) != "ok\n" {
+			t.Errorf("%v: got %q, then %q", err, stuck, healthz(s.Plugin))
 		}
-	}
-	// One more line may be with the writer.
-	if page := metrics(t, p); !regexp.MustCompile(`log_lines_dropped_total (9|10)\n`).MatchString(page) {
-		t.Errorf("the lost lines are not counted:\n%s", page)
-	}
+	})
 }
 
-func TestServedAndStoppedContainersAreNotMissed(t *testing.T) {
-	p := newPlugin(io.Discard)
-	pods, containers := holders(3)
-	adjustment, _, _ := p.CreateContainer(t.Context(), pods[0], containers[0])
-	containers[0].Mounts, containers[1].State = adjustment.GetMounts(), api.ContainerState_CONTAINER_STOPPED
-	if missed := FindMissed(p.policy, p.snapshot(), pods, containers); len(missed) != 1 || missed[0].Pod != "2" {
-		t.Errorf("missed: %v", missed)
-	}
+func TestLaunchedPluginAnswersBeforeTheRuntimeGivesUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSession(nil)
+		s.Plugin, s.ready = newPlugin(), make(chan struct{})
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		if _, err := s.Synchronize(ctx, nil, nil); err != nil || ctx.Err() != nil {
+			t.Errorf("got %v, and the call's time gives %v", err, ctx.Err())
+		}
+	})
 }
 
 func BenchmarkSynchronize(b *testing.B) {
 	for _, count := range []int{250, 2500} {
-		p := newPlugin(io.Discard)
+		p := newPlugin()
 		pods, containers := holders(count)
 		b.Run(fmt.Sprint("containers=", count), func(b *testing.B) {
 			for b.Loop() {

@@ -15,10 +15,6 @@ import (
 	"nri-nvidia-driver/test/node"
 )
 
-// delayed has the plugin's pod wait at each start for as many seconds as a file says.
-const delayed = `{spec: {template: {spec: {initContainers: [{name: delay, image: "` + node.BaseImage + `",
-  command: [sh, -ec, "sleep $(cat /host-run/delay)"], volumeMounts: [{name: run, mountPath: /host-run}]}]}}}}`
-
 // shutDown leaves what a reboot does: the disks, and the pods in the API.
 func (c cluster) shutDown() {
 	c.kubelet.Stop(syscall.SIGKILL)
@@ -31,9 +27,8 @@ func (c cluster) shutDown() {
 
 func TestNodeStartsLeaveNoGPUPodWithoutItsDriver(t *testing.T) {
 	test(t, node.Config{}, func(c cluster) {
-		c.Write("/run/delay", "0")
 		c.install()
-		c.kubectl("patch", namespace, "daemonset/nri-nvidia-driver", "--patch="+delayed).OK()
+		c.kubectl("patch", namespace, "daemonset/nri-nvidia-driver", "--patch=spec: {template: {spec: {initContainers: ["+delayContainer("plugin")+"]}}}").OK()
 		c.awaitPlugin()
 
 		mounted := func(name, policy string) pod { return pod{name: name, policy: policy, mountedGPU: true}.recording() }
@@ -42,6 +37,7 @@ func TestNodeStartsLeaveNoGPUPodWithoutItsDriver(t *testing.T) {
 		restartable := []pod{gpuPod("always", "Always"), gpuPod("on-failure", "OnFailure"), mounted("mounted", "OnFailure"), withSidecar}
 		others := []pod{pod{name: "plain", policy: "Always"}.recording(), pod{name: "tenant", policy: "Always", env: allGPUs}.recording()}
 		for _, p := range slices.Concat(restartable, others) {
+			p.delayed = true
 			c.start(p)
 			c.Eventually(p.name, func() bool { return starts(p.name) != "" })
 		}
@@ -54,11 +50,15 @@ func TestNodeStartsLeaveNoGPUPodWithoutItsDriver(t *testing.T) {
 			// These do not outlive a reboot, so each has its own. They come before the kubelet does.
 			once := []pod{gpuPod(fmt.Sprint("never-", round), "Never"), mounted(fmt.Sprint("never-mounted-", round), "Never")}
 			for _, p := range once {
+				p.delayed = true
 				c.start(p)
 			}
-			// Short delays end in the thick of the race, and long ones after it.
-			delay := random.Float64() * []float64{8, 1}[round%2]
-			c.Write("/run/delay", fmt.Sprintf("%.2f", delay))
+			// The plugin comes after all the pods in one round, and among them in the next.
+			delay := []float64{4, 0}[round%2] + random.Float64()*[]float64{6, 3}[round%2]
+			c.Write("/run/delay/plugin", fmt.Sprintf("%.2f", delay))
+			for _, p := range slices.Concat(restartable, once) {
+				c.Write("/run/delay/"+p.name, fmt.Sprintf("%.2f", random.Float64()*3))
+			}
 			c.Kernel.Load(node.Version)
 			c.StartContainerd()
 			c.startKubelet()

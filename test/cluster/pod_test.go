@@ -26,6 +26,8 @@ type pod struct {
 	optOut bool
 	// mountedGPU is granted as the device plugin's volume-mounts strategy does it.
 	mountedGPU bool
+	// delayed waits at each start for as many seconds as its file in /run says.
+	delayed bool
 	// sidecar makes a second container, which has nothing to do with GPUs.
 	sidecar string
 }
@@ -47,7 +49,11 @@ func (c cluster) start(p pod) {
 		mounts.WriteString("{name: gpu, mountPath: /var/run/nvidia-container-devices/0},")
 		volumes.WriteString("{name: gpu, hostPath: {path: /dev/null}},")
 	}
-	var annotations, sidecar string
+	var annotations, sidecar, delay string
+	if p.delayed {
+		delay = delayContainer(p.name)
+		volumes.WriteString("{name: run, hostPath: {path: /run}},")
+	}
 	if p.optOut {
 		annotations = `nri-nvidia-driver/restart-missed: "false"`
 	}
@@ -64,12 +70,18 @@ spec:
   terminationGracePeriodSeconds: 0
   automountServiceAccountToken: false
   volumes: [%s]
+  initContainers: [%s]
   containers:
     - {name: main, image: %q, command: [sh, -ec, %q], securityContext: {privileged: %t},
        resources: {limits: {nvidia.com/gpu: %d}}, env: [%s], volumeMounts: [%s]}
     %s
-`, p.name, annotations, p.node, cmp.Or(p.policy, "Never"), &volumes, cmp.Or(p.image, node.BaseImage), p.script, p.privileged,
+`, p.name, annotations, p.node, cmp.Or(p.policy, "Never"), &volumes, delay, cmp.Or(p.image, node.BaseImage), p.script, p.privileged,
 		p.gpus, &env, &mounts, sidecar))
+}
+
+func delayContainer(name string) string {
+	return fmt.Sprintf(`{name: delay, image: %q, command: [sh, -c, "sleep $(cat /host-run/delay/%s || echo 0)"],
+  volumeMounts: [{name: run, mountPath: /host-run}]}`, node.BaseImage, name)
 }
 
 // startsDir has a file for each container of a recording pod, with a line for each of its starts.

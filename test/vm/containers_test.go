@@ -22,6 +22,21 @@ const (
 	listNodes       = "find /dev -type c -path '*nvidia*' -printf '%p %m %U:%G\\n' | sort"
 )
 
+func TestInstallerIsToldFromAMissedContainerByTheRealLoad(t *testing.T) {
+	Test(t, node.Config{NoPlugin: true}, func(n *node.Node) {
+		installer := node.Validator("")
+		installer.Namespace = "installer"
+		n.Background(installer)
+		Reload(n)
+		n.Background(node.Validator(""))
+		// sysfs now dates the module from the next look at it, which is after both.
+		n.Write("/proc/sys/vm/drop_caches", "2")
+		n.Plugin = n.StartPlugin(node.Listening...)
+		n.Plugin.Await("namespace=default")
+		n.AwaitMetric("missed_containers 1")
+	})
+}
+
 func TestValidatorsRealNvidiaSMIReachesTheModule(t *testing.T) {
 	Test(t, node.Config{}, func(n *node.Node) {
 		n.Run(node.Container{Command: []string{"nvidia-smi"}, Privileged: true}).Fails("executable file not found in $PATH")

@@ -1,0 +1,122 @@
+package heal
+
+import (
+	"testing"
+	"time"
+
+	"github.com/containerd/nri/pkg/api"
+	"google.golang.org/protobuf/proto"
+
+	"nri-nvidia-driver/pkg/inject"
+)
+
+const (
+	restarted = "kill, GPUDriverRestarted"
+	reported  = "GPUDriverMissed, missed: "
+	refused   = "GPUDriverRefused, nri-nvidia-driver refuses"
+)
+
+func list(w *world, h *Healer) { h.Listed([]*api.PodSandbox{w.pod}, []*api.Container{w.spec}) }
+
+func optOut(value string) map[string]string { return map[string]string{optOutAnnotation: value} }
+
+func TestRunningContainer(t *testing.T) {
+	for name, c := range map[string]struct {
+		change func(*world)
+		want   string
+	}{
+		"all allows it":       {func(*world) {}, restarted},
+		"the setting is off":  {func(w *world) { w.settings.Restart = false }, reported + "--restart-missed is off"},
+		"it is old":           {func(w *world) { w.sight.Started = time.Now().Add(-10 * time.Minute) }, reported + "it is older than 10m…"},
+		"its policy":          {func(w *world) { w.prospect.Obstacle = "Never" }, reported + "Never"},
+		"it was done before":  {func(w *world) { w.claimed = true }, reported + "a restart was tried…"},
+		"it opts out":         {func(w *world) { w.pod.Annotations = optOut("false") }, reported + optedOut},
+		"in other words":      {func(w *world) { w.pod.Annotations = optOut("never") }, reported + optedOut},
+		"since its start":     {func(w *world) { w.prospect.Annotations = optOut("false") }, reported + optedOut},
+		"it opts in":          {func(w *world) { w.pod.Annotations = optOut(" True") }, restarted},
+		"we cannot look":      {func(w *world) { w.lookErr = errTest }, reported + "we cannot see…"},
+		"a volume hangs":      {func(w *world) { w.blocked = make(chan struct{}) }, "look, " + reported + "we cannot see…"},
+		"it would be refused": {func(w *world) { w.snapshot = inject.Snapshot{Err: errTest} }, reported + errTest.Error()},
+		"we may be dropped":   {func(w *world) { w.unsteady = true }, "missed: the restart is on its way"},
+		"we are, meanwhile":   {func(w *world) { w.duringAPI = func(h *Healer) { h.SetSteady(false) } }, "missed: the restart is on…"},
+		"its driver comes":    {func(w *world) { w.duringAPI = func(*Healer) { w.sight.HasDriver = true } }, ""},
+		"the API is down":     {func(w *world) { w.apiErr = errTest }, "missed: the Kubernetes API or…"},
+		"we have no API":      {func(w *world) { w.noAPI = true }, "missed: without the Kubernetes API…"},
+
+		"it has a driver":  {func(w *world) { w.sight.HasDriver = true }, ""},
+		"it has stopped":   {func(w *world) { w.spec.State = api.ContainerState_CONTAINER_STOPPED }, ""},
+		"it has not begun": {func(w *world) { w.spec.State = api.ContainerState_CONTAINER_CREATED }, ""},
+		"GKE's mount": {func(w *world) {
+			w.spec.Mounts, w.lookErr = []*api.Mount{{Source: "/driver", Destination: "/usr/local/nvidia"}}, errTest
+		}, ""},
+		"a tenant":                    {func(w *world) { w.byVariable("team", "all") }, ""},
+		"by variable":                 {func(w *world) { w.byVariable("trusted", "all") }, restarted},
+		"an installer":                {func(w *world) { w.byVariable("trusted", "all"); w.loaded = time.Now() }, ""},
+		"by variable, with no driver": {func(w *world) { w.byVariable("trusted", "all"); w.snapshot = inject.Snapshot{} }, ""},
+		"granted before the module":   {func(w *world) { w.loaded = time.Now() }, restarted},
+	} {
+		requireSummary(t, name, play(t, c.change, list), c.want)
+	}
+}
+
+func TestStartingContainer(t *testing.T) {
+	same := func(*world) {}
+	seen := func(decision inject.Decision, times int) func(*world, *Healer) {
+		return func(w *world, h *Healer) {
+			for range times {
+				h.Created(w.pod, w.spec, decision)
+				start(w, h)
+			}
+		}
+	}
+	served := inject.Decision{Adjustment: &api.ContainerAdjustment{}}
+	for name, c := range map[string]struct {
+		change func(*world)
+		calls  func(*world, *Healer)
+		want   string
+	}{
+		"made without us":        {same, start, refused},
+		"with the setting off":   {func(w *world) { w.settings.Restart = false }, start, refused},
+		"with no driver to give": {func(w *world) { w.snapshot = inject.Snapshot{} }, start, refused},
+		"it has a driver":        {func(w *world) { w.sight.HasDriver = true }, start, ""},
+		"it opts out":            {func(w *world) { w.pod.Annotations = optOut("false") }, start, reported + optedOut},
+		"a volume hangs":         {func(w *world) { w.blocked = make(chan struct{}) }, start, "look, " + reported + "we cannot see…"},
+		"the runtime ignores us": {same, func(w *world, h *Healer) { _ = h.Starting(w.pod, w.spec) }, "GPUDriverRefused, " + restarted},
+		"our answer was late":    {same, seen(served, 1), refused},
+		"our answer is undone":   {same, seen(served, 2), refused + ", " + reported + "it would come back the same…"},
+		"granted after us":       {same, seen(inject.Decision{}, 1), reported + "it would come back the same…"},
+		"refused at creation":    {same, func(w *world, h *Healer) { h.Created(w.pod, w.spec, inject.Decision{Err: errTest}) }, reasonRefused},
+
+		"the image's variable":    {func(w *world) { w.byVariable("team", "all") }, start, ""},
+		"the pod's":               {func(w *world) { w.byVariable("team", "all"); w.podSets = true }, start, reasonNotGranted},
+		"the pod's over it":       {func(w *world) { w.byVariable("team", "all", "all") }, start, reasonNotGranted},
+		"the pod asks for none":   {func(w *world) { w.byVariable("team", "all", "None") }, start, ""},
+		"entitled, but no driver": {func(w *world) { w.byVariable("trusted", "0"); w.snapshot = inject.Snapshot{} }, start, reasonNotGranted},
+	} {
+		requireSummary(t, name, play(t, c.change, c.calls), c.want)
+	}
+}
+
+func TestReconnectingReportsNothingTwice(t *testing.T) {
+	requireSummary(t, "twice", play(t, func(w *world) { w.settings.Restart = false }, func(w *world, h *Healer) {
+		list(w, h)
+		time.AfterFunc(time.Second, func() { list(w, h) })
+	}), reported+"--restart-missed is off")
+}
+
+func TestSlimChangesNoDecision(t *testing.T) {
+	w := newWorld()
+	w.byVariable("trusted", "all", "void")
+	w.spec.Env = append(w.spec.Env, "BULK=1", "NVIDIA_GDS=enabled", "LD_LIBRARY_PATH=/lib")
+	w.pod.Annotations = map[string]string{"nvidia.cdi.k8s.io/container.main": "0", optOutAnnotation: "false", "bulk": "1"}
+	policy := inject.Policy{TrustedNamespaces: []string{"trusted"}}
+	whole := inject.Decide(policy, w.snapshot, w.pod, w.spec)
+	Slim([]*api.PodSandbox{w.pod}, []*api.Container{w.spec})
+	slim := inject.Decide(policy, w.snapshot, w.pod, w.spec)
+	if slim.Reason != inject.ReasonAnnotation || !proto.Equal(slim.Adjustment, whole.Adjustment) || len(slim.Notes) != len(whole.Notes) {
+		t.Errorf("got %+v, want %+v", slim, whole)
+	}
+	if len(w.spec.Env) != 4 || len(w.pod.Annotations) != 2 {
+		t.Errorf("left: %v, %v", w.spec.Env, w.pod.Annotations)
+	}
+}

@@ -1,0 +1,87 @@
+package inside
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"nri-nvidia-driver/internal/ldcache"
+	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/rootfs/roottest"
+)
+
+func statLine(name string, flags, ticks int) string {
+	return fmt.Sprintf("7 (%s) S 2 0 0 0 -1 %d 0 0 0 0 0 0 0 0 20 0 1 0 %d 0 0\n", name, flags, ticks)
+}
+
+func hostWith(t *testing.T, files map[string]string) Host {
+	dir := t.TempDir()
+	for name, content := range files {
+		roottest.Must(t, os.MkdirAll(filepath.Dir(dir+name), 0o755))
+		roottest.Must(t, os.WriteFile(dir+name, []byte(content), 0o644))
+	}
+	root, err := rootfs.Open(dir)
+	roottest.Must(t, err)
+	t.Cleanup(root.Close)
+	return Host{root}
+}
+
+func TestLook(t *testing.T) {
+	mount := func(point string) string { return "1 0 0:1 / " + point + " ro - tmpfs tmpfs rw\n" }
+	cache := string(ldcache.Marshal([]ldcache.Entry{{Name: "libcuda.so.1", Path: "/cached/libcuda.so.1"}}))
+	for name, c := range map[string]struct {
+		files             map[string]string
+		libraryPath, want string
+	}{
+		"nothing":              {want: "false <nil>"},
+		"our mount":            {files: map[string]string{"mountinfo": mount("/usr/lib/nri-nvidia-driver")}, want: "true <nil>"},
+		"the toolkit's mount":  {files: map[string]string{"mountinfo": mount("/usr/lib64/libcuda.so.2.0")}, want: "true <nil>"},
+		"a view of the host":   {files: map[string]string{"mountinfo": mount("/run/nvidia/driver/usr/lib64/libcuda.so.2.0")}, want: "false <nil>"},
+		"GKE's mount":          {files: map[string]string{"root/usr/local/nvidia/lib64/libnvidia-ml.so.2.0": ""}, want: "true <nil>"},
+		"another version":      {files: map[string]string{"root/usr/lib64/libcuda.so.1.0": "", "root/usr/lib64/libcuda.so.1": ""}, want: "false <nil>"},
+		"in the cache":         {files: map[string]string{"root/etc/ld.so.cache": cache, "root/cached/libcuda.so.2.0": ""}, want: "true <nil>"},
+		"on the library path":  {files: map[string]string{"root/own/libcuda.so.2.0": ""}, libraryPath: "/file:/own", want: "true <nil>"},
+		"outside its root":     {files: map[string]string{"own/libcuda.so.2.0": ""}, libraryPath: "../own", want: "false <nil>"},
+		"too many directories": {libraryPath: strings.Repeat("/a:", maxLibraryDirs), want: "over the limit"},
+		"another process":      {files: map[string]string{"cgroup": "0::/other\n"}, want: "not this container's"},
+	} {
+		files := map[string]string{"/proc/7/cgroup": "0::/pods/id\n", "/proc/7/stat": statLine("a) b (c", 0, 1), "/proc/7/mountinfo": "", "/proc/7/root/file": ""}
+		for file, content := range c.files {
+			files["/proc/7/"+file] = content
+		}
+		sight, err := hostWith(t, files).Look(Target{ID: "id", PID: 7, Version: "2.0", LibraryPath: c.libraryPath})
+		if got := fmt.Sprint(sight.HasDriver, " ", err); !strings.Contains(got, c.want) {
+			t.Errorf("%s: got %s, want %s", name, got, c.want)
+		}
+	}
+}
+
+func TestModuleIsAsOldAsItsFirstThread(t *testing.T) {
+	host := hostWith(t, map[string]string{
+		"/sys/module/nvidia/version": "", "/proc/1/stat": statLine("init", 0, 0),
+		"/proc/2/stat": statLine(moduleThread, 0, 100), "/proc/3/stat": statLine("kworker", kernelThreadFlag, 200),
+		"/proc/4/stat": statLine(moduleThread, kernelThreadFlag, 900), "/proc/5/stat": statLine(moduleThread, kernelThreadFlag, 500),
+	})
+	loaded, err := host.ModuleLoaded()
+	roottest.Must(t, err)
+	boot, err := readStat(host.Root, "/proc/1/stat")
+	roottest.Must(t, err)
+	if got := loaded.Sub(boot.started).Round(time.Second); got != 5*time.Second {
+		t.Errorf("it was loaded %s after the boot", got)
+	}
+}
+
+func FuzzParseStat(f *testing.F) {
+	f.Add("sh", uint16(5))
+	f.Add(") S 1 1 1 1 1 2097152 (\n", uint16(9))
+	f.Fuzz(func(t *testing.T, name string, ticks uint16) {
+		_, _ = parseStat(name, time.Time{})
+		got, err := parseStat(statLine(name, 0, int(ticks)), time.Time{})
+		if want := (stat{name: name, started: time.Time{}.Add(time.Duration(ticks) * tick)}); got != want || err != nil {
+			t.Errorf("got %+v, %v", got, err)
+		}
+	})
+}

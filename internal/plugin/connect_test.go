@@ -1,0 +1,105 @@
+package plugin
+
+import (
+	"context"
+	"errors"
+	"net"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	"github.com/sirupsen/logrus/hooks/test"
+
+	"nri-nvidia-driver/internal/cri"
+	"nri-nvidia-driver/internal/monitor"
+	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/rootfs/roottest"
+	"nri-nvidia-driver/internal/status"
+)
+
+// fakeNode has large containers until a given moment.
+type fakeNode struct {
+	large   []cri.Container
+	until   time.Time
+	setback []byte
+}
+
+func (n *fakeNode) Larger(context.Context, int) ([]cri.Container, error) { return n.large, nil }
+func (n *fakeNode) Setback() []byte                                      { return n.setback }
+func (n *fakeNode) SaveSetback(content []byte) error                     { n.setback = content; return nil }
+
+func (n *fakeNode) Remaining(context.Context, []cri.Container) ([]cri.Container, error) {
+	if time.Now().Before(n.until) {
+		return n.large, nil
+	}
+	return nil, nil
+}
+
+func newConnector(t *testing.T, n *fakeNode) (*Connector, *test.Hook) {
+	host, err := rootfs.Open(t.TempDir())
+	roottest.Must(t, err)
+	t.Cleanup(host.Close)
+	p := newPlugin()
+	log, lines := test.NewNullLogger()
+	return &Connector{
+		Plugin: p, Socket: Socket{host, "/socket"}, Runtime: n, Memory: n, Reporter: monitor.NewReporter(p.healer.Monitor, log),
+	}, lines
+}
+
+func TestSessionsThatDoNotLastAreOneFailure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, lines := newConnector(t, &fakeNode{})
+		for i, lasts := range []time.Duration{time.Second, 2 * time.Second, time.Second, time.Hour, time.Hour} {
+			conn, _ := net.Pipe()
+			s := newSession(conn)
+			time.AfterFunc(lasts, func() { s.end(errors.New(string(rune('a' + i)))) })
+			s.reach(listed)
+			c.lost(c.follow(t.Context(), s))
+		}
+		var got []logrus.Level
+		for _, line := range lines.Entries {
+			got = append(got, line.Level)
+		}
+		lost, back := logrus.WarnLevel, logrus.InfoLevel
+		if want := []logrus.Level{lost, back, lost, back, lost}; !slices.Equal(got, want) {
+			t.Errorf("got %v, want %v", got, want)
+		}
+		healthy := healthz(c.Plugin)
+		if time.Sleep(time.Hour); healthy != "ok\n" || healthz(c.Plugin) != "the NRI loop is stuck\n" {
+			t.Errorf("with the loop it gave %q, and without %q", healthy, healthz(c.Plugin))
+		}
+	})
+}
+
+func TestBackOff(t *testing.T) {
+	const never = time.Hour
+	huge := []cri.Container{{Large: status.Large{Bytes: mostBytes}}}
+	for name, c := range map[string]struct {
+		setback               setback
+		large                 []cri.Container
+		newSocket, gone, want time.Duration
+	}{
+		"the first failure":          {setback{Failures: 1}, nil, never, never, time.Second},
+		"the third":                  {setback{Failures: 3}, huge, never, never, 16 * time.Second},
+		"the thousandth":             {setback{Failures: 1000}, huge, never, never, longestWait},
+		"a new socket":               {setback{Failures: 9}, huge, 7 * time.Second, never, 7 * time.Second},
+		"the large pods go":          {setback{Failures: 9}, huge, never, 8 * time.Second, 10 * time.Second},
+		"a crash for another reason": {setback{Failures: 1, Crashed: true}, nil, never, never, time.Second},
+		"a crash for large pods":     {setback{Failures: 1, Crashed: true}, huge, time.Second, never, crashWait},
+		"which then go":              {setback{Failures: 1, Crashed: true}, huge, time.Second, time.Minute, time.Minute},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			start := time.Now()
+			connector, _ := newConnector(t, &fakeNode{large: c.large, until: start.Add(c.gone)})
+			connector.remember(c.setback.dated())
+			connector.setback = connector.recall()
+			defer time.AfterFunc(c.newSocket, func() { _ = connector.Socket.Host.WriteFile("/socket", nil, 0o600) }).Stop()
+			connector.backOff(t.Context())
+			if got := time.Since(start).Truncate(time.Second); got != c.want || healthz(connector.Plugin) != "ok\n" {
+				t.Errorf("%s: it waited %s, want %s; its health is %s", name, got, c.want, healthz(connector.Plugin))
+			}
+		})
+	}
+}
