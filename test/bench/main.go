@@ -16,7 +16,7 @@ import (
 func main() {
 	rounds := flag.Int("rounds", 100, "interleaved rounds of each comparison")
 	chart := flag.String("chart", "", "write the chart here, relative to the repository")
-	only := flag.String("only", "start,daemon", "the parts to run")
+	only := flag.String("only", "start,daemon,kept-out", "the parts to run")
 	flag.Parse()
 	node.Main(func(reporter node.Reporter) {
 		n := node.Start(reporter, node.Config{Host: node.RealDebian, Flags: pluginFlags})
@@ -34,6 +34,9 @@ func main() {
 			reconnection(n)
 			lateDriver(n)
 			memory(n)
+		}
+		if strings.Contains(*only, "kept-out") {
+			keptOut(n)
 		}
 	})
 }

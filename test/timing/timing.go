@@ -44,6 +44,14 @@ func (s Sample) Quantile(q float64) float64 {
 // Median returns the middle time.
 func (s Sample) Median() float64 { return s.Quantile(0.5) }
 
+// Mean returns the average.
+func (s Sample) Mean() (mean float64) {
+	for _, value := range s {
+		mean += value / float64(len(s))
+	}
+	return mean
+}
+
 // Minus pairs the rounds of two samples, which cancels the machine's drift.
 func (s Sample) Minus(base Sample) Sample {
 	differences := make(Sample, len(s))
