@@ -126,7 +126,7 @@ spec:
             - {name: NRI_NVIDIA_DRIVER_KUBERNETES_API, value: "true"}
             - {name: NRI_NVIDIA_DRIVER_RESTART_MAX_AGE, value: "10m"}
             - {name: NRI_NVIDIA_DRIVER_RESTART_MISSED, value: "true"}
-          args: [run]
+          args: [run, --nri-keep-connected]
           ports:
             - {name: http, containerPort: 9402}
           readinessProbe:

@@ -37,6 +37,8 @@ type Config struct {
 	StateDir  string
 	CDIDir    string
 
+	NRIKeepConnected bool
+
 	RestartMissed bool
 	RestartMaxAge time.Duration
 	KubernetesAPI bool
@@ -64,6 +66,8 @@ func New() *Config {
 	f.Var(one(&c.Discover.AllowUntrustedDriver, false, "bool", boolean), "allow-untrusted-driver",
 		"accept driver files that another user could alter")
 	f.Var(one(&c.NRISocket, api.DefaultSocketPath, "file", hostPath), "nri-socket", "the runtime's NRI socket")
+	f.Var(one(&c.NRIKeepConnected, false, "bool", boolean), "nri-keep-connected",
+		"ask the runtime not to drop us for a slow answer; only where a liveness probe restarts us")
 	f.Var(one(&c.CRISocket, "", "file", hostPath), "cri-socket", "the runtime's CRI socket, if it is in no usual place")
 	f.Var(one(&c.StateDir, "/run/nri-nvidia-driver", "dir", hostPath), "state-dir",
 		"where the driver and the hook are published")

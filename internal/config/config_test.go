@@ -28,7 +28,7 @@ var samples = map[string]string{
 	"host-root": "/host", "driver-root": "/a,/b", "allow-untrusted-driver": "true", "nri-socket": "/s", "state-dir": "/state", "cdi-dir": "/cdi",
 	"trusted-namespace": "one,two", "allow-device-class": "gds,imex", "nvml-timeout": "5s", "release-after": "2m", "listen": ":1",
 	"log-level": "debug", "log-format": "json", "log-file": "/log", "nvml": "off",
-	"cri-socket": "/cri", "restart-missed": "true", "restart-max-age": "1m", "kubernetes-api": "true", "kubeconfig": "/kubeconfig",
+	"nri-keep-connected": "true", "cri-socket": "/cri", "restart-missed": "true", "restart-max-age": "1m", "kubernetes-api": "true", "kubeconfig": "/kubeconfig",
 }
 
 func TestFlagsEnvironmentAndFileAgreeAndAreDocumented(t *testing.T) {

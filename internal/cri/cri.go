@@ -51,8 +51,11 @@ type Container struct {
 	status.Large
 }
 
-// ask calls question on the runtime that has containers. A node may have another, such as Docker's.
-func (r Runtime) ask(ctx context.Context, question func(context.Context, api.RuntimeServiceClient, []*api.Container) error) error {
+type question func(ctx context.Context, client api.RuntimeServiceClient, all []*api.Container) error
+
+// ask puts a question to the runtime that has a container, or with no id has any that has not ended.
+// A node may have another, such as Docker's. If none has, there is no question and no error.
+func (r Runtime) ask(ctx context.Context, id string, question question) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	sockets, failure := usualSockets, error(nil)
@@ -70,11 +73,12 @@ func (r Runtime) ask(ctx context.Context, question func(context.Context, api.Run
 		}
 		defer conn.Close()
 		client := api.NewRuntimeServiceClient(conn)
-		listing, err := client.ListContainers(ctx, &api.ListContainersRequest{})
-		if len(listing.GetContainers()) > 0 {
-			return question(ctx, client, slices.DeleteFunc(listing.GetContainers(), func(c *api.Container) bool {
-				return c.GetState() == api.ContainerState_CONTAINER_EXITED
-			}))
+		listing, err := client.ListContainers(ctx, &api.ListContainersRequest{Filter: &api.ContainerFilter{Id: id}})
+		all := slices.DeleteFunc(listing.GetContainers(), func(c *api.Container) bool {
+			return id == "" && c.GetState() == api.ContainerState_CONTAINER_EXITED
+		})
+		if len(all) > 0 {
+			return question(ctx, client, all)
 		}
 		answered, failure = answered || err == nil, cmp.Or(failure, err)
 	}
@@ -86,16 +90,14 @@ func (r Runtime) ask(ctx context.Context, question func(context.Context, api.Run
 }
 
 // ErrNotRunning means that a container has ended, or has not begun.
-var ErrNotRunning = errors.New("the container is not running")
+var ErrNotRunning = errors.New("CRI does not list it as running; if it is, correct --cri-socket")
 
 // Kill ends a running container if approve, which is called just before, has no error.
 // With any grace it could exit with 0, and its Job would count as done.
 func (r Runtime) Kill(ctx context.Context, id string, approve func() error) error {
 	result := ErrNotRunning
-	err := r.ask(ctx, func(ctx context.Context, client api.RuntimeServiceClient, all []*api.Container) error {
-		if !slices.ContainsFunc(all, func(c *api.Container) bool {
-			return c.GetId() == id && c.GetState() == api.ContainerState_CONTAINER_RUNNING
-		}) {
+	err := r.ask(ctx, id, func(ctx context.Context, client api.RuntimeServiceClient, found []*api.Container) error {
+		if found[0].GetState() != api.ContainerState_CONTAINER_RUNNING {
 			return nil
 		}
 		if result = approve(); result == nil {
@@ -106,13 +108,24 @@ func (r Runtime) Kill(ctx context.Context, id string, approve func() error) erro
 	return cmp.Or(err, result)
 }
 
+// Lives is false once the runtime says that a container has ended.
+func (r Runtime) Lives(ctx context.Context, id string) (lives bool, err error) {
+	// One that no runtime knows may be that of a runtime which we have not found.
+	lives = true
+	err = r.ask(ctx, id, func(_ context.Context, _ api.RuntimeServiceClient, found []*api.Container) error {
+		lives = found[0].GetState() != api.ContainerState_CONTAINER_EXITED
+		return nil
+	})
+	return lives, err
+}
+
 func verbose(id string) *api.ContainerStatusRequest {
 	return &api.ContainerStatusRequest{ContainerId: id, Verbose: true}
 }
 
 // PodSets reports whether a container has a variable from the kubelet, and not just from its image.
 func (r Runtime) PodSets(ctx context.Context, id, variable string) (sets bool, err error) {
-	err = r.ask(ctx, func(ctx context.Context, client api.RuntimeServiceClient, _ []*api.Container) error {
+	err = r.ask(ctx, id, func(ctx context.Context, client api.RuntimeServiceClient, _ []*api.Container) error {
 		response, err := client.ContainerStatus(ctx, verbose(id), grpc.MaxCallRecvMsgSize(maxParsed))
 		if err != nil {
 			return err
@@ -128,23 +141,23 @@ func (r Runtime) PodSets(ctx context.Context, id, variable string) (sets bool, e
 	return sets, err
 }
 
-// scales is a codec that weighs an answer. To decode one of megabytes would take four copies of it.
-type scales struct {
+// lengthCodec takes only the length of an answer. To decode one of megabytes would take four copies of it.
+type lengthCodec struct {
 	encoding.CodecV2
 	bytes int
 }
 
-func (s *scales) Unmarshal(answer mem.BufferSlice, _ any) error {
+func (s *lengthCodec) Unmarshal(answer mem.BufferSlice, _ any) error {
 	s.bytes = answer.Len()
 	return nil
 }
 
 // Larger returns the containers whose spec has more than about so many bytes, the largest first.
 func (r Runtime) Larger(ctx context.Context, bytes int) (large []Container, err error) {
-	err = r.ask(ctx, func(ctx context.Context, client api.RuntimeServiceClient, all []*api.Container) error {
+	err = r.ask(ctx, "", func(ctx context.Context, client api.RuntimeServiceClient, all []*api.Container) error {
 		for _, c := range all {
 			// One may have gone meanwhile, and what there was time for is worth having.
-			weighed := &scales{CodecV2: encoding.GetCodecV2(proto.Name)}
+			weighed := &lengthCodec{CodecV2: encoding.GetCodecV2(proto.Name)}
 			_, _ = client.ContainerStatus(ctx, verbose(c.GetId()), grpc.ForceCodecV2(weighed))
 			// containerd's status has what a pod sets twice: as it was asked for, and in the spec.
 			if size := weighed.bytes / 2; size > bytes {
@@ -162,7 +175,7 @@ func (r Runtime) Larger(ctx context.Context, bytes int) (large []Container, err 
 
 // Remaining returns those of some containers that have not ended.
 func (r Runtime) Remaining(ctx context.Context, known []Container) (left []Container, err error) {
-	err = r.ask(ctx, func(_ context.Context, _ api.RuntimeServiceClient, all []*api.Container) error {
+	err = r.ask(ctx, "", func(_ context.Context, _ api.RuntimeServiceClient, all []*api.Container) error {
 		left = slices.DeleteFunc(slices.Clone(known), func(k Container) bool {
 			return !slices.ContainsFunc(all, func(c *api.Container) bool { return c.GetId() == k.ID })
 		})

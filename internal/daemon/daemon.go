@@ -66,7 +66,7 @@ func Run(ctx context.Context, cfg *config.Config, process Process) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	reporter := monitor.NewReporter(m, log)
-	healer, connector := r.meetNeighbours(ctx, cfg, m, reporter)
+	healer, connector := r.runtimeParts(ctx, cfg, m, reporter)
 	serving.Go(func() { healer.Run(ctx) })
 	ready := make(chan struct{})
 	markReady := sync.OnceFunc(func() { close(ready) })

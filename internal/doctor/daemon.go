@@ -70,7 +70,7 @@ func (e *exam) checkLink(link status.Link) {
 
 func (e *exam) checkMissed(report *status.Report) {
 	for _, m := range report.Missed {
-		if detail := m.Names.String() + " was created without the driver"; m.Pending {
+		if detail := m.String() + " was created without the driver"; m.Pending {
 			e.fail("containers", detail+"; "+m.Why, "wait, or "+m.Recreate())
 		} else {
 			e.fail("containers", detail+", and is not restarted: "+m.Why, m.Recreate())

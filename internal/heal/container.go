@@ -15,6 +15,7 @@ const (
 	// optOutAnnotation keeps a pod's containers from being refused or killed, unless it is "true".
 	optOutAnnotation = "nri-nvidia-driver/restart-missed"
 
+	requestAnnotation   = "nvidia.cdi.k8s.io/container."
 	visibleVariable     = "NVIDIA_VISIBLE_DEVICES"
 	libraryPathVariable = "LD_LIBRARY_PATH"
 )
@@ -28,6 +29,11 @@ type container struct {
 func (c container) names() status.Names {
 	return status.Names{Namespace: c.pod.GetNamespace(), Pod: c.pod.GetName(), Container: c.spec.GetName()}
 }
+
+// place is shared by a container and those that the kubelet makes in its stead.
+type place struct{ podUID, name string }
+
+func (c container) place() place { return place{c.pod.GetUid(), c.spec.GetName()} }
 
 func (c container) kubePod() kube.Pod {
 	return kube.Pod{Namespace: c.pod.GetNamespace(), Name: c.pod.GetName(), UID: c.pod.GetUid()}

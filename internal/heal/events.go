@@ -46,7 +46,10 @@ func (h *Healer) noteUngranted(c container, decision inject.Decision) {
 	}
 	value, count := c.variable(visibleVariable)
 	switch value = strings.ToLower(strings.TrimSpace(value)); {
-	case h.API == nil, value == "none":
+	case h.API == nil:
+	case c.pod.GetAnnotations()[requestAnnotation+c.spec.GetName()] != "":
+		h.warn(c, reasonNotGranted, message)
+	case value == "none":
 	case value == "all" && count == 1:
 		// CUDA images have just this, and NRI does not show whose it is.
 		select {

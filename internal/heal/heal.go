@@ -40,6 +40,7 @@ type Node struct {
 	}
 	Runtime interface {
 		Kill(ctx context.Context, id string, approve func() error) error
+		Lives(ctx context.Context, id string) (bool, error)
 		PodSets(ctx context.Context, id, variable string) (bool, error)
 	}
 	Memory interface {
@@ -71,15 +72,15 @@ type Healer struct {
 	created map[string]inject.Outcome
 	// suspects are those, by ID, that have started and whose spec lacks the driver.
 	suspects map[string]*suspect
-	// refused has the containers that we served, and then refused all the same.
-	refused map[status.Names]bool
+	// refused has the containers that we served, and then refused all the same, until their successor starts.
+	refused map[place]bool
 }
 
 // New returns a healer that does not run yet.
 func New(settings Settings, node Node) *Healer {
 	return &Healer{
 		Node: node, settings: settings, wake: make(chan struct{}, 1), ungranted: make(chan ungranted, maxUngranted),
-		created: map[string]inject.Outcome{}, suspects: map[string]*suspect{}, refused: map[status.Names]bool{},
+		created: map[string]inject.Outcome{}, suspects: map[string]*suspect{}, refused: map[place]bool{},
 	}
 }
 
@@ -101,11 +102,15 @@ func (h *Healer) Listed(pods []*api.PodSandbox, specs []*api.Container) {
 	}
 	found := map[string]*suspect{}
 	for _, spec := range specs {
-		// One that has yet to start will come to Starting.
-		started := spec.GetState() != api.ContainerState_CONTAINER_CREATED
-		c := container{podByID[spec.GetPodSandboxId()], spec}
-		if started && spec.GetState() != api.ContainerState_CONTAINER_STOPPED && lacksDriver(h.decide(c)) {
-			found[spec.GetId()] = &suspect{container: c, cause: causeAway}
+		s := &suspect{container: container{podByID[spec.GetPodSandboxId()], spec}, cause: causeAway, since: time.Now()}
+		if spec.GetState() == api.ContainerState_CONTAINER_CREATED {
+			// It will come to Starting, unless it has a process and is past that already.
+			if s.due = s.since.Add(retryInterval); spec.GetPid() == 0 {
+				continue
+			}
+		}
+		if spec.GetState() != api.ContainerState_CONTAINER_STOPPED && lacksDriver(h.decide(s.container)) {
+			found[spec.GetId()] = s
 		}
 	}
 	h.mutex.Lock()

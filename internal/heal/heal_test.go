@@ -25,22 +25,29 @@ func TestRunningContainer(t *testing.T) {
 		change func(*world)
 		want   string
 	}{
-		"all allows it":       {func(*world) {}, restarted},
-		"the setting is off":  {func(w *world) { w.settings.Restart = false }, reported + "--restart-missed is off"},
-		"it is old":           {func(w *world) { w.sight.Started = time.Now().Add(-10 * time.Minute) }, reported + "it is older than 10m…"},
-		"its policy":          {func(w *world) { w.prospect.Obstacle = "Never" }, reported + "Never"},
-		"it was done before":  {func(w *world) { w.claimed = true }, reported + "a restart was tried…"},
-		"it opts out":         {func(w *world) { w.pod.Annotations = optOut("false") }, reported + optedOut},
-		"in other words":      {func(w *world) { w.pod.Annotations = optOut("never") }, reported + optedOut},
-		"since its start":     {func(w *world) { w.prospect.Annotations = optOut("false") }, reported + optedOut},
-		"it opts in":          {func(w *world) { w.pod.Annotations = optOut(" True") }, restarted},
-		"we cannot look":      {func(w *world) { w.lookErr = errTest }, reported + "we cannot see…"},
-		"a volume hangs":      {func(w *world) { w.blocked = make(chan struct{}) }, "look, " + reported + "we cannot see…"},
+		"all allows it":      {func(*world) {}, restarted},
+		"the setting is off": {func(w *world) { w.settings.Restart = false }, reported + "--restart-missed is off"},
+		"it is old":          {func(w *world) { w.sight.Started = time.Now().Add(-10 * time.Minute) }, reported + "it is older than 10m…"},
+		"its policy":         {func(w *world) { w.prospect.Obstacle = "Never" }, reported + "Never"},
+		"it was done before": {func(w *world) { w.claimed = true }, reported + "a restart was tried…"},
+		"it opts out":        {func(w *world) { w.pod.Annotations = optOut("false") }, reported + optedOut},
+		"in other words":     {func(w *world) { w.pod.Annotations = optOut("never") }, reported + optedOut},
+		"since its start":    {func(w *world) { w.prospect.Annotations = optOut("false") }, reported + optedOut},
+		"it opts in":         {func(w *world) { w.pod.Annotations = optOut(" True") }, restarted},
+		"we cannot look":     {func(w *world) { w.lookErr = errTest }, reported + "we cannot prove…"},
+		"as it has ended":    {func(w *world) { w.lookErr, w.ended = errTest, true }, ""},
+		"it sees the host":   {func(w *world) { w.spec.Mounts = []*api.Mount{{Source: "/", Destination: "/host"}} }, reported + "we cannot prove…"},
+		"a volume is slow": {func(w *world) {
+			blocked := make(chan struct{})
+			w.slow = blocked
+			time.AfterFunc(10*time.Second, func() { close(blocked) })
+		}, restarted},
+		"a volume hangs":      {func(w *world) { w.blocked = make(chan struct{}) }, "look, " + reported + errLookBlocked.Error()},
 		"it would be refused": {func(w *world) { w.snapshot = inject.Snapshot{Err: errTest} }, reported + errTest.Error()},
-		"we may be dropped":   {func(w *world) { w.unsteady = true }, "missed: the restart is on its way"},
-		"we are, meanwhile":   {func(w *world) { w.duringAPI = func(h *Healer) { h.SetSteady(false) } }, "missed: the restart is on…"},
+		"we may be dropped":   {func(w *world) { w.unsteady = true }, reported + "its restart is on its way"},
+		"we are, meanwhile":   {func(w *world) { w.duringAPI = func(h *Healer) { h.SetSteady(false) } }, reported + "its restart is on…"},
 		"its driver comes":    {func(w *world) { w.duringAPI = func(*Healer) { w.sight.HasDriver = true } }, ""},
-		"the API is down":     {func(w *world) { w.apiErr = errTest }, "missed: the Kubernetes API or…"},
+		"the API is down":     {func(w *world) { w.apiErr = errTest }, reported + "its restart is held up: it failed"},
 		"we have no API":      {func(w *world) { w.noAPI = true }, "missed: without the Kubernetes API…"},
 
 		"it has a driver":  {func(w *world) { w.sight.HasDriver = true }, ""},
@@ -80,15 +87,24 @@ func TestStartingContainer(t *testing.T) {
 		"with no driver to give": {func(w *world) { w.snapshot = inject.Snapshot{} }, start, refused},
 		"it has a driver":        {func(w *world) { w.sight.HasDriver = true }, start, ""},
 		"it opts out":            {func(w *world) { w.pod.Annotations = optOut("false") }, start, reported + optedOut},
-		"a volume hangs":         {func(w *world) { w.blocked = make(chan struct{}) }, start, "look, " + reported + "we cannot see…"},
+		"a volume hangs":         {func(w *world) { w.blocked = make(chan struct{}) }, start, "look, " + reported + errLookBlocked.Error()},
 		"the runtime ignores us": {same, func(w *world, h *Healer) { _ = h.Starting(w.pod, w.spec) }, "GPUDriverRefused, " + restarted},
 		"our answer was late":    {same, seen(served, 1), refused},
 		"our answer is undone":   {same, seen(served, 2), refused + ", " + reported + "it would come back the same…"},
-		"granted after us":       {same, seen(inject.Decision{}, 1), reported + "it would come back the same…"},
-		"refused at creation":    {same, func(w *world, h *Healer) { h.Created(w.pod, w.spec, inject.Decision{Err: errTest}) }, reasonRefused},
+		"it is late again, later": {same, func(w *world, h *Healer) {
+			seen(served, 1)(w, h)
+			_ = h.Starting(w.pod, &api.Container{Name: w.spec.GetName()})
+			seen(served, 1)(w, h)
+		}, refused + ", " + refused},
+		"granted after us":    {same, seen(inject.Decision{}, 1), reported + "it would come back the same…"},
+		"refused at creation": {same, func(w *world, h *Healer) { h.Created(w.pod, w.spec, inject.Decision{Err: errTest}) }, reasonRefused},
 
-		"the image's variable":    {func(w *world) { w.byVariable("team", "all") }, start, ""},
-		"the pod's":               {func(w *world) { w.byVariable("team", "all"); w.podSets = true }, start, reasonNotGranted},
+		"the image's variable": {func(w *world) { w.byVariable("team", "all") }, start, ""},
+		"the pod's":            {func(w *world) { w.byVariable("team", "all"); w.podSets = true }, start, reasonNotGranted},
+		"an annotation": {func(w *world) {
+			w.byVariable("team", "all")
+			w.pod.Annotations = map[string]string{requestAnnotation + "main": "0"}
+		}, start, reasonNotGranted},
 		"the pod's over it":       {func(w *world) { w.byVariable("team", "all", "all") }, start, reasonNotGranted},
 		"the pod asks for none":   {func(w *world) { w.byVariable("team", "all", "None") }, start, ""},
 		"entitled, but no driver": {func(w *world) { w.byVariable("trusted", "0"); w.snapshot = inject.Snapshot{} }, start, reasonNotGranted},

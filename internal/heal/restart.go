@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"nri-nvidia-driver/internal/cri"
+	"nri-nvidia-driver/internal/kube"
 	"nri-nvidia-driver/internal/monitor"
 )
 
@@ -17,39 +18,35 @@ func (o obstacle) Error() string { return string(o) }
 
 var errOvertaken = errors.New("the node has changed meanwhile")
 
-// restartAll reports whether none is left to try again.
-func (h *Healer) restartAll(ctx context.Context, suspects []*suspect) (done bool) {
-	done = true
+func (h *Healer) restartAll(ctx context.Context, suspects []*suspect) {
 	for _, s := range suspects {
 		err := h.restart(ctx, s)
 		lasting, isLasting := errors.AsType[obstacle](err)
 		switch {
 		case ctx.Err() != nil:
-			return true
+			return
 		case err == nil:
 			h.Ended(s.spec.GetId())
 			h.Monitor.CountHealed(monitor.Restarted)
 			h.Log.WithFields(s.fields()).Warn("killed a container that had no driver, for the kubelet to start again")
 			h.warn(s.container, reasonRestarted, "This container ran without the GPU driver. It was created "+s.cause+
-				". It was killed, and the kubelet starts it again with the driver. To prevent such restarts, annotate the pod with "+
-				optOutAnnotation+"=false")
+				". It was killed, and the kubelet starts it again with the driver. To prevent such restarts, "+
+				"annotate the pod with "+optOutAnnotation+"=false")
 		case isLasting:
 			s.settled = string(lasting)
 			h.report(s, s.settled, false)
-		case errors.Is(err, errOvertaken), errors.Is(err, cri.ErrNotRunning):
-			done = false
+		case errors.Is(err, errOvertaken):
+		case errors.Is(err, cri.ErrNotRunning), errors.Is(err, kube.ErrUnknownPod):
+			s.delay = err.Error()
 		default:
-			// The error is not in the report, as its text may change with each try.
-			h.report(s, "the Kubernetes API or the runtime fails us, and we keep trying", true)
-			if !s.failedBefore {
-				h.Log.WithFields(s.fields()).WithError(err).Warn("cannot restart a missed container yet")
+			// Only the first, as the text may change with each try.
+			if s.delay == "" {
+				s.delay = err.Error()
 			}
-			s.failedBefore = true
 			// The others would wait as long for the same.
-			return false
+			return
 		}
 	}
-	return done
 }
 
 func (h *Healer) restart(ctx context.Context, s *suspect) error {
@@ -64,7 +61,7 @@ func (h *Healer) restart(ctx context.Context, s *suspect) error {
 	}
 	return h.Runtime.Kill(ctx, s.spec.GetId(), func() error {
 		// The API may have been slow.
-		if !h.steady.Load() || h.judge(s, h.Processes.ModuleLoaded).standing != mayRestart {
+		if !h.steady.Load() || h.judge(ctx, s, h.Processes.ModuleLoaded).standing != mayRestart {
 			return errOvertaken
 		}
 		if s.claimed {
@@ -76,9 +73,4 @@ func (h *Healer) restart(ctx context.Context, s *suspect) error {
 		}
 		return err
 	})
-}
-
-// ruleOutRestart tells later instances, which cannot know how the container came to be so.
-func (h *Healer) ruleOutRestart(s *suspect) {
-	_, _ = h.Memory.ClaimRestart(s.pod.GetUid(), s.spec.GetName())
 }

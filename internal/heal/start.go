@@ -31,7 +31,8 @@ func (h *Healer) Starting(pod *api.PodSandbox, spec *api.Container) error {
 	h.mutex.Lock()
 	decided, seen := h.created[spec.GetId()]
 	delete(h.created, spec.GetId())
-	refusedBefore := h.refused[c.names()]
+	refusedBefore := h.refused[c.place()]
+	delete(h.refused, c.place())
 	h.mutex.Unlock()
 
 	h.noteUngranted(c, decision)
@@ -39,7 +40,7 @@ func (h *Healer) Starting(pod *api.PodSandbox, spec *api.Container) error {
 		return nil
 	}
 	// The runtime may ignore a refusal, or have given up on this call. So each is followed until it ends.
-	s := &suspect{container: c, cause: causeAway, due: time.Now().Add(retryInterval)}
+	s := &suspect{container: c, cause: causeAway, since: time.Now(), due: time.Now().Add(retryInterval)}
 	defer h.follow(s)
 	switch {
 	case decided == inject.OutcomeUnserved:
@@ -52,12 +53,13 @@ func (h *Healer) Starting(pod *api.PodSandbox, spec *api.Container) error {
 	case decision.Outcome() == inject.OutcomeUnserved, optsOut(pod.GetAnnotations()):
 		return nil
 	}
-	if sight, err := h.look(s, startLookPatience); err != nil || sight.HasDriver {
-		return nil //nolint:nilerr // only proof refuses, and the review looks again
+	if sight, doubt := h.look(s, startLookPatience); doubt != nil || sight.HasDriver {
+		// Only proof refuses, and the review looks again.
+		return nil
 	}
 	if seen {
 		h.mutex.Lock()
-		h.refused[c.names()] = true
+		h.refused[c.place()] = true
 		h.mutex.Unlock()
 	}
 	return h.refuse(c, decision)

@@ -31,9 +31,9 @@ type world struct {
 	sight           inside.Sight
 	loaded          time.Time
 	lookErr, apiErr error
-	blocked         chan struct{}
+	blocked, slow   chan struct{}
 	prospect        kube.Prospect
-	podSets         bool
+	podSets, ended  bool
 	// duringAPI runs while the API is asked.
 	duringAPI       func(*Healer)
 	unsteady, noAPI bool
@@ -46,6 +46,7 @@ type world struct {
 func newWorld() *world {
 	driver := &discover.Driver{Module: discover.Module{GPUs: []discover.GPU{{Node: discover.Node{Path: "/dev/nvidia0", Major: 195}}}}}
 	driver.Root = "/driver"
+	driver.Libraries = []discover.File{{Name: "libnvidia-ml.so.1", Source: "/driver/lib/libnvidia-ml.so.1.0"}}
 	return &world{
 		settings: Settings{Restart: true, MaxAge: 10 * time.Minute},
 		snapshot: inject.Snapshot{Catalog: cdi.Describe(driver, "/state/generations/1/usr", "/hook")},
@@ -77,6 +78,9 @@ func (w *world) Look(inside.Target) (inside.Sight, error) {
 		w.note("look")
 		<-w.blocked
 	}
+	if w.slow != nil {
+		<-w.slow
+	}
 	return w.sight, w.lookErr
 }
 
@@ -89,6 +93,8 @@ func (w *world) Kill(_ context.Context, _ string, approve func() error) error {
 	}
 	return err
 }
+
+func (w *world) Lives(context.Context, string) (bool, error) { return !w.ended, nil }
 
 func (w *world) PodSets(context.Context, string, string) (bool, error) { return w.podSets, nil }
 

@@ -18,8 +18,7 @@ const (
 	// kernelThreadFlag is PF_KTHREAD, which no process can give itself.
 	kernelThreadFlag = 0x00200000
 	// tick is the unit of times in procfs, on every architecture that NVIDIA supports.
-	tick         = 10 * time.Millisecond
-	maxProcesses = 1 << 22
+	tick = 10 * time.Millisecond
 )
 
 // ModuleLoaded returns when the module was loaded, or else a later moment. The kernel keeps

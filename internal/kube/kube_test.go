@@ -24,12 +24,16 @@ func TestObstacleToARestart(t *testing.T) {
 		{ours, "Always", `"containers": [{"name": "c", "restartPolicy": "Always", "restartPolicyRules": [{"action": "RestartAllContainers"}]}]`, "other containers"},
 		{ours, "Always", `"ephemeralContainers": [{"name": "c"}]`, "ephemeral"},
 		{ours + `, "deletionTimestamp": "2026-01-01T00:00:00Z"`, "Always", `"containers": [{"name": "c"}]`, "being deleted"},
-		{`"uid": "its successor"`, "Always", `"containers": [{"name": "c"}]`, "being deleted"},
+		{`"uid": "its successor"`, "Always", `"containers": [{"name": "c"}]`, "another pod"},
 		{`"uid": "mirror", "annotations": {"kubernetes.io/config.mirror": "uid"}`, "Always", `"containers": [{"name": "c"}]`, ""},
 	} {
 		var pod corev1.Pod
 		roottest.Must(t, json.Unmarshal([]byte(`{"metadata": {`+c.metadata+`}, "spec": {"restartPolicy": "`+c.policy+`", `+c.containers+`}}`), &pod))
-		if got := obstacle(&pod, "uid", "c"); !strings.Contains(got, c.want) || (got == "") != (c.want == "") {
+		got := obstacle(&pod, "c")
+		if !isPod(&pod, "uid") {
+			got = "another pod"
+		}
+		if !strings.Contains(got, c.want) || (got == "") != (c.want == "") {
 			t.Errorf("%+v: got %q", c, got)
 		}
 	}

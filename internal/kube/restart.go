@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -16,25 +17,33 @@ type Prospect struct {
 	Annotations map[string]string
 }
 
-const podIsGone = "its pod is being deleted"
+// ErrUnknownPod may pass: the mirror of a static pod comes late.
+var ErrUnknownPod = errors.New("the Kubernetes API does not know its pod")
 
 // AfterKill reads the pod, since the runtime is not told its restart policy.
 func (c *Client) AfterKill(ctx context.Context, pod Pod, container string) (Prospect, error) {
 	stored := &corev1.Pod{}
 	err := c.rest.Get().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).Do(ctx).Into(stored)
 	if apierrors.IsNotFound(err) {
-		return Prospect{Obstacle: "the Kubernetes API does not know its pod"}, nil
+		return Prospect{}, ErrUnknownPod
 	}
 	if c.observe(err); err != nil {
 		return Prospect{}, err
 	}
-	return Prospect{Obstacle: obstacle(stored, pod.UID, container), Annotations: stored.Annotations}, nil
+	if !isPod(stored, pod.UID) {
+		return Prospect{}, ErrUnknownPod
+	}
+	return Prospect{Obstacle: obstacle(stored, container), Annotations: stored.Annotations}, nil
 }
 
-func obstacle(pod *corev1.Pod, uid, name string) string {
-	// The API has a mirror of a static pod, with a UID of its own.
-	if pod.DeletionTimestamp != nil || (string(pod.UID) != uid && pod.Annotations[corev1.MirrorPodAnnotationKey] != uid) {
-		return podIsGone
+// isPod allows for the mirror of a static pod, which has a UID of its own.
+func isPod(pod *corev1.Pod, uid string) bool {
+	return string(pod.UID) == uid || pod.Annotations[corev1.MirrorPodAnnotationKey] == uid
+}
+
+func obstacle(pod *corev1.Pod, name string) string {
+	if pod.DeletionTimestamp != nil {
+		return "its pod is being deleted"
 	}
 	containers := slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)
 	i := slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == name })

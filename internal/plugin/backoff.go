@@ -19,8 +19,10 @@ const (
 	longestWait = 2 * time.Minute
 	// crashWait follows a listing that the runtime did not survive, for a reason that still holds.
 	crashWait = 10 * time.Minute
-	// restartPatience is how long a crashed runtime has to come back and say how large its containers are.
-	restartPatience = time.Minute
+	// After so many crashes in a row, we are the cause whatever we can measure.
+	maxCrashes = 3
+	// criPatience is how long CRI may take to follow a new NRI socket.
+	criPatience     = 3 * time.Second
 	recountInterval = 5 * time.Second
 
 	// largeSpec is several times an ordinary container's.
@@ -46,12 +48,14 @@ type Memory interface {
 type setback struct {
 	Failures int       `json:"failures"`
 	At       time.Time `json:"at"`
-	// Crashed is set unless the runtime is known to have survived the last.
-	Crashed bool `json:"crashed"`
+	// Crashes counts the last ones in a row that the runtime is not known to have survived.
+	Crashes int `json:"crashes"`
 }
 
-// next is what holds if one more listing fails, and we do not live to tell how.
-func (s setback) next() setback { return setback{Failures: s.Failures + 1, Crashed: true} }
+// afterCrash is what holds if one more listing fails, and we do not live to tell how.
+func (s setback) afterCrash() setback {
+	return setback{Failures: s.Failures + 1, Crashes: s.Crashes + 1}
+}
 
 func (s setback) dated() setback {
 	s.At = time.Now()
@@ -60,11 +64,15 @@ func (s setback) dated() setback {
 
 // wait is the time from the last failure to the next try. large has the largest first.
 func (s setback) wait(large []cri.Container) time.Duration {
-	// The sizes are estimates, which may be half of the truth.
-	if s.Crashed && totalBytes(large[:min(len(large), leastObjects)]) > mostBytes/2 {
+	// The sizes are estimates, and a crash may have another cause. Each further one leaves less doubt.
+	if s.Crashes >= maxCrashes || s.Crashes*worstMessage(large) > mostBytes {
 		return crashWait
 	}
 	return min(firstWait<<(2*min(s.Failures-1, 8)), longestWait)
+}
+
+func worstMessage(large []cri.Container) int {
+	return totalBytes(large[:min(len(large), leastObjects)])
 }
 
 func totalBytes(containers []cri.Container) (total int) {
@@ -99,39 +107,55 @@ func (c *Connector) backOff(ctx context.Context) {
 	socket := c.Socket.Identity()
 	large := c.measure(ctx)
 	retry := c.setback.At.Add(c.setback.wait(large))
+	c.failing = true
+	c.showKeptOut(retry, large)
+	bulk := totalBytes(large)
+	for counted := time.Now(); ctx.Err() == nil && time.Now().Before(retry); c.sleep(ctx, redialInterval) {
+		// After a crash the new socket is our own doing, and the next try would make another.
+		if c.setback.Crashes == 0 && c.Socket.Identity() != socket {
+			return
+		}
+		if len(large) == 0 || time.Since(counted) < recountInterval {
+			continue
+		}
+		// To count is cheap. To measure is not, but others may have come in their place.
+		if left, err := c.Runtime.Remaining(ctx, large); err == nil && totalBytes(left) <= totalBytes(large)/2 {
+			if large = c.measure(ctx); totalBytes(large) <= bulk/2 && worstMessage(large) <= mostBytes/2 {
+				return
+			}
+			c.showKeptOut(retry, large)
+		}
+		counted = time.Now()
+	}
+}
+
+func (c *Connector) showKeptOut(retry time.Time, large []cri.Container) {
 	link := status.Link{Retry: retry}
 	for _, container := range large[:min(len(large), leastObjects)] {
 		link.Large = append(link.Large, container.Large)
 	}
-	c.failing = true
 	c.show(link, c.setback.explain(large))
-	for counted := time.Now(); ctx.Err() == nil && time.Now().Before(retry); c.sleep(ctx, redialInterval) {
-		// After a crash the new socket is our own doing, and the next try would make another.
-		if now := c.Socket.Identity(); !c.setback.Crashed && now != socket {
-			return
-		}
-		if len(large) > 0 && time.Since(counted) >= recountInterval {
-			if left, err := c.Runtime.Remaining(ctx, large); err == nil && totalBytes(left) <= totalBytes(large)/2 {
-				return
-			}
-			counted = time.Now()
-		}
-	}
 }
 
+// measure first waits for a runtime that is down.
 func (c *Connector) measure(ctx context.Context) []cri.Container {
 	defer debug.FreeOSMemory()
-	for start := time.Now(); ; c.sleep(ctx, redialInterval) {
+	for up := (time.Time{}); ; c.sleep(ctx, redialInterval) {
 		large, err := c.Runtime.Larger(ctx, largeSpec)
-		if err == nil || !c.setback.Crashed || ctx.Err() != nil || time.Since(start) > restartPatience {
+		if err == nil || ctx.Err() != nil || (!up.IsZero() && time.Since(up) > criPatience) {
 			return large
+		}
+		if up.IsZero() && c.Socket.Listens(c.Socket.Identity()) {
+			if up = time.Now(); c.setback.Crashes == 0 {
+				return nil
+			}
 		}
 	}
 }
 
 func (s setback) explain(large []cri.Container) error {
 	cause := "the runtime failed to list its containers for us"
-	if s.Crashed {
+	if s.Crashes > 0 {
 		cause = "the runtime ended, or we did, while it listed its containers for us"
 	}
 	cause += ", so new ones get no driver"

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/containerd/nri/pkg/api"
+	"github.com/sirupsen/logrus"
 
 	"nri-nvidia-driver/internal/monitor"
 	"nri-nvidia-driver/internal/problem"
@@ -37,9 +38,11 @@ type Connector struct {
 	Socket   Socket
 	Runtime  Runtime
 	Memory   Memory
+	Monitor  *monitor.Monitor
 	Reporter *monitor.Reporter
-	// Probed is set if somebody restarts us should we freeze.
-	Probed bool
+	Log      logrus.FieldLogger
+	// KeepConnected asks the runtime not to drop us for a slow answer.
+	KeepConnected bool
 
 	setback setback
 	// failing is set from a session that did not last until one does. All of that is one failure.
@@ -48,8 +51,11 @@ type Connector struct {
 
 // Serve dials until ctx ends.
 func (c *Connector) Serve(ctx context.Context) {
-	c.setback = c.recall()
 	for ctx.Err() == nil {
+		// Another instance may have had one.
+		if stored := c.recall(); stored.At.After(c.setback.At) {
+			c.setback = stored
+		}
 		if c.setback.Failures > 0 {
 			c.backOff(ctx)
 		}
@@ -73,7 +79,7 @@ func (c *Connector) dial(ctx context.Context) net.Conn {
 }
 
 func (c *Connector) attempt(ctx context.Context, conn net.Conn) {
-	socket, next := c.Socket.Identity(), c.setback.next()
+	socket, next := c.Socket.Identity(), c.setback.afterCrash()
 	s := newSession(conn)
 	s.Plugin = c.Plugin
 	s.configure = func(context.Context, string) error {
@@ -82,7 +88,7 @@ func (c *Connector) attempt(ctx context.Context, conn net.Conn) {
 	}
 	// A runtime that keeps us after a timeout need not list again, which stalls the node. But then all
 	// containers wait while we are frozen. FailRequest would fail them, and for good under restartPolicy Never.
-	s.start(ctx, &api.FailurePolicy{KeepConnected: c.Probed})
+	s.start(ctx, &api.FailurePolicy{KeepConnected: c.KeepConnected})
 	reached, err := c.follow(ctx, s)
 	if ctx.Err() != nil {
 		return
@@ -98,13 +104,15 @@ func (c *Connector) attempt(ctx context.Context, conn net.Conn) {
 	}
 	// A runtime that is dying may close our connection before its socket.
 	c.sleep(ctx, redialInterval)
-	next.Crashed = !c.Socket.Listens(socket)
-	if reached == listed && next.Crashed {
+	if c.Socket.Listens(socket) {
+		next.Crashes = 0
+	} else if reached == listed {
 		// It ended after the listing, so not because of that.
 		c.setback = setback{}
+		c.remember(c.setback)
 		return
 	}
-	c.Plugin.healer.Monitor.CountFailedListing()
+	c.Monitor.CountFailedListing()
 	c.setback = next.dated()
 	c.remember(c.setback)
 }
@@ -118,7 +126,7 @@ func (c *Connector) follow(ctx context.Context, s *session) (reached stage, err 
 	defer beat.Stop()
 	var trial <-chan time.Time
 	for {
-		healer.Monitor.BeatNRI()
+		c.Monitor.BeatNRI()
 		select {
 		case <-beat.C:
 		case reached = <-s.progress:
@@ -157,7 +165,7 @@ func (c *Connector) follow(ctx context.Context, s *session) (reached stage, err 
 
 func (c *Connector) connected() {
 	c.show(status.Link{Connected: true}, nil)
-	c.Plugin.healer.Log.Info("connected to the runtime")
+	c.Log.Info("connected to the runtime")
 }
 
 func (c *Connector) lost(reached stage, err error) {
@@ -177,12 +185,12 @@ func (c *Connector) show(link status.Link, err error) {
 	if err != nil {
 		link.Trouble = status.Trouble{Cause: problem.Of(err).Cause, Fix: problem.Of(err).Fix}
 	}
-	c.Plugin.healer.Monitor.SetLink(link)
+	c.Monitor.SetLink(link)
 	c.Reporter.Report(monitor.PartNRI, err)
 }
 
 func (c *Connector) sleep(ctx context.Context, span time.Duration) {
-	c.Plugin.healer.Monitor.BeatNRI()
+	c.Monitor.BeatNRI()
 	select {
 	case <-ctx.Done():
 	case <-time.After(span):

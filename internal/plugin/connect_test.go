@@ -21,14 +21,21 @@ import (
 
 // fakeNode has large containers until a given moment.
 type fakeNode struct {
-	large   []cri.Container
-	until   time.Time
-	setback []byte
+	large    []cri.Container
+	until    time.Time
+	replaced bool
+	setback  []byte
 }
 
-func (n *fakeNode) Larger(context.Context, int) ([]cri.Container, error) { return n.large, nil }
-func (n *fakeNode) Setback() []byte                                      { return n.setback }
-func (n *fakeNode) SaveSetback(content []byte) error                     { n.setback = content; return nil }
+func (n *fakeNode) Larger(ctx context.Context, _ int) ([]cri.Container, error) {
+	if n.replaced {
+		return n.large, nil
+	}
+	return n.Remaining(ctx, nil)
+}
+
+func (n *fakeNode) Setback() []byte                  { return n.setback }
+func (n *fakeNode) SaveSetback(content []byte) error { n.setback = content; return nil }
 
 func (n *fakeNode) Remaining(context.Context, []cri.Container) ([]cri.Container, error) {
 	if time.Now().Before(n.until) {
@@ -44,7 +51,8 @@ func newConnector(t *testing.T, n *fakeNode) (*Connector, *test.Hook) {
 	p := newPlugin()
 	log, lines := test.NewNullLogger()
 	return &Connector{
-		Plugin: p, Socket: Socket{host, "/socket"}, Runtime: n, Memory: n, Reporter: monitor.NewReporter(p.healer.Monitor, log),
+		Plugin: p, Socket: Socket{host, "/socket"}, Runtime: n, Memory: n, Log: p.healer.Log,
+		Monitor: p.healer.Monitor, Reporter: monitor.NewReporter(p.healer.Monitor, log),
 	}, lines
 }
 
@@ -75,24 +83,28 @@ func TestSessionsThatDoNotLastAreOneFailure(t *testing.T) {
 
 func TestBackOff(t *testing.T) {
 	const never = time.Hour
-	huge := []cri.Container{{Large: status.Large{Bytes: mostBytes}}}
+	huge := []cri.Container{{Large: status.Large{Bytes: mostBytes + 1}}}
+	fitting := []cri.Container{{Large: status.Large{Bytes: mostBytes * 3 / 4}}}
 	for name, c := range map[string]struct {
 		setback               setback
 		large                 []cri.Container
 		newSocket, gone, want time.Duration
 	}{
-		"the first failure":          {setback{Failures: 1}, nil, never, never, time.Second},
-		"the third":                  {setback{Failures: 3}, huge, never, never, 16 * time.Second},
-		"the thousandth":             {setback{Failures: 1000}, huge, never, never, longestWait},
-		"a new socket":               {setback{Failures: 9}, huge, 7 * time.Second, never, 7 * time.Second},
-		"the large pods go":          {setback{Failures: 9}, huge, never, 8 * time.Second, 10 * time.Second},
-		"a crash for another reason": {setback{Failures: 1, Crashed: true}, nil, never, never, time.Second},
-		"a crash for large pods":     {setback{Failures: 1, Crashed: true}, huge, time.Second, never, crashWait},
-		"which then go":              {setback{Failures: 1, Crashed: true}, huge, time.Second, time.Minute, time.Minute},
+		"the first failure":            {setback{Failures: 1}, nil, never, never, time.Second},
+		"the third":                    {setback{Failures: 3}, huge, never, never, 16 * time.Second},
+		"the thousandth":               {setback{Failures: 1000}, huge, never, never, longestWait},
+		"a new socket":                 {setback{Failures: 9}, huge, 7 * time.Second, never, 7 * time.Second},
+		"the large pods go":            {setback{Failures: 9}, huge, never, 8 * time.Second, 10 * time.Second},
+		"a crash for another reason":   {setback{Failures: 1, Crashes: 1}, nil, never, never, time.Second},
+		"a crash for large pods":       {setback{Failures: 1, Crashes: 1}, huge, time.Second, never, crashWait},
+		"which are replaced":           {setback{Failures: 1, Crashes: 1}, huge, time.Second, time.Minute, crashWait},
+		"the third crash":              {setback{Failures: 3, Crashes: 3}, nil, time.Second, never, crashWait},
+		"a crash beside pods that fit": {setback{Failures: 1, Crashes: 1}, fitting, never, never, time.Second},
+		"which then go":                {setback{Failures: 1, Crashes: 1}, huge, time.Second, time.Minute, time.Minute},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			start := time.Now()
-			connector, _ := newConnector(t, &fakeNode{large: c.large, until: start.Add(c.gone)})
+			connector, _ := newConnector(t, &fakeNode{large: c.large, until: start.Add(c.gone), replaced: name == "which are replaced"})
 			connector.remember(c.setback.dated())
 			connector.setback = connector.recall()
 			defer time.AfterFunc(c.newSocket, func() { _ = connector.Socket.Host.WriteFile("/socket", nil, 0o600) }).Stop()

@@ -14,7 +14,7 @@ import (
 )
 
 var errHoldingBack error = &problem.Error{
-	Cause: "nri-nvidia-driver stays out of this start, as the runtime failed to list its containers for it a moment ago",
+	Cause: "nri-nvidia-driver stays out of this start, as the runtime did not outlive its last listing of containers for it",
 	Fix:   `it connects by itself later, and "nri-nvidia-driver doctor" says more`,
 }
 
@@ -25,8 +25,9 @@ type Launcher struct {
 	Config string
 
 	session *session
-	// verdict takes what answers the runtime's Configure.
-	verdict chan func(context.Context) error
+	// verdict takes the reason to refuse the runtime's Configure, or nil once accept is set.
+	verdict chan error
+	accept  func()
 }
 
 // Launched registers with the runtime that started us, and returns nil if none did.
@@ -47,11 +48,16 @@ func Launched(ctx context.Context) (*Launcher, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Launcher{session: newSession(conn), verdict: make(chan func(context.Context) error, 1)}
+	l := &Launcher{session: newSession(conn), verdict: make(chan error, 1)}
 	configs := make(chan string, 1)
 	l.session.configure = func(ctx context.Context, config string) error {
 		configs <- config
-		return (<-l.verdict)(ctx)
+		if err := <-l.verdict; err != nil {
+			return err
+		}
+		l.session.awaitSnapshot(ctx)
+		l.accept()
+		return nil
 	}
 	// Nobody probes us, so the runtime must drop us if we freeze.
 	l.session.start(ctx, &api.FailurePolicy{})
@@ -66,7 +72,7 @@ func Launched(ctx context.Context) (*Launcher, error) {
 // Refuse puts the reason why we cannot run into the runtime's log, unless it has had its answer.
 func (l *Launcher) Refuse(err error) {
 	if l.session.Plugin == nil {
-		l.verdict <- func(context.Context) error { return err }
+		l.verdict <- err
 		// The runtime hangs up once it has the answer.
 		time.Sleep(redialInterval)
 	}
@@ -75,18 +81,15 @@ func (l *Launcher) Refuse(err error) {
 // ServeLaunched ends with the connection. ready is closed once there is a first snapshot.
 func (c *Connector) ServeLaunched(ctx context.Context, l *Launcher, ready <-chan struct{}) {
 	// A listing that crashes the runtime would otherwise do so at each of its starts.
-	if c.setback = c.recall(); c.setback.Failures > 0 && time.Since(c.setback.At) < crashWait {
-		c.Plugin.healer.Log.Warn(errHoldingBack)
+	if c.setback = c.recall(); c.setback.Crashes > 0 && time.Since(c.setback.At) < crashWait {
+		c.Log.Warn(errHoldingBack)
 		l.Refuse(errHoldingBack)
 		return
 	}
-	next := c.setback.next()
+	next := c.setback.afterCrash()
 	l.session.Plugin, l.session.ready = c.Plugin, ready
-	l.verdict <- func(ctx context.Context) error {
-		l.session.awaitSnapshot(ctx)
-		c.remember(next.dated())
-		return nil
-	}
+	l.accept = func() { c.remember(next.dated()) }
+	l.verdict <- nil
 	if reached, err := c.follow(ctx, l.session); ctx.Err() == nil {
 		c.lost(reached, err)
 	}

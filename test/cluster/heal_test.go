@@ -107,7 +107,7 @@ func TestAPIServerThatDoesNotAnswerDelaysNoContainer(t *testing.T) {
 		c.install()
 		c.run(pod{name: "asks", env: allGPUs, script: "true"})
 		c.run(pod{name: "served", privileged: true, env: allGPUs, script: "nvidia-smi"})
-		c.await("cannot restart a missed container yet", "logs", namespace, "daemonset/nri-nvidia-driver").Lacks("lost the runtime")
+		c.await("its restart is held up", "logs", namespace, "daemonset/nri-nvidia-driver").Lacks("lost the runtime")
 		c.doctor().Fails("Events and restarts are held up", `"early"`)
 		c.awaitStarts("early", "none")
 

@@ -102,7 +102,7 @@ func TestLogThatNobodyReadsStopsNothing(t *testing.T) {
 
 // Only NRI 0.12.5 and later keep a plugin that was too slow.
 func TestCoreContainerThatWeWereTooSlowForIsRefused(t *testing.T) {
-	node.Test(t, node.Config{Flags: node.Listening}, func(n *node.Node) {
+	node.Test(t, node.Config{Flags: []string{"--nri-keep-connected"}}, func(n *node.Node) {
 		n.Run(node.Workload("true")).OK()
 		n.Must(n.Plugin.Process.Signal(syscall.SIGSTOP))
 		late := n.Create(node.Workload(""))

@@ -73,7 +73,6 @@ containers:
         "LOG_FORMAT" .Values.logFormat }}
       - {name: NRI_NVIDIA_DRIVER_{{ $name }}, value: {{ quote $value }}}
       {{- end }}
-      {{- /* Left out when empty, since the image of an earlier release refuses what it does not know. */}}
       {{- range $name, $value := dict
         "CRI_SOCKET" .Values.criSocket
         "KUBERNETES_API" (include "nri-nvidia-driver.usesAPI" .)

@@ -30,7 +30,7 @@ spec:
       automountServiceAccountToken: false
       {{- end }}
       {{- include "nri-nvidia-driver.pod" . | nindent 6 }}
-          args: [run]
+          args: [run, --nri-keep-connected]
           ports:
             - {name: http, containerPort: {{ .Values.port }}}
           readinessProbe:

@@ -2,9 +2,6 @@ package daemon
 
 import (
 	"context"
-	"os"
-
-	"github.com/containerd/nri/pkg/api"
 
 	"nri-nvidia-driver/internal/config"
 	"nri-nvidia-driver/internal/cri"
@@ -16,8 +13,8 @@ import (
 	"nri-nvidia-driver/internal/publish"
 )
 
-// meetNeighbours makes the parts that deal with the runtime and the Kubernetes API. Neither is contacted yet.
-func (r *reconciler) meetNeighbours(
+// runtimeParts makes the parts that deal with the runtime and the Kubernetes API. Neither is contacted yet.
+func (r *reconciler) runtimeParts(
 	ctx context.Context, cfg *config.Config, m *monitor.Monitor, reporter *monitor.Reporter,
 ) (*heal.Healer, *plugin.Connector) {
 	host := r.observer.Root
@@ -40,8 +37,6 @@ func (r *reconciler) meetNeighbours(
 	healer := heal.New(heal.Settings{Restart: cfg.RestartMissed, MaxAge: cfg.RestartMaxAge}, node)
 	return healer, &plugin.Connector{
 		Plugin: plugin.New(healer), Socket: plugin.Socket{Host: host, Path: cfg.NRISocket},
-		Runtime: runtime, Memory: memory, Reporter: reporter,
-		// The kubelet probes a pod, and nobody probes what the runtime has started.
-		Probed: cfg.Listen != "" && os.Getenv(api.PluginNameEnvVar) == "",
+		Runtime: runtime, Memory: memory, Monitor: m, Reporter: reporter, Log: r.log, KeepConnected: cfg.NRIKeepConnected,
 	}
 }

@@ -1,0 +1,97 @@
+package inside
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+
+	"nri-nvidia-driver/internal/dotted"
+	"nri-nvidia-driver/internal/elffile"
+	"nri-nvidia-driver/internal/ldcache"
+	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/tree"
+)
+
+const (
+	maxLibraryDirs = 1024
+	cuda           = "libcuda.so."
+)
+
+// libraries are those of which any one means a driver.
+var libraries = []string{cuda, "libnvidia-ml.so."}
+
+var errMayBeCompat = errors.New("it has a libcuda that is newer than the module, which may work")
+
+func isDriverLibrary(name string) bool {
+	return slices.ContainsFunc(libraries, func(library string) bool { return strings.HasPrefix(name, library) })
+}
+
+func isAbsent(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) }
+
+func mountsDriver(process *rootfs.Root) (bool, error) {
+	table, err := process.ReadFile("mountinfo", maxFileSize)
+	if err != nil {
+		return false, err
+	}
+	found, err := mountinfo.GetMountsFromReader(bytes.NewReader(table), func(m *mountinfo.Info) (skip, stop bool) {
+		// Elsewhere they may be our own binds, seen through a volume from the host.
+		dir, name := path.Split(m.Mountpoint)
+		inPlace := strings.HasPrefix(dir, "/usr/") || strings.HasPrefix(dir, "/lib")
+		driver := m.Mountpoint == tree.ContainerDir || (inPlace && isDriverLibrary(name))
+		return !driver, driver
+	})
+	return len(found) > 0, err
+}
+
+// holdsDriver looks for the libraries wherever a loader would.
+func holdsDriver(root *rootfs.Root, target Target) (bool, error) {
+	unsafeDirs, doubt := libraryDirs(root, target.LibraryPath)
+	for _, unsafeDir := range unsafeDirs {
+		for _, library := range libraries {
+			for _, suffix := range []string{"1", target.Version} {
+				file, err := root.RealPath(path.Join(unsafeDir, library+suffix))
+				version, named := strings.CutPrefix(path.Base(file), library)
+				switch {
+				case isAbsent(err):
+				case err != nil:
+					doubt = err
+				// A copy whose name tells no version may be any.
+				case !named, version == "1", version == target.Version, target.Version == "":
+					return true, nil
+				case library == cuda && dotted.Compare(version, target.Version) > 0:
+					doubt = errMayBeCompat
+				}
+			}
+		}
+	}
+	return false, doubt
+}
+
+func libraryDirs(root *rootfs.Root, libraryPath string) (unsafeDirs []string, err error) {
+	unsafeDirs = slices.Concat(elffile.Native().SystemLibDirs(),
+		[]string{"/usr/local/nvidia/lib64", "/usr/local/nvidia/lib", "/run/opengl-driver/lib"},
+		strings.SplitN(libraryPath, ":", maxLibraryDirs))
+	cache, err := root.ReadFile(ldcache.Path, maxFileSize)
+	if isAbsent(err) {
+		err = nil
+	}
+	// The loader passes over a damaged cache too.
+	entries, _ := ldcache.Parse(cache)
+	for _, entry := range entries {
+		if isDriverLibrary(entry.Name) && len(unsafeDirs) < maxLibraryDirs {
+			unsafeDirs = append(unsafeDirs, path.Dir(entry.Path))
+		}
+	}
+	if len(unsafeDirs) >= maxLibraryDirs {
+		return nil, fmt.Errorf("its library directories are %w of %d", rootfs.ErrLimit, maxLibraryDirs)
+	}
+	// CUDA's stub is for the linker, and loads no driver.
+	return slices.DeleteFunc(unsafeDirs, func(dir string) bool { return path.Base(dir) == "stubs" }), err
+}
