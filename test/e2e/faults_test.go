@@ -159,7 +159,7 @@ func TestCoreDroppedForSlownessComesBackAndReports(t *testing.T) {
 		n.Must(n.Plugin.Process.Signal(syscall.SIGSTOP))
 		n.Exec(n.Background(node.Workload("")), noDriver).OK()
 		n.Must(n.Plugin.Process.Signal(syscall.SIGCONT))
-		n.Plugin.Await("missed=1")
+		n.Plugin.Await("while the plugin was away")
 		n.Run(node.Workload("nvidia-smi")).OK(gpu0)
 	})
 }

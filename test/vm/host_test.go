@@ -158,7 +158,7 @@ func TestPluginThatContainerdStartsServesTheFirstContainerAfterAReboot(t *testin
 			t.Error("the machine did not reboot")
 		}
 		n.Eventually("the log", func() bool { return strings.Contains(n.Read(log), "outcome=served") })
-		if text := n.Read(log); strings.Count(text, "msg=starting") != 1 || strings.Count(text, "msg=decided") != 1 || !strings.Contains(text, "missed=0") {
+		if text := n.Read(log); strings.Count(text, "msg=starting") != 1 || strings.Count(text, "msg=decided") != 1 || strings.Contains(text, "without the driver") {
 			t.Errorf("the log:\n%s", text)
 		}
 	})
