@@ -82,6 +82,7 @@ spec:
       nodeSelector: {"kubernetes.io/os":"linux"}
       terminationGracePeriodSeconds: 10
       serviceAccountName: nri-nvidia-driver
+      automountServiceAccountToken: true
       enableServiceLinks: false
       tolerations: [{"operator":"Exists"}]
       volumes:

@@ -24,11 +24,8 @@ spec:
       affinity: {{ toJson . }}
       {{- end }}
       terminationGracePeriodSeconds: 10
-      {{- if include "nri-nvidia-driver.usesAPI" . }}
       serviceAccountName: {{ include "nri-nvidia-driver.name" . }}
-      {{- else }}
-      automountServiceAccountToken: false
-      {{- end }}
+      automountServiceAccountToken: {{ include "nri-nvidia-driver.usesAPI" . | default "false" }}
       {{- include "nri-nvidia-driver.pod" . | nindent 6 }}
           args: [run, --nri-keep-connected]
           ports:

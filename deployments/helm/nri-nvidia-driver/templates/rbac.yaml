@@ -1,9 +1,11 @@
-{{- if and (include "nri-nvidia-driver.usesAPI" .) (not .Values.cleanup.nodes) }}
-{{- $role := printf "%s:%s" .Release.Namespace (include "nri-nvidia-driver.name" .) -}}
+{{- if not .Values.cleanup.nodes }}
+{{- /* Also with no role, as the API server keeps an account's name in a DaemonSet that once had it. */}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "nri-nvidia-driver.metadata" . | nindent 2 }}
+{{- if include "nri-nvidia-driver.usesAPI" . }}
+{{- $role := printf "%s:%s" .Release.Namespace (include "nri-nvidia-driver.name" .) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -28,4 +30,5 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ quote $role }}}
 subjects:
   - {kind: ServiceAccount, name: {{ include "nri-nvidia-driver.name" . }}, namespace: {{ quote .Release.Namespace }}}
+{{- end }}
 {{- end }}
