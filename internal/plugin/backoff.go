@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	// A failed listing stalls the node for about two seconds, which is under 2% of the longest wait.
-	firstWait   = time.Second
-	longestWait = 2 * time.Minute
+	firstWait, longestWait = time.Second, 2 * time.Minute
+	// To list large containers stalls the node for seconds, and their going ends the wait anyway.
+	longestWaitIfLarge = 4 * time.Minute
 	// crashWait follows a listing that the runtime did not survive, for a reason that still holds.
 	crashWait = 10 * time.Minute
 	// After so many crashes in a row, we are the cause whatever we can measure.
@@ -68,7 +68,11 @@ func (s setback) wait(large []cri.Container) time.Duration {
 	if s.Crashes >= maxCrashes || s.Crashes*worstMessage(large) > mostBytes {
 		return crashWait
 	}
-	return min(firstWait<<(2*min(s.Failures-1, 8)), longestWait)
+	longest := longestWait
+	if len(large) > 0 {
+		longest = longestWaitIfLarge
+	}
+	return min(firstWait<<(2*min(s.Failures-1, 8)), longest)
 }
 
 func worstMessage(large []cri.Container) int {

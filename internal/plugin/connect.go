@@ -46,7 +46,8 @@ type Connector struct {
 
 	setback setback
 	// failing is set from a session that did not last until one does. All of that is one failure.
-	failing bool
+	failing    bool
+	lastSocket SocketIdentity
 }
 
 // Serve dials until ctx ends.
@@ -72,7 +73,6 @@ func (c *Connector) dial(ctx context.Context) net.Conn {
 		if err == nil {
 			return conn
 		}
-		c.failing = false
 		c.show(status.Link{}, problem.Wrap(err, `we wait for it, and "nri-nvidia-driver doctor" says how to turn NRI on`))
 	}
 	return nil
@@ -80,6 +80,8 @@ func (c *Connector) dial(ctx context.Context) net.Conn {
 
 func (c *Connector) attempt(ctx context.Context, conn net.Conn) {
 	socket, next := c.Socket.Identity(), c.setback.afterCrash()
+	// A new runtime has not dropped us yet.
+	c.failing, c.lastSocket = c.failing && socket == c.lastSocket, socket
 	s := newSession(conn)
 	s.Plugin = c.Plugin
 	s.configure = func(context.Context, string) error {

@@ -92,7 +92,8 @@ func TestBackOff(t *testing.T) {
 	}{
 		"the first failure":            {setback{Failures: 1}, nil, never, never, time.Second},
 		"the third":                    {setback{Failures: 3}, huge, never, never, 16 * time.Second},
-		"the thousandth":               {setback{Failures: 1000}, huge, never, never, longestWait},
+		"the thousandth":               {setback{Failures: 1000}, huge, never, never, longestWaitIfLarge},
+		"with no large pods":           {setback{Failures: 1000}, nil, never, never, longestWait},
 		"a new socket":                 {setback{Failures: 9}, huge, 7 * time.Second, never, 7 * time.Second},
 		"the large pods go":            {setback{Failures: 9}, huge, never, 8 * time.Second, 10 * time.Second},
 		"a crash for another reason":   {setback{Failures: 1, Crashes: 1}, nil, never, never, time.Second},

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net/http"
 	"os"
 	"strconv"
@@ -41,9 +42,12 @@ func nextLine(n *node.Node, text string) func() bool {
 
 func ordinaryContainer(n *node.Node, rounds int) {
 	var with, without timing.Sample
+	random := rand.New(rand.NewPCG(1, 1))
 	measure := func(times *timing.Sample) {
 		time.Sleep(quiet)
 		for range 3 {
+			// As in compareStarts, so that no start falls in step with the kernel's grace periods.
+			time.Sleep(time.Duration(random.IntN(20_000)) * time.Microsecond)
 			timeStart(n, times, node.Container{}, "true")
 		}
 	}

@@ -16,7 +16,7 @@ import (
 func main() {
 	rounds := flag.Int("rounds", 100, "interleaved rounds of each comparison")
 	chart := flag.String("chart", "", "write the chart here, relative to the repository")
-	only := flag.String("only", "start,daemon,kept-out", "the parts to run")
+	only := flag.String("only", "start,ordinary,daemon,kept-out", "the parts to run")
 	flag.Parse()
 	node.Main(func(reporter node.Reporter) {
 		n := node.Start(reporter, node.Config{Host: node.RealDebian, Flags: pluginFlags})
@@ -27,9 +27,11 @@ func main() {
 				n.Write(path.Join(node.Repo, *chart), draw(images))
 			}
 		}
-		if strings.Contains(*only, "daemon") {
-			fmt.Print("\n| Measure | Result |\n|---|---|\n")
+		fmt.Print("\n| Measure | Result |\n|---|---|\n")
+		if strings.Contains(*only, "ordinary") {
 			ordinaryContainer(n, *rounds)
+		}
+		if strings.Contains(*only, "daemon") {
 			startToServing(n)
 			reconnection(n)
 			lateDriver(n)
