@@ -25,14 +25,7 @@ func (r *reconciler) runtimeParts(
 		Monitor: m, Log: r.log,
 	}
 	if cfg.KubernetesAPI {
-		reporter.ReportAPI(nil)
-		client, err := kube.New(ctx, cfg.Kubeconfig, reporter.ReportAPI)
-		if err != nil {
-			// To serve containers matters more.
-			reporter.ReportAPI(err)
-		} else {
-			node.API = client
-		}
+		node.API = kube.New(ctx, cfg.Kubeconfig, reporter.ReportAPI)
 	}
 	healer := heal.New(heal.Settings{Restart: cfg.RestartMissed, MaxAge: cfg.RestartMaxAge}, node)
 	return healer, &plugin.Connector{

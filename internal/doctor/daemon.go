@@ -1,14 +1,21 @@
 package doctor
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"time"
 
+	"github.com/containerd/nri/pkg/api"
+
+	"nri-nvidia-driver/internal/cri"
 	"nri-nvidia-driver/internal/plugin"
+	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/status"
 )
+
+const greetingPatience = 100 * time.Millisecond
 
 // checkRuntime asks the daemon. To register with NRI ourselves would hold every
 // container on the node still, and can deadlock containerd.
@@ -30,12 +37,12 @@ func (e *exam) checkRuntime() {
 	}
 	e.checkLink(report.Link)
 	e.checkMissed(report)
-	switch api := report.API; {
-	case api == nil:
-	case api.Cause != "":
-		e.warn("kubernetes-api", api.Cause, api.Fix)
+	switch trouble := report.API; {
+	case trouble == nil:
+	case trouble.Cause != "":
+		e.warn("kubernetes-api", trouble.Cause, trouble.Fix)
 	default:
-		e.pass("kubernetes-api", "no request to it is failing")
+		e.pass("kubernetes-api", "the plugin has credentials, and its last request, if any, succeeded")
 	}
 }
 
@@ -46,11 +53,33 @@ func (e *exam) checkSocket() (listens bool) {
 	case errors.Is(err, fs.ErrPermission):
 		e.fail("nri", err.Error(), "run doctor as root")
 	case err != nil:
-		e.fail("nri", err.Error(), e.system.enableNRI)
+		fix := e.system.enableNRI
+		if e.cfg.NRISocket != api.DefaultSocketPath {
+			fix = "first check --nri-socket, which is usually " + api.DefaultSocketPath + "; if it is right, " + fix
+		}
+		e.fail("nri", err.Error(), fix)
 	default:
-		conn.Close()
+		defer conn.Close()
+		// NRI waits for the plugin to speak, where gRPC greets at once.
+		_ = conn.SetDeadline(time.Now().Add(greetingPatience))
+		if n, _ := conn.Read(make([]byte, 1)); n == 0 {
+			return true
+		}
+		e.fail("nri", e.cfg.NRISocket+" is no NRI socket", "give --nri-socket NRI's socket, and not the runtime's own")
 	}
-	return err == nil
+	return false
+}
+
+// checkCRI is for those who use what needs it.
+func (e *exam) checkCRI(ctx context.Context) {
+	if !e.cfg.KubernetesAPI && e.cfg.CRISocket == "" {
+		return
+	}
+	if _, err := (cri.Runtime{Host: e.root, Socket: e.cfg.CRISocket}).Remaining(ctx, nil); err != nil {
+		e.explain("cri", Warn, problem.Extend(err, "so nothing is restarted, and some Events are lost"))
+	} else {
+		e.pass("cri", "the runtime answers")
+	}
 }
 
 func (e *exam) checkLink(link status.Link) {

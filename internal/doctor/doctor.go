@@ -74,6 +74,7 @@ func Examine(ctx context.Context, cfg *config.Config) (Report, error) {
 	e.checkPublished()
 	e.checkOperatorRoot()
 	e.checkRuntime()
+	e.checkCRI(ctx)
 	e.checkSpecs()
 	e.checkSELinux()
 	return e.report(), nil

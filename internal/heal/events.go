@@ -63,16 +63,18 @@ func (h *Healer) noteUngranted(c container, decision inject.Decision) {
 
 // explainUngranted asks the runtime, so that an image's variable costs the API nothing.
 func (h *Healer) explainUngranted(ctx context.Context) {
-	for {
+	for failing := false; ; {
 		select {
 		case <-ctx.Done():
 			return
 		case u := <-h.ungranted:
-			if sets, err := h.Runtime.PodSets(ctx, u.spec.GetId(), visibleVariable); sets {
+			sets, err := h.Runtime.PodSets(ctx, u.spec.GetId(), visibleVariable)
+			if sets {
 				h.warn(u.container, reasonNotGranted, u.message)
-			} else if err != nil {
-				h.Log.WithFields(u.fields()).WithError(err).Debug("cannot tell whether the pod or its image asks for a GPU")
+			} else if err != nil && !failing {
+				h.Log.WithFields(u.fields()).WithError(err).Warn("cannot tell whether the pod or its image asks for a GPU")
 			}
+			failing = err != nil
 		}
 	}
 }

@@ -46,7 +46,7 @@ type Node struct {
 	Memory interface {
 		ClaimRestart(podUID, container string) (first bool, err error)
 	}
-	// API is nil if there is no access to it.
+	// API may be nil unless containers are restarted.
 	API interface {
 		Warn(pod kube.Pod, container, reason, message string)
 		AfterKill(ctx context.Context, pod kube.Pod, container string) (kube.Prospect, error)

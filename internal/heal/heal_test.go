@@ -48,7 +48,6 @@ func TestRunningContainer(t *testing.T) {
 		"we are, meanwhile":   {func(w *world) { w.duringAPI = func(h *Healer) { h.SetSteady(false) } }, reported + "its restart is on…"},
 		"its driver comes":    {func(w *world) { w.duringAPI = func(*Healer) { w.sight.HasDriver = true } }, ""},
 		"the API is down":     {func(w *world) { w.apiErr = errTest }, reported + "its restart is held up: it failed"},
-		"we have no API":      {func(w *world) { w.noAPI = true }, "missed: without the Kubernetes API…"},
 
 		"it has a driver":  {func(w *world) { w.sight.HasDriver = true }, ""},
 		"it has stopped":   {func(w *world) { w.spec.State = api.ContainerState_CONTAINER_STOPPED }, ""},
@@ -82,15 +81,15 @@ func TestStartingContainer(t *testing.T) {
 		calls  func(*world, *Healer)
 		want   string
 	}{
-		"made without us":        {same, start, refused},
-		"with the setting off":   {func(w *world) { w.settings.Restart = false }, start, refused},
-		"with no driver to give": {func(w *world) { w.snapshot = inject.Snapshot{} }, start, refused},
-		"it has a driver":        {func(w *world) { w.sight.HasDriver = true }, start, ""},
-		"it opts out":            {func(w *world) { w.pod.Annotations = optOut("false") }, start, reported + optedOut},
-		"a volume hangs":         {func(w *world) { w.blocked = make(chan struct{}) }, start, "look, " + reported + errLookBlocked.Error()},
-		"the runtime ignores us": {same, func(w *world, h *Healer) { _ = h.Starting(w.pod, w.spec) }, "GPUDriverRefused, " + restarted},
-		"our answer was late":    {same, seen(served, 1), refused},
-		"our answer is undone":   {same, seen(served, 2), refused + ", " + reported + "it would come back the same…"},
+		"made without us":         {same, start, refused},
+		"with no restarts or API": {func(w *world) { w.settings.Restart, w.noAPI = false, true }, start, "nri-nvidia-driver refuses"},
+		"with no driver to give":  {func(w *world) { w.snapshot = inject.Snapshot{} }, start, refused},
+		"it has a driver":         {func(w *world) { w.sight.HasDriver = true }, start, ""},
+		"it opts out":             {func(w *world) { w.pod.Annotations = optOut("false") }, start, reported + optedOut},
+		"a volume hangs":          {func(w *world) { w.blocked = make(chan struct{}) }, start, "look, " + reported + errLookBlocked.Error()},
+		"the runtime ignores us":  {same, func(w *world, h *Healer) { _ = h.Starting(w.pod, w.spec) }, "GPUDriverRefused, " + restarted},
+		"our answer was late":     {same, seen(served, 1), refused},
+		"our answer is undone":    {same, seen(served, 2), refused + ", " + reported + "it would come back the same…"},
 		"it is late again, later": {same, func(w *world, h *Healer) {
 			seen(served, 1)(w, h)
 			_ = h.Starting(w.pod, &api.Container{Name: w.spec.GetName()})

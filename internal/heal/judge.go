@@ -65,8 +65,6 @@ func (h *Healer) judge(ctx context.Context, s *suspect, moduleLoaded func() (tim
 		return verdict{stays, "it would come back the same; give that plugin an index below ours"}
 	case !h.settings.Restart:
 		return verdict{stays, "--restart-missed is off"}
-	case h.API == nil:
-		return verdict{stays, "without the Kubernetes API we cannot know its restart policy"}
 	case optsOut(s.pod.GetAnnotations()):
 		return verdict{stays, optedOut}
 	case s.settled != "":

@@ -1,6 +1,7 @@
 package heal
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -9,7 +10,7 @@ import (
 	"nri-nvidia-driver/internal/monitor"
 )
 
-const optedOut = "its pod has the annotation " + optOutAnnotation
+const optedOut = "its pod has the annotation " + optOutAnnotation + ` with a value other than "true", or had at its start`
 
 // obstacle is a reason against a restart that will not pass.
 type obstacle string
@@ -19,7 +20,7 @@ func (o obstacle) Error() string { return string(o) }
 var errOvertaken = errors.New("the node has changed meanwhile")
 
 func (h *Healer) restartAll(ctx context.Context, suspects []*suspect) {
-	for _, s := range suspects {
+	for i, s := range suspects {
 		err := h.restart(ctx, s)
 		lasting, isLasting := errors.AsType[obstacle](err)
 		switch {
@@ -39,11 +40,10 @@ func (h *Healer) restartAll(ctx context.Context, suspects []*suspect) {
 		case errors.Is(err, cri.ErrNotRunning), errors.Is(err, kube.ErrUnknownPod):
 			s.delay = err.Error()
 		default:
-			// Only the first, as the text may change with each try.
-			if s.delay == "" {
-				s.delay = err.Error()
+			// The others would wait as long for the same. Only the first text is kept, as it may change with each try.
+			for _, waiting := range suspects[i:] {
+				waiting.delay = cmp.Or(waiting.delay, err.Error())
 			}
-			// The others would wait as long for the same.
 			return
 		}
 	}

@@ -5,7 +5,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/record"
@@ -15,7 +14,7 @@ import (
 // client-go lets it through every five minutes.
 const eventBurst = 3
 
-func (c *Client) startEvents(ctx context.Context, scheme *runtime.Scheme) {
+func (c *Client) startEvents(ctx context.Context) {
 	broadcaster := record.NewBroadcaster(record.WithContext(ctx), record.WithCorrelatorOptions(record.CorrelatorOptions{
 		BurstSize: eventBurst, LRUCacheSize: 512,
 		SpamKeyFunc: func(e *corev1.Event) string {
@@ -23,7 +22,7 @@ func (c *Client) startEvents(ctx context.Context, scheme *runtime.Scheme) {
 		},
 	}))
 	broadcaster.StartRecordingToSink(sink{ctx, c})
-	c.recorder = broadcaster.NewRecorder(scheme, corev1.EventSource{Component: component})
+	c.recorder = broadcaster.NewRecorder(c.scheme, corev1.EventSource{Component: component})
 }
 
 // Warn queues an Event about a container. It never waits: a full queue loses the Event.
@@ -41,20 +40,25 @@ type sink struct {
 }
 
 func (s sink) Create(event *corev1.Event) (*corev1.Event, error) {
-	return s.send(event, s.client.rest.Post().Body(event))
+	return s.send(event, func(api *rest.RESTClient) *rest.Request { return api.Post().Body(event) })
 }
 
 func (s sink) Update(event *corev1.Event) (*corev1.Event, error) {
-	return s.send(event, s.client.rest.Put().Name(event.Name).Body(event))
+	return s.send(event, func(api *rest.RESTClient) *rest.Request { return api.Put().Name(event.Name).Body(event) })
 }
 
 func (s sink) Patch(event *corev1.Event, patch []byte) (*corev1.Event, error) {
-	return s.send(event, s.client.rest.Patch(types.StrategicMergePatchType).Name(event.Name).Body(patch))
+	return s.send(event, func(api *rest.RESTClient) *rest.Request {
+		return api.Patch(types.StrategicMergePatchType).Name(event.Name).Body(patch)
+	})
 }
 
-func (s sink) send(event *corev1.Event, request *rest.Request) (*corev1.Event, error) {
+func (s sink) send(event *corev1.Event, request func(*rest.RESTClient) *rest.Request) (*corev1.Event, error) {
 	stored := &corev1.Event{}
-	err := request.Namespace(event.Namespace).Resource("events").Do(s.ctx).Into(stored)
+	api, err := s.client.rest()
+	if err == nil {
+		err = request(api).Namespace(event.Namespace).Resource("events").Do(s.ctx).Into(stored)
+	}
 	// An Event expires and a namespace ends, through no fault of the API or of our access.
 	if !apierrors.IsNotFound(err) && !apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
 		s.client.observe(err)

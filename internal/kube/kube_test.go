@@ -2,6 +2,10 @@ package kube
 
 import (
 	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -39,11 +43,26 @@ func TestObstacleToARestart(t *testing.T) {
 	}
 }
 
-func TestMissingCredentialsHaveAFix(t *testing.T) {
-	t.Setenv("KUBERNETES_SERVICE_HOST", "")
-	for _, kubeconfig := range []string{"", filepath.Join(t.TempDir(), "missing")} {
-		if _, err := New(t.Context(), kubeconfig, nil); err == nil || !strings.Contains(problem.Of(err).Fix, "--kubeconfig") {
-			t.Errorf("%q: got %v", kubeconfig, err)
+func TestCredentialsThatComeLateOrAreMendedAreUsed(t *testing.T) {
+	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if w.Header().Set("Content-Type", "application/json"); r.Header.Get("Authorization") != "Bearer right" {
+			w.WriteHeader(http.StatusUnauthorized)
+			return
 		}
+		_, _ = fmt.Fprint(w, `{"apiVersion": "v1", "kind": "Pod", "metadata": {"uid": "uid"}}`)
+	}))
+	defer server.Close()
+	file := filepath.Join(t.TempDir(), "kubeconfig")
+	var reported error
+	client := New(t.Context(), file, func(err error) { reported = err })
+	for _, token := range []string{"wrong", "right"} {
+		if reported == nil || !strings.Contains(problem.Of(reported).Fix, file) {
+			t.Errorf("before the %s token: %v", token, reported)
+		}
+		roottest.Must(t, os.WriteFile(file, fmt.Appendf(nil, `{"current-context": "a", "users": [{"name": "a", "user": {"token": %q}}],
+			"clusters": [{"name": "a", "cluster": {"server": %q, "insecure-skip-tls-verify": true}}],
+			"contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}]}`, token, server.URL), 0o600))
+		_, _ = client.AfterKill(t.Context(), Pod{"team", "pod", "uid"}, "c")
 	}
+	roottest.Must(t, reported)
 }

@@ -23,7 +23,10 @@ var ErrUnknownPod = errors.New("the Kubernetes API does not know its pod")
 // AfterKill reads the pod, since the runtime is not told its restart policy.
 func (c *Client) AfterKill(ctx context.Context, pod Pod, container string) (Prospect, error) {
 	stored := &corev1.Pod{}
-	err := c.rest.Get().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).Do(ctx).Into(stored)
+	api, err := c.rest()
+	if err == nil {
+		err = api.Get().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).Do(ctx).Into(stored)
+	}
 	if apierrors.IsNotFound(err) {
 		return Prospect{}, ErrUnknownPod
 	}

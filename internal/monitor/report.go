@@ -50,7 +50,7 @@ func (r *Reporter) Report(part plan.Part, err error) {
 func (r *Reporter) ReportAPI(err error) {
 	trouble := &status.Trouble{}
 	if err != nil {
-		parts := problem.Of(problem.Wrap(err, "check our service account's role, and that pods reach the API server"))
+		parts := problem.Of(err)
 		trouble.Cause, trouble.Fix = "Events and restarts are held up: "+parts.Cause, parts.Fix
 		r.monitor.apiErrors.Inc()
 	}

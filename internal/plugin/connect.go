@@ -73,7 +73,8 @@ func (c *Connector) dial(ctx context.Context) net.Conn {
 		if err == nil {
 			return conn
 		}
-		c.show(status.Link{}, problem.Wrap(err, `we wait for it, and "nri-nvidia-driver doctor" says how to turn NRI on`))
+		c.show(status.Link{}, problem.Wrap(err,
+			`we wait for it; check the plugin's --nri-socket, or turn NRI on as "nri-nvidia-driver doctor" says`))
 	}
 	return nil
 }

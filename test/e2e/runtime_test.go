@@ -72,6 +72,15 @@ func TestCoreDoctorHoldsUpNoContainer(t *testing.T) {
 	})
 }
 
+func TestDoctorNamesAWrongSocket(t *testing.T) {
+	node.Test(t, node.Config{NoPlugin: true}, func(n *node.Node) {
+		n.Command(node.Binary, "doctor", "--nri-socket=/run/typo.sock").Fails("first check --nri-socket")
+		n.Command(node.Binary, "doctor", "--nri-socket="+node.Socket).Fails("is no NRI socket")
+		n.Command(node.Binary, "doctor", "--cri-socket=/run/typo.sock").OK("give --cri-socket the socket that the kubelet uses")
+		n.Command(node.Binary, "doctor", "--cri-socket="+node.Socket).OK("the runtime answers")
+	})
+}
+
 func TestLogThatNobodyReadsStopsNothing(t *testing.T) {
 	node.Test(t, node.Config{NoPlugin: true}, func(n *node.Node) {
 		reader, writer, err := os.Pipe()
