@@ -2,8 +2,6 @@ package inside
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -17,17 +15,8 @@ func statLine(name string, flags, ticks int) string {
 	return fmt.Sprintf("7 (%s) S 2 0 0 0 -1 %d 0 0 0 0 0 0 0 0 20 0 1 0 %d 0 0\n", name, flags, ticks)
 }
 
-func hostWith(t *testing.T, files map[string]string) Host {
-	dir := t.TempDir()
-	for name, content := range files {
-		roottest.Must(t, os.MkdirAll(filepath.Dir(dir+name), 0o755))
-		if target, isLink := strings.CutPrefix(content, "->"); isLink {
-			roottest.Must(t, os.Symlink(target, dir+name))
-		} else {
-			roottest.Must(t, os.WriteFile(dir+name, []byte(content), 0o644))
-		}
-	}
-	root, err := rootfs.Open(dir)
+func hostWith(t *testing.T, files roottest.Files) Host {
+	root, err := rootfs.Open(roottest.New(t, files))
 	roottest.Must(t, err)
 	t.Cleanup(root.Close)
 	return Host{root}
@@ -45,12 +34,12 @@ func TestLook(t *testing.T) {
 		"the toolkit's mount":  {files: map[string]string{"mountinfo": mount("/usr/lib64/libcuda.so.2.0")}, want: "true <nil>"},
 		"a view of the host":   {files: map[string]string{"mountinfo": mount("/run/nvidia/driver/usr/lib64/libcuda.so.2.0")}, want: "false <nil>"},
 		"GKE's mount":          {files: map[string]string{"root/usr/local/nvidia/lib64/libnvidia-ml.so.2.0": ""}, want: "true <nil>"},
-		"another version":      {files: map[string]string{"root/usr/lib64/libcuda.so.1.0": "", "root/usr/lib64/libcuda.so.1": "->libcuda.so.1.0"}, want: "false <nil>"},
-		"a newer version":      {files: map[string]string{"root/usr/lib64/libcuda.so.3.0": "", "root/usr/lib64/libcuda.so.1": "->libcuda.so.3.0"}, want: "may work"},
-		"Debian's links":       {files: map[string]string{"root/current/libcuda.so.2.0": "", "root/usr/lib/libcuda.so.1": "->/current/libcuda.so.2.0"}, want: "true <nil>"},
+		"another version":      {files: map[string]string{"root/usr/lib64/libcuda.so.1.0": "", "root/usr/lib64/libcuda.so.1": "-> libcuda.so.1.0"}, want: "false <nil>"},
+		"a newer version":      {files: map[string]string{"root/usr/lib64/libcuda.so.3.0": "", "root/usr/lib64/libcuda.so.1": "-> libcuda.so.3.0"}, want: "may work"},
+		"Debian's links":       {files: map[string]string{"root/current/libcuda.so.2.0": "", "root/usr/lib/libcuda.so.1": "-> /current/libcuda.so.2.0"}, want: "true <nil>"},
 		"CUDA's stub":          {files: map[string]string{"root/stubs/libcuda.so.1": ""}, libraryPath: "/stubs/", want: "false <nil>"},
-		"an open GPU":          {files: map[string]string{"root/proc/9/cgroup": "id", "root/proc/9/fd/5": "->/host/dev/nvidia1"}, want: "true <nil>"},
-		"another's open GPU":   {files: map[string]string{"root/proc/9/cgroup": "other", "root/proc/9/fd/5": "->/dev/nvidia1"}, want: "false <nil>"},
+		"an open GPU":          {files: map[string]string{"root/proc/9/cgroup": "id", "root/proc/9/fd/5": "-> /host/dev/nvidia1"}, want: "true <nil>"},
+		"another's open GPU":   {files: map[string]string{"root/proc/9/cgroup": "other", "root/proc/9/fd/5": "-> /dev/nvidia1"}, want: "false <nil>"},
 		"in the cache":         {files: map[string]string{"root/etc/ld.so.cache": cache, "root/cached/libcuda.so.2.0": ""}, want: "true <nil>"},
 		"on the library path":  {files: map[string]string{"root/own/libcuda.so.2.0": ""}, libraryPath: "/file:/own", want: "true <nil>"},
 		"outside its root":     {files: map[string]string{"own/libcuda.so.2.0": ""}, libraryPath: "../own", want: "false <nil>"},

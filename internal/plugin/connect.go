@@ -101,12 +101,11 @@ func (c *Connector) attempt(ctx context.Context, conn net.Conn) {
 		c.sleep(ctx, rejectedInterval)
 		return
 	}
-	if reached == steady {
-		c.sleep(ctx, redialInterval)
-		return
-	}
 	// A runtime that is dying may close our connection before its socket.
 	c.sleep(ctx, redialInterval)
+	if reached == steady {
+		return
+	}
 	if c.Socket.Listens(socket) {
 		next.Crashes = 0
 	} else if reached == listed {
@@ -186,7 +185,8 @@ func (c *Connector) lost(reached stage, err error) {
 // show tells the log, the metrics and doctor of the connection.
 func (c *Connector) show(link status.Link, err error) {
 	if err != nil {
-		link.Trouble = status.Trouble{Cause: problem.Of(err).Cause, Fix: problem.Of(err).Fix}
+		parts := problem.Of(err)
+		link.Trouble = status.Trouble{Cause: parts.Cause, Fix: parts.Fix}
 	}
 	c.Monitor.SetLink(link)
 	c.Reporter.Report(monitor.PartNRI, err)

@@ -6,7 +6,6 @@ import (
 	"net"
 	"os"
 	"path"
-	"sync"
 	"time"
 
 	"github.com/containerd/nri/pkg/api"
@@ -142,17 +141,16 @@ func (s *session) watch() (done func()) {
 	}
 }
 
-// watchedConn reports its first failed read.
+// watchedConn reports a failed read.
 type watchedConn struct {
 	net.Conn
-	once   sync.Once
 	failed func(error)
 }
 
 func (c *watchedConn) Read(buffer []byte) (int, error) {
 	n, err := c.Conn.Read(buffer)
 	if err != nil {
-		c.once.Do(func() { c.failed(err) })
+		c.failed(err)
 	}
 	return n, err
 }

@@ -94,9 +94,8 @@ func (n *Node) RunOnceResolved(c Container) (result Result) {
 // Background starts a container that idles, and returns its ID.
 func (n *Node) Background(c Container) string {
 	n.Helper()
-	c.Command = []string{"sleep", "infinity"}
-	id, err := n.Launch(n.Request(c))
-	n.Must(err)
+	id := n.Create(c)
+	n.Must(n.Begin(id))
 	return id
 }
 
