@@ -10,7 +10,10 @@ if [ -z "$mirror" ] || [ -z "$release" ]; then
 	echo "No Debian mirror is configured. Set DEBIAN_MIRROR and DEBIAN_RELEASE, and install apt and debian-archive-keyring." >&2
 	exit 1
 fi
-apt_source="deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $release main non-free"
+apt_source="deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $release main contrib non-free"
+
+architectures=$(dpkg --print-architecture)
+[ "$architectures" != amd64 ] || architectures=amd64,i386
 
 work=$(mktemp -d)
 trap 'rm -rf --one-file-system "$work"' EXIT
@@ -22,7 +25,8 @@ echo "$apt_source" >"$work/sources.list"
 apt() (
 	cd "$work" && tool=apt-$1 && shift &&
 		"$tool" -qq -o APT::Sandbox::User="$(id -un)" -o Dir::Etc::SourceList="$work/sources.list" -o Dir::Etc::SourceParts=/dev/null \
-			-o Dir::State::Lists="$work/lists" -o Dir::State::Status=/dev/null -o Dir::Cache="$work/cache" "$@"
+			-o Dir::State::Lists="$work/lists" -o Dir::State::Status=/dev/null -o Dir::Cache="$work/cache" \
+			-o APT::Architectures="$architectures" "$@"
 )
 
 # unpack DIR PACKAGE...

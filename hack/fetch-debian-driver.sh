@@ -10,6 +10,7 @@ unpack "$work/root" nvidia-smi nvidia-driver-bin nvidia-cuda-mps libcuda1 libcud
 	libnvidia-ml1 libnvidia-allocator1 libnvidia-api1 libnvidia-cfg1 libnvidia-encode1 libnvidia-fbc1 libnvidia-ngx1 \
 	libnvidia-nvvm4 libnvidia-opticalflow1 libnvidia-pkcs11-openssl3 libnvidia-ptxjitcompiler1 libnvidia-rtcore \
 	libegl-nvidia0 libgles-nvidia1 libgles-nvidia2 libglx-nvidia0 libnvidia-eglcore libnvidia-glcore libnvidia-glvkspirv \
-	nvidia-egl-common nvidia-egl-icd nvidia-opencl-common nvidia-opencl-icd nvidia-vdpau-driver nvidia-vulkan-common
+	nvidia-egl-common nvidia-egl-icd nvidia-opencl-common nvidia-opencl-icd nvidia-vdpau-driver nvidia-vulkan-common \
+	nvidia-vulkan-icd libnvidia-egl-gbm1 libnvidia-egl-wayland1 xserver-xorg-video-nvidia nvidia-xconfig
 rm -rf "$out"
 mv "$work/root" "$out"

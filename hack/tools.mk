@@ -11,7 +11,7 @@ node: root build $(TOOLS)/containerd-2.2/done $(TOOLS)/runc/done $(TOOLS)/roots/
 
 # Tests that lack one of these are skipped, except in CI.
 extras:
-	@for extra in conda debian loaders; do $(MAKE) --no-print-directory $(TOOLS)/$$extra/done || test -z "$$CI" || exit; done
+	@for extra in conda debian loaders consumers toolkit; do $(MAKE) --no-print-directory $(TOOLS)/$$extra/done || test -z "$$CI" || exit; done
 
 # Each program is pinned in a module of its own, as their dependencies conflict.
 $(TOOLS)/%/done: hack/tools/%/go.mod
@@ -50,6 +50,13 @@ $(TOOLS)/roots/done: $(wildcard test/sim/*) hack/copy-programs.sh test/gpucheck/
 $(TOOLS)/debian/done: hack/fetch-debian-driver.sh hack/debian.sh
 	@echo "==> Unpacking Debian's NVIDIA packages (about 230 MB)"
 	@mkdir -p $(TOOLS)
+	@$< $(@D)
+	@touch $@
+
+$(TOOLS)/consumers/done: hack/fetch-consumers.sh hack/debian.sh
+	@test "$$(uname -m)" = x86_64 || { echo "The programs that use the driver in tests include 32-bit x86 ones. Use an amd64 machine." >&2; exit 1; }
+	@echo "==> Installing Debian's ffmpeg, Xorg and other users of the driver into $(@D) (about 250 MB)"
+	@hack/need.sh mmdebstrap:mmdebstrap unshare:util-linux
 	@$< $(@D)
 	@touch $@
 
