@@ -52,6 +52,8 @@ func printDriver(w io.Writer, driver *discover.Driver) {
 	printFiles(w, "program", driver.Programs)
 	printFiles(w, "library", driver.Libraries)
 	printFiles(w, "data", driver.Data)
+	printFiles(w, "32-bit", driver.Libraries32)
+	printFiles(w, "desktop", driver.Desktop)
 	for _, share := range driver.Shares {
 		fmt.Fprintf(w, "shared\t%s\t%s\n", share.Destination, share.Source)
 	}

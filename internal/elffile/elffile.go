@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 )
 
@@ -18,10 +19,6 @@ const (
 	maxDynamicSize = 64 << 10
 	maxNeeded      = 256
 	maxNameLength  = 255
-
-	headerSize        = 64
-	programHeaderSize = 56
-	sectionHeaderSize = 64
 
 	typeShared     = 3
 	segmentLoad    = 1
@@ -34,7 +31,7 @@ const (
 var (
 	// ErrNotELF marks a file of another format, such as a linker script.
 	ErrNotELF = errors.New("not an ELF file")
-	// ErrForeign marks a 32-bit file or one for another machine.
+	// ErrForeign marks a file for another machine.
 	ErrForeign = errors.New("built for another machine or word size")
 
 	errTruncated = errors.New("ELF file is cut short or damaged")
@@ -42,13 +39,15 @@ var (
 	le = binary.LittleEndian
 )
 
-// File is an open 64-bit ELF file.
+// File is an open little-endian ELF file.
 type File struct {
+	Machine Machine
 	// Shared is set for a library or a position-independent program.
 	Shared bool
 	// SONAME is empty, or usable as a file name.
 	SONAME string
 
+	class
 	reader  io.ReaderAt
 	size    uint64
 	header  []byte
@@ -56,21 +55,27 @@ type File struct {
 	needed  []uint64
 }
 
-// Read parses the headers of a file that must be for the given machine.
-func Read(reader io.ReaderAt, size int64, machine Machine) (*File, error) {
-	f := &File{reader: reader, size: uint64(size)}
+// Read parses the headers of a file that must be for one of the given machines.
+func Read(reader io.ReaderAt, size int64, machines ...Machine) (*File, error) {
+	f := &File{reader: reader, size: uint64(size), class: class64}
 	var err error
-	if f.header, err = f.bytes(0, min(f.size, headerSize)); err != nil || !bytes.HasPrefix(f.header, []byte("\x7fELF")) {
+	if f.header, err = f.bytes(0, min(f.size, uint64(class64.headerSize))); err != nil || !bytes.HasPrefix(f.header, []byte("\x7fELF")) {
 		return nil, ErrNotELF
 	}
 	if len(f.header) < 20 {
 		return nil, errTruncated
 	}
-	if f.header[4] != 2 || f.header[5] != 1 || Machine(le.Uint16(f.header[18:])) != machine {
+	if f.Machine = Machine(le.Uint16(f.header[18:])); f.Machine == I386 {
+		f.class = class32
+	}
+	if f.header[4] != f.id || f.header[5] != 1 || !slices.Contains(machines, f.Machine) {
 		return nil, ErrForeign
 	}
+	if len(f.header) < f.headerSize {
+		return nil, errTruncated
+	}
 	// Section headers come last, so they show a file that is still being copied.
-	if len(f.header) < headerSize || !f.holds(le.Uint64(f.header[40:]), uint64(le.Uint16(f.header[60:]))*sectionHeaderSize) {
+	if offset, count := f.sections.in(f); !f.holds(offset, uint64(count)*uint64(f.sections.entrySize)) {
 		return nil, errTruncated
 	}
 	f.Shared = le.Uint16(f.header[16:]) == typeShared
@@ -93,13 +98,13 @@ func (f *File) Needed() ([]string, error) {
 }
 
 func (f *File) readDynamic() error {
-	segments, err := f.table(le.Uint64(f.header[32:]), le.Uint16(f.header[56:]), programHeaderSize)
+	segments, err := f.table(f.segments)
 	if err != nil {
 		return err
 	}
 	var dynamic []byte
 	for _, segment := range segments {
-		offset, size := le.Uint64(segment[8:]), le.Uint64(segment[32:])
+		offset, _, size := f.extent(segment)
 		switch kind := le.Uint32(segment); {
 		case kind == segmentLoad && !f.holds(offset, size):
 			return errTruncated
@@ -112,10 +117,10 @@ func (f *File) readDynamic() error {
 		}
 	}
 	var soname uint64
-	for ; len(dynamic) >= 16 && le.Uint64(dynamic) != 0; dynamic = dynamic[16:] {
-		switch value := le.Uint64(dynamic[8:]); le.Uint64(dynamic) {
+	for ; len(dynamic) >= 2*f.wordSize && f.word(dynamic) != 0; dynamic = dynamic[2*f.wordSize:] {
+		switch value := f.word(dynamic[f.wordSize:]); f.word(dynamic) {
 		case tagStrings:
-			f.strings = fileOffset(segments, value)
+			f.strings = f.fileOffset(segments, value)
 		case tagSONAME:
 			soname = value
 		case tagNeeded:
@@ -135,11 +140,11 @@ func (f *File) readDynamic() error {
 }
 
 // fileOffset maps an address to its place in the file, or to 0.
-func fileOffset(segments [][]byte, address uint64) uint64 {
+func (f *File) fileOffset(segments [][]byte, address uint64) uint64 {
 	for _, segment := range segments {
-		start := le.Uint64(segment[16:])
-		if le.Uint32(segment) == segmentLoad && address >= start && address-start < le.Uint64(segment[32:]) {
-			return le.Uint64(segment[8:]) + address - start
+		offset, start, size := f.extent(segment)
+		if le.Uint32(segment) == segmentLoad && address >= start && address-start < size {
+			return offset + address - start
 		}
 	}
 	return 0
@@ -163,7 +168,9 @@ func (f *File) text(offset uint64) (string, error) {
 	return string(text), nil
 }
 
-func (f *File) table(offset uint64, count uint16, entrySize int) ([][]byte, error) {
+func (f *File) table(place headerTable) ([][]byte, error) {
+	offset, count := place.in(f)
+	entrySize := place.entrySize
 	if count > maxHeaders {
 		return nil, fmt.Errorf("ELF file is over the limit of %d headers", maxHeaders)
 	}

@@ -17,7 +17,7 @@ const section, owner = ".note.cuda.fwd_compatibility", "NVIDIA Corporation"
 var sample = elftest.Library{Machine: elffile.ARM64, SONAME: "libcuda.so.1", Needed: []string{"libc.so.6", "libm.so.6"}, CompatNote: "{}"}
 
 func read(content []byte) (*elffile.File, error) {
-	return elffile.Read(bytes.NewReader(content), int64(len(content)), elffile.ARM64)
+	return elffile.Read(bytes.NewReader(content), int64(len(content)), elffile.ARM64, elffile.I386)
 }
 
 func TestReadsNamesAndNote(t *testing.T) {
@@ -32,6 +32,20 @@ func TestReadsNamesAndNote(t *testing.T) {
 	}
 	if note, err := file.Note(section, "another"); note != nil || err != nil {
 		t.Errorf("another owner's note: %q, %v", note, err)
+	}
+}
+
+var sample32 = elftest.Library{Machine: elffile.I386, SONAME: "libcuda.so.1"}
+
+func TestReadsA32BitLibrary(t *testing.T) {
+	whole := sample32.Bytes()
+	if file, err := read(whole); err != nil || file.Machine != elffile.I386 || file.SONAME != sample32.SONAME {
+		t.Errorf("got %+v, %v", file, err)
+	}
+	for length := range whole {
+		if _, err := read(whole[:length]); err == nil {
+			t.Fatalf("read a file cut to %d bytes", length)
+		}
 	}
 }
 
@@ -59,6 +73,7 @@ func TestRefusesWhatIsNoWholeLibraryOfOurs(t *testing.T) {
 
 func FuzzRead(f *testing.F) {
 	f.Add(sample.Bytes())
+	f.Add(sample32.Bytes())
 	f.Fuzz(func(t *testing.T, content []byte) {
 		file, err := read(content)
 		if err != nil {

@@ -5,8 +5,9 @@ import "runtime"
 // Machine is an ELF e_machine value.
 type Machine uint16
 
-// The machines that NVIDIA ships a 64-bit Linux driver for.
+// The machines that NVIDIA ships Linux libraries for.
 const (
+	I386  Machine = 3
 	AMD64 Machine = 62
 	ARM64 Machine = 183
 )
@@ -19,10 +20,21 @@ func Native() Machine {
 	return AMD64
 }
 
-// String returns the name that uname, multiarch paths and musl use.
+// WithCompanion lists m, and the 32-bit machine whose programs it also runs.
+func (m Machine) WithCompanion() []Machine {
+	if m == AMD64 {
+		return []Machine{AMD64, I386}
+	}
+	return []Machine{m}
+}
+
+// String returns the name that multiarch paths and musl use.
 func (m Machine) String() string {
-	if m == ARM64 {
+	switch m {
+	case ARM64:
 		return "aarch64"
+	case I386:
+		return "i386"
 	}
 	return "x86_64"
 }
@@ -32,5 +44,9 @@ func (m Machine) Triplet() string { return m.String() + "-linux-gnu" }
 
 // SystemLibDirs lists the directories that distributions build into the loader.
 func (m Machine) SystemLibDirs() []string {
-	return []string{"/usr/lib/" + m.Triplet(), "/lib/" + m.Triplet(), "/usr/lib64", "/lib64", "/usr/lib", "/lib"}
+	sized := "/lib64"
+	if m == I386 {
+		sized = "/lib32"
+	}
+	return []string{"/usr/lib/" + m.Triplet(), "/lib/" + m.Triplet(), "/usr" + sized, sized, "/usr/lib", "/lib"}
 }

@@ -11,10 +11,13 @@ const (
 	sectionNote    = 7
 )
 
-// Note returns the content of the note in the named section, or nil if the
-// file has none from that owner.
+// Note returns the content of the note in the named section of a 64-bit file,
+// or nil if it has none from that owner.
 func (f *File) Note(section, owner string) ([]byte, error) {
-	sections, err := f.table(le.Uint64(f.header[40:]), le.Uint16(f.header[60:]), sectionHeaderSize)
+	if f.class != class64 {
+		return nil, nil
+	}
+	sections, err := f.table(f.sections)
 	namesIndex := int(le.Uint16(f.header[62:]))
 	if err != nil || namesIndex >= len(sections) {
 		return nil, err

@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"nri-nvidia-driver/internal/ldcache"
 )
 
 func createSymlinks(flags *flag.FlagSet) func(*container) error {
@@ -38,7 +40,7 @@ func enableCUDACompat(flags *flag.FlagSet) func(*container) error {
 	hostCUDA := flags.String("host-cuda-version", "", "")
 	dir := flags.String("cuda-compat-container-root", defaultCompatDir, "")
 	return func(c *container) error {
-		if !c.compatHelps(*dir, *hostDriver, *hostCUDA) {
+		if !c.compatHelps(*dir, *hostDriver, *hostCUDA, false) {
 			return c.overLimit
 		}
 		// update-ldcache runs next and puts this directory first.
@@ -51,9 +53,12 @@ func updateLDCache(flags *flag.FlagSet) func(*container) error {
 	flags.String("ldconfig-path", "", "") // we run no ldconfig
 	return func(c *container) error {
 		var dirs []string
-		var libraries []library
+		var libraries []ldcache.Entry
 		if compat := strings.TrimSpace(string(c.read(compatConf, maxConfLength))); compat != "" {
-			dirs, libraries = []string{compat}, c.compatLibraries(compat)
+			dirs, libraries = []string{compat}, c.compatEntries(compat)
+			if i := slices.IndexFunc(libraries, hasName("libcuda.so.1")); i >= 0 && !slices.ContainsFunc(libraries, hasName("libcuda.so")) {
+				libraries = append(libraries, ldcache.Entry{Name: "libcuda.so", Path: libraries[i].Path, Flags: libraries[i].Flags})
+			}
 		}
 		for _, folder := range *folders {
 			if folder = path.Clean("/" + folder); slices.Contains(dirs, folder) {
@@ -65,15 +70,14 @@ func updateLDCache(flags *flag.FlagSet) func(*container) error {
 			}
 			dirs, libraries = append(dirs, folder), append(libraries, mounted...)
 		}
-		_, err := c.updateLoader(driverConf, dirs, libraries)
-		return err
+		return c.updateLoader(dirs, libraries, required)
 	}
 }
 
 // linkMounted gives each library that is mounted in a folder its SONAME link.
 // Being mounted is what tells the host's driver from one in the image.
-func (c *container) linkMounted(folder string) ([]library, error) {
-	var libraries []library
+func (c *container) linkMounted(folder string) ([]ldcache.Entry, error) {
+	var libraries []ldcache.Entry
 	for _, entry := range c.list(folder) {
 		file := path.Join(folder, entry.Name())
 		if !entry.Type().IsRegular() || !isLibraryName(entry.Name()) {
@@ -82,20 +86,21 @@ func (c *container) linkMounted(folder string) ([]library, error) {
 		if _, err := c.root.Lstat(file); !errors.Is(err, unix.EXDEV) {
 			continue
 		}
-		soname, ok := c.soname(c.withVolumes, file)
+		elf, ok := readLibrary(c.withVolumes, file, c.machine.WithCompanion()...)
 		if !ok {
 			continue
 		}
+		soname, flags := elf.SONAME, ldcache.Flags(elf.Machine)
 		link := path.Join(folder, soname)
 		if link != file {
 			if err := optional(link, c.root.Symlink(entry.Name(), link)); err != nil {
 				return nil, err
 			}
 		}
-		libraries = append(libraries, library{soname, link})
+		libraries = append(libraries, ldcache.Entry{Name: soname, Path: link, Flags: flags})
 		if stem, _, versioned := strings.Cut(soname, ".so."); versioned {
 			if development := path.Join(folder, stem+".so"); c.withVolumes.Has(development, unix.S_IFREG) {
-				libraries = append(libraries, library{stem + ".so", development})
+				libraries = append(libraries, ldcache.Entry{Name: stem + ".so", Path: development, Flags: flags})
 			}
 		}
 	}

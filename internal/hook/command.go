@@ -3,8 +3,8 @@
 //
 // It runs as root before the container does, and treats the image as hostile.
 // Every path resolves inside the container's root and stays off its volumes,
-// nothing from the image is executed, only regular files of bounded size are
-// read, and the environment is never consulted.
+// nothing from the image is executed, and only regular files of bounded size are
+// read. The container's variables can name places in that root, and nothing more.
 package hook
 
 import (
@@ -76,7 +76,7 @@ func Run(argv []string, stdin io.Reader, stderr io.Writer) error {
 	}
 	defer c.withVolumes.Close()
 	if err = action(c); errors.Is(err, rootfs.ErrLimit) {
-		return fmt.Errorf("in the image, %w; shrink or remove it", err)
+		return fmt.Errorf("in the image or the pod, %w; shrink or remove it", err)
 	}
 	return err
 }

@@ -2,13 +2,17 @@ package hook
 
 import (
 	"encoding/json"
+	"io/fs"
 	"path"
 	"slices"
 	"strconv"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"nri-nvidia-driver/internal/dotted"
 	"nri-nvidia-driver/internal/elffile"
+	"nri-nvidia-driver/internal/ldcache"
 )
 
 // defaultCompatDir holds a CUDA image's forward-compatibility libraries: a
@@ -22,9 +26,53 @@ type compatNote struct {
 	Drivers []int `json:"Driver"`
 }
 
+// preferCompat puts the image's forward-compatibility libraries into a set, if they help.
+// Those that the container's variable names come first.
+func (c *container) preferCompat(set *librarySet, hostDriver string) {
+	named := c.pathsIn("LD_LIBRARY_PATH")
+	for i, dir := range append(named, defaultCompatDir) {
+		chosen := i < len(named)
+		if (chosen && !c.isCompatDir(dir)) || !c.compatHelps(dir, hostDriver, "", chosen) {
+			continue
+		}
+		entries := c.compatEntries(dir)
+		for _, entry := range entries {
+			set.files[entry.Name] = entry.Path
+			// A linker must come upon the same version.
+			if bare := linkerName(entry.Name); set.files[bare] != "" && !slices.ContainsFunc(entries, hasName(bare)) {
+				set.files[bare], entries = entry.Path, append(entries, ldcache.Entry{Name: bare, Path: entry.Path, Flags: entry.Flags})
+			}
+		}
+		// With these beside the host's, a later ldconfig points no link back at the older file.
+		for _, file := range c.list(dir) {
+			if file.Type().IsRegular() && isDriverLibrary(file.Name()) {
+				set.files[file.Name()] = path.Join(dir, file.Name())
+			}
+		}
+		set.dirs, set.entries = append([]string{dir}, set.dirs...), append(entries, set.entries...)
+		return
+	}
+}
+
+func hasName(name string) func(ldcache.Entry) bool {
+	return func(entry ldcache.Entry) bool { return entry.Name == name }
+}
+
+func isDriverLibrary(name string) bool {
+	return strings.HasPrefix(name, "libcuda") || strings.HasPrefix(name, "libnvidia-")
+}
+
+// isCompatDir is false of a whole driver, which has NVML, and of a directory that has other libraries too.
+func (c *container) isCompatDir(unsafeDir string) bool {
+	return c.root.Has(unsafeDir+"/libcuda.so.1", unix.S_IFREG) && !slices.ContainsFunc(c.list(unsafeDir), func(entry fs.DirEntry) bool {
+		name := entry.Name()
+		return isLibraryName(name) && (!isDriverLibrary(name) || strings.HasPrefix(name, "libnvidia-ml."))
+	})
+}
+
 // compatHelps reports whether the libcuda in an image directory should win over
 // the host's. The host's CUDA version is used only without its driver version.
-func (c *container) compatHelps(unsafeDir, hostDriver, hostCUDA string) bool {
+func (c *container) compatHelps(unsafeDir, hostDriver, hostCUDA string, chosen bool) bool {
 	var versions []string
 	for _, entry := range c.list(unsafeDir) {
 		if version, ok := strings.CutPrefix(entry.Name(), "libcuda.so."); ok && strings.Contains(version, ".") {
@@ -40,6 +88,8 @@ func (c *container) compatHelps(unsafeDir, hostDriver, hostCUDA string) bool {
 		return false
 	case !dotted.Valid(hostDriver):
 		return note != nil && dotted.Valid(hostCUDA) && dotted.Valid(note.CUDAVersion) && dotted.Compare(note.CUDAVersion, hostCUDA) > 0
+	case note == nil && chosen:
+		return dotted.Compare(versions[0], hostDriver) > 0
 	case note == nil:
 		// Older libraries do not say; only a later branch can add anything.
 		return dotted.Compare(dotted.Major(versions[0]), dotted.Major(hostDriver)) > 0
@@ -48,14 +98,10 @@ func (c *container) compatHelps(unsafeDir, hostDriver, hostCUDA string) bool {
 	return slices.Contains(note.Drivers, branch) && dotted.Compare(versions[0], hostDriver) > 0
 }
 
-// compatLibraries lists a directory's libraries, with a libcuda.so that agrees
-// with its libcuda.so.1 even if it has no such link.
-func (c *container) compatLibraries(unsafeDir string) []library {
-	libraries := slices.DeleteFunc(c.scan(unsafeDir, nil), func(lib library) bool { return lib.name == "libcuda.so" })
-	if i := slices.IndexFunc(libraries, func(lib library) bool { return lib.name == "libcuda.so.1" }); i >= 0 {
-		libraries = append(libraries, library{"libcuda.so", libraries[i].path})
-	}
-	return libraries
+func (c *container) compatEntries(unsafeDir string) []ldcache.Entry {
+	return slices.DeleteFunc(c.scan(unsafeDir, "", nil), func(entry ldcache.Entry) bool {
+		return !isDriverLibrary(entry.Name) || entry.Flags != ldcache.Flags(c.machine)
+	})
 }
 
 // readCompatNote returns a nil note for a sound library that has none.

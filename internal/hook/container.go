@@ -21,7 +21,11 @@ type container struct {
 	// withVolumes also reaches mounts. Nothing is written through it.
 	withVolumes *rootfs.Root
 	machine     elffile.Machine
+	spec        spec
 
+	builtIn map[elffile.Machine][]string
+	// filled holds the directories that have a link to each library of a set.
+	filled   map[rootfs.FileID]*librarySet
 	listings map[rootfs.FileID][]fs.DirEntry
 	// work counts the entries handed out by list, and overLimit is set once
 	// anything was too large, since callers otherwise pass over what they cannot read.
@@ -30,21 +34,26 @@ type container struct {
 }
 
 func newContainer(root *rootfs.Root, machine elffile.Machine) *container {
-	return &container{root: root.OwnMount(), withVolumes: root, machine: machine, listings: map[rootfs.FileID][]fs.DirEntry{}}
+	return &container{
+		root: root.OwnMount(), withVolumes: root, machine: machine,
+		builtIn: map[elffile.Machine][]string{}, filled: map[rootfs.FileID]*librarySet{}, listings: map[rootfs.FileID][]fs.DirEntry{},
+	}
 }
 
 // list returns the entries of an image directory in no order, or none if it is no such thing.
-func (c *container) list(unsafeDir string) []fs.DirEntry {
+func (c *container) list(unsafeDir string) []fs.DirEntry { return c.listThrough(c.root, unsafeDir) }
+
+func (c *container) listThrough(root *rootfs.Root, unsafeDir string) []fs.DirEntry {
 	if c.overLimit != nil {
 		return nil
 	}
-	info, err := c.root.Stat(unsafeDir)
+	info, err := root.Stat(unsafeDir)
 	if err != nil {
 		return nil
 	}
 	entries, known := c.listings[info.ID()]
 	if !known {
-		entries, err = c.root.ReadDirUnsorted(unsafeDir, maxEntries)
+		entries, err = root.ReadDirUnsorted(unsafeDir, maxEntries)
 		c.noteLimit(err)
 		c.listings[info.ID()] = entries
 	}

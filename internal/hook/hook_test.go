@@ -19,7 +19,7 @@ const hostVersion = "570.133.20"
 
 var published = Files{
 	"bin/nvidia-smi": "", "lib64/libcuda.so." + hostVersion: "", "lib64/libcuda.so.1": "-> libcuda.so." + hostVersion,
-	"lib64/libcuda.so": "-> libcuda.so." + hostVersion, "lib64/libnvidia-tls.so." + hostVersion: "", "share/OpenCL/vendors/nvidia.icd": "",
+	"lib64/libcuda.so": "-> libcuda.so." + hostVersion, "lib64/libnvidia-tls.so." + hostVersion: "", "share/OpenCL/vendors/nvidia.icd": "libnvidia-opencl.so.1",
 }
 
 func lib(soname string) string { return string(elftest.Library{SONAME: soname}.Bytes()) }
@@ -38,9 +38,9 @@ func install(tb testing.TB, image string) error {
 func readCache(t *testing.T, image string) []ldcache.Entry {
 	content, err := os.ReadFile(image + ldcache.Path)
 	Must(t, err)
-	entries, err := ldcache.Parse(content)
+	cache, err := ldcache.Parse(content)
 	Must(t, err)
-	return entries
+	return slices.Collect(cache.All())
 }
 
 // winners returns the file that the loader would take for each name.
@@ -104,7 +104,7 @@ func TestCompatWinsOnlyWhenNewerAndSupported(t *testing.T) {
 		{"590.44.01", "", "", "12.8", false},
 	} {
 		image := New(t, Files{"compat/libcuda.so." + c.version: string(elftest.Library{SONAME: "libcuda.so.1", CompatNote: c.note}.Bytes())})
-		if got := openImage(t, image, elffile.Native()).compatHelps("/compat", c.hostDriver, c.hostCUDA); got != c.want {
+		if got := openImage(t, image, elffile.Native()).compatHelps("/compat", c.hostDriver, c.hostCUDA, false); got != c.want {
 			t.Errorf("%+v: got %t", c, got)
 		}
 	}

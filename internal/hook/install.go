@@ -3,21 +3,20 @@ package hook
 import (
 	"errors"
 	"flag"
-	"fmt"
 	"io/fs"
 	"os"
 	"path"
-	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"nri-nvidia-driver/internal/ldcache"
 	"nri-nvidia-driver/internal/tree"
 )
 
-// gkeLibDir is where GKE mounts the driver, and so where many programs look.
-const gkeLibDir = "/usr/local/nvidia/lib64"
+const lib32Dir = tree.ContainerDir + "/" + tree.Lib32
 
+// Its flags cannot grow: during a rollback, this release's daemon calls an earlier release's hook.
 func installCommand(flags *flag.FlagSet) func(*container) error {
 	hostTree := flags.String("tree", "", "")
 	// Without it, the image's forward-compatibility libraries are not considered.
@@ -33,98 +32,105 @@ func installCommand(flags *flag.FlagSet) func(*container) error {
 
 // install makes the tree that is mounted at tree.ContainerDir usable.
 func (c *container) install(published fs.FS, compatFor string) error {
-	names, err := fs.ReadDir(published, tree.Lib)
-	if err != nil {
-		return fmt.Errorf("the published driver is gone: %w; create the container again", err)
-	}
-	var dirs []string
-	var libraries []library
-	if c.compatHelps(defaultCompatDir, compatFor, "") {
-		dirs, libraries = []string{defaultCompatDir}, c.compatLibraries(defaultCompatDir)
-	}
-	libDir := path.Join(tree.ContainerDir, tree.Lib)
-	for _, entry := range names {
-		if !entry.IsDir() {
-			libraries = append(libraries, library{entry.Name(), path.Join(libDir, entry.Name())})
-		}
-	}
-	inImage, err := c.updateLoader(driverConf, append(dirs, libDir), libraries)
+	sets, err := c.readSets(published)
 	if err != nil {
 		return err
 	}
-	if err := c.linkLibraries(libraries, inImage); err != nil {
-		return err
-	}
-	if err := c.limitGraphics(); err != nil {
-		return err
-	}
-	if err := c.freezeNodes(); err != nil {
-		return err
-	}
-	return c.linkFiles(published)
-}
-
-// linkLibraries serves programs that bypass the cache. It links the names that
-// they search for, and overrides those of a driver that is baked into the image.
-func (c *container) linkLibraries(libraries []library, inImage map[string]bool) error {
-	winners := map[string]string{}
-	for _, lib := range slices.Backward(libraries) {
-		winners[lib.name] = lib.path
-	}
-	defaultDir := c.defaultLibDir()
-	for _, dir := range []string{defaultDir, gkeLibDir} {
-		// libcuda loads the PTX compiler by name.
-		names := []string{"libcuda.so", "libcuda.so.1", "libnvidia-ml.so.1", "libnvidia-ptxjitcompiler.so.1"}
-		for _, entry := range c.list(dir) {
-			if winners[entry.Name()] != "" && !slices.Contains(names, entry.Name()) {
-				names = append(names, entry.Name())
-			}
-		}
-		for _, name := range names {
-			if target, link := winners[name], path.Join(dir, name); target != "" {
-				if err := extra(link, c.root.Symlink(target, link)); err != nil {
-					return err
-				}
-			}
-		}
-	}
-	// Mesa loads its back ends from a fixed directory.
-	if allocator := winners["libnvidia-allocator.so.1"]; allocator != "" && inImage["libgbm.so.1"] {
-		link := path.Join(defaultDir, "gbm/nvidia-drm_gbm.so")
-		if err := extra(link, c.root.Symlink(allocator, link)); err != nil {
+	c.preferCompat(sets[0], compatFor)
+	for _, step := range []func() error{
+		func() error { return c.installLibraries(sets) },
+		func() error { return c.installFiles(published, sets[0]) },
+		c.limitGraphics, c.linkDRMByPath, c.freezeNodes, c.unlockSockets,
+	} {
+		if err := step(); err != nil {
 			return err
 		}
 	}
 	return c.overLimit
 }
 
-func (c *container) defaultLibDir() string {
-	for _, dir := range c.machine.SystemLibDirs() {
-		if c.root.Has(dir, unix.S_IFDIR) {
-			return dir
-		}
-	}
-	return "/usr/lib"
-}
-
-// linkFiles links programs and manifests one by one, so that those of the
-// image and of other vendors stay visible.
-func (c *container) linkFiles(published fs.FS) error {
-	return fs.WalkDir(published, ".", func(name string, entry fs.DirEntry, err error) error {
-		if name == tree.Lib {
-			return fs.SkipDir
-		}
-		if err != nil || entry.IsDir() || name == tree.Marker {
+func (c *container) installLibraries(sets []*librarySet) error {
+	var dirs []string
+	var entries []ldcache.Entry
+	for _, set := range sets {
+		dirs, entries = append(dirs, set.dirs...), append(entries, set.entries...)
+		if err := c.linkLibraries(set); err != nil {
 			return err
 		}
-		link := path.Join("/usr", name)
-		if data, ok := strings.CutPrefix(name, tree.Share+"/"); ok && (strings.HasPrefix(data, "vulkan/") || strings.HasPrefix(data, "OpenCL/")) {
-			link = path.Join("/etc", data)
+	}
+	if err := c.linkDirectories(sets[0], gkeDir+"/lib64", nixDriverDir+"/lib"); err != nil {
+		return err
+	}
+	if err := c.teachNix(sets, entries); err != nil {
+		return err
+	}
+	// The loader needs the cache or the default directory, and a volume may cover either.
+	explain := required
+	if c.holds(c.defaultDir(c.machine)) != nil {
+		explain = extra
+	}
+	return c.updateLoader(dirs, entries, explain)
+}
+
+// installFiles places all that is no library one by one, so that the files of
+// the image and of other vendors stay visible.
+func (c *container) installFiles(published fs.FS, set *librarySet) error {
+	err := c.linkIfAbsent(path.Join(tree.ContainerDir, tree.Bin), gkeDir+"/bin")
+	for from, to := range map[string]string{
+		tree.Bin: "/usr/bin", tree.Share: "/usr/share",
+		path.Join(tree.Lib, tree.WineDir): path.Join(c.defaultDir(c.machine), tree.WineDir),
+		path.Join(tree.Lib, tree.XorgDir): c.xorgModuleDir(),
+	} {
+		if err != nil {
+			break
 		}
-		err = c.root.Symlink(path.Join(tree.ContainerDir, name), link)
-		if link == "/usr/bin/nvidia-smi" {
-			return optional(link, err)
+		err = fs.WalkDir(published, from, func(name string, entry fs.DirEntry, err error) error {
+			if name == from && errors.Is(err, fs.ErrNotExist) {
+				return nil
+			} else if err != nil || entry.IsDir() {
+				return err
+			}
+			return c.installFile(published, name, to+strings.TrimPrefix(name, from), set)
+		})
+	}
+	return err
+}
+
+func (c *container) installFile(published fs.FS, name, place string, set *librarySet) error {
+	data := strings.TrimPrefix(name, tree.Share+"/")
+	registry, isManifest := registries[path.Dir(data)]
+	if !isManifest && data != tree.XorgConfig {
+		err := c.root.Symlink(path.Join(tree.ContainerDir, name), place)
+		if place == "/usr/bin/nvidia-smi" {
+			return optional(place, err)
 		}
-		return extra(link, err)
-	})
+		return extra(place, err)
+	}
+	content, err := fs.ReadFile(published, name)
+	if err != nil {
+		return err
+	}
+	if isManifest {
+		return c.register(&manifest{registry: registry, name: data, content: content, set: set})
+	}
+	if len(c.read(place, maxConfSize)) > 0 {
+		return nil
+	}
+	return c.writeAsImage(place, content)
+}
+
+// xorgModuleDir guesses for an image in which the server is yet to be installed.
+func (c *container) xorgModuleDir() string {
+	usual, redHats := "/usr/lib/"+tree.XorgDir, "/usr/lib64/"+tree.XorgDir
+	if !c.root.Has(usual, unix.S_IFDIR) && c.defaultDir(c.machine) == "/usr/lib64" {
+		return redHats
+	}
+	return usual
+}
+
+func (c *container) linkIfAbsent(target, link string) error {
+	if _, err := c.root.Lstat(link); !errors.Is(err, fs.ErrNotExist) {
+		return nil //nolint:nilerr // whatever is there is the image's or the pod's
+	}
+	return extra(link, c.root.Symlink(target, link))
 }

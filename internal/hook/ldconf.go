@@ -24,8 +24,8 @@ const (
 
 // configure records dirs so that a later ldconfig in the container keeps them
 // first, and returns the directories that ldconfig would search.
-func (c *container) configure(conf string, dirs []string) ([]string, error) {
-	if err := extra(conf, c.root.WriteFile(conf, []byte(lines(dirs)), 0o644)); err != nil {
+func (c *container) configure(dirs []string) ([]string, error) {
+	if err := extra(driverConf, c.root.WriteFile(driverConf, []byte(lines(dirs)), 0o644)); err != nil {
 		return nil, err
 	}
 	searched := c.configuredDirs()
@@ -37,7 +37,7 @@ func (c *container) configure(conf string, dirs []string) ([]string, error) {
 	}
 	// The image does not include our file, or names other directories before it.
 	content := append([]byte(lines(dirs)), c.read(mainConf, maxConfSize)...)
-	return append(slices.Clone(dirs), searched...), optional(mainConf, c.root.WriteFile(mainConf, content, 0o644))
+	return append(slices.Clone(dirs), searched...), extra(mainConf, c.root.WriteFile(mainConf, content, 0o644))
 }
 
 // configuredDirs lists the directories in ld.so.conf and the files it includes.

@@ -20,7 +20,7 @@ import (
 const maxRuntimeJSON = 32 << 20
 
 func openContainer(stateFile string, stdin io.Reader) (*container, error) {
-	dir, err := findRoot(stateFile, stdin)
+	dir, config, err := findRoot(stateFile, stdin)
 	if err != nil {
 		return nil, fmt.Errorf("cannot find the container's root: %w", err)
 	}
@@ -33,46 +33,50 @@ func openContainer(stateFile string, stdin io.Reader) (*container, error) {
 		root.Close()
 		return nil, fmt.Errorf("%q is the host's root and not a container's; run this as a createContainer hook", dir)
 	}
-	return newContainer(root, elffile.Native()), nil
+	c := newContainer(root, elffile.Native())
+	c.spec = config
+	return c, nil
 }
 
-func findRoot(stateFile string, stdin io.Reader) (string, error) {
-	// runc starts us in the root. It often takes 10 ms to write the state, so that is not awaited.
+func findRoot(stateFile string, stdin io.Reader) (dir string, config spec, err error) {
+	// runc starts us in the root, which containerd keeps in the bundle. It often
+	// takes 10 ms to write the state, so that is not awaited.
 	if stateFile == "" && startedInRoot() {
-		return ".", nil
+		if err := decodeFile("../config.json", &config); !errors.Is(err, fs.ErrNotExist) {
+			return ".", config, ignoreDenial(err)
+		}
 	}
 	var state struct {
 		Bundle string `json:"bundle"`
 		// Root is crun's addition.
 		Root string `json:"root"`
 	}
-	var config struct {
-		Root struct {
-			Path string `json:"path"`
-		} `json:"root"`
-	}
-	var err error
 	if stateFile == "" || stateFile == "-" {
 		err = decode(stdin, &state)
 	} else {
 		err = decodeFile(stateFile, &state)
 	}
 	if err != nil || state.Bundle == "" {
-		return "", errors.Join(errors.New("no OCI state with a bundle on standard input"), err)
+		return "", config, errors.Join(errors.New("no OCI state with a bundle on standard input"), err)
 	}
 	switch err := decodeFile(path.Join(state.Bundle, "config.json"), &config); {
-	case errors.Is(err, fs.ErrPermission):
-		// A user namespace may be shut out of the bundle. runc starts us in the
-		// root, and crun names it, relative to where it starts us.
-		return cmp.Or(state.Root, "."), nil
 	case err != nil:
-		return "", err
+		// runc starts us in the root, and crun names it, relative to where it starts us.
+		return cmp.Or(state.Root, "."), config, ignoreDenial(err)
 	case config.Root.Path == "":
-		return "", errors.New("the bundle's config.json names no root")
+		return "", config, errors.New("the bundle's config.json names no root")
 	case path.IsAbs(config.Root.Path):
-		return config.Root.Path, nil
+		return config.Root.Path, config, nil
 	}
-	return path.Join(state.Bundle, config.Root.Path), nil
+	return path.Join(state.Bundle, config.Root.Path), config, nil
+}
+
+// ignoreDenial lets a user namespace that is shut out of the bundle do without the spec.
+func ignoreDenial(err error) error {
+	if errors.Is(err, fs.ErrPermission) {
+		return nil
+	}
+	return err
 }
 
 // startedInRoot reports whether the driver is mounted under the working directory.

@@ -29,7 +29,8 @@ var libraries = []string{cuda, "libnvidia-ml.so."}
 
 var errMayBeCompat = errors.New("it has a libcuda that is newer than the module, which may work")
 
-func isDriverLibrary(name string) bool {
+// IsDriverLibrary reports whether a file of this name means a driver.
+func IsDriverLibrary(name string) bool {
 	return slices.ContainsFunc(libraries, func(library string) bool { return strings.HasPrefix(name, library) })
 }
 
@@ -44,7 +45,7 @@ func mountsDriver(process *rootfs.Root) (bool, error) {
 		// Elsewhere they may be our own binds, seen through a volume from the host.
 		dir, name := path.Split(m.Mountpoint)
 		inPlace := strings.HasPrefix(dir, "/usr/") || strings.HasPrefix(dir, "/lib")
-		driver := m.Mountpoint == tree.ContainerDir || (inPlace && isDriverLibrary(name))
+		driver := m.Mountpoint == tree.ContainerDir || (inPlace && IsDriverLibrary(name))
 		return !driver, driver
 	})
 	return len(found) > 0, err
@@ -83,9 +84,9 @@ func libraryDirs(root *rootfs.Root, libraryPath string) (unsafeDirs []string, er
 		err = nil
 	}
 	// The loader passes over a damaged cache too.
-	entries, _ := ldcache.Parse(cache)
-	for _, entry := range entries {
-		if isDriverLibrary(entry.Name) && len(unsafeDirs) < maxLibraryDirs {
+	parsed, _ := ldcache.Parse(cache)
+	for entry := range parsed.All() {
+		if IsDriverLibrary(entry.Name) && len(unsafeDirs) < maxLibraryDirs {
 			unsafeDirs = append(unsafeDirs, path.Dir(entry.Path))
 		}
 	}

@@ -1,13 +1,11 @@
 // Package ldcache reads and writes glibc's /etc/ld.so.cache.
 //
-// It reads the current format, alone or after the libc5 table that glibc wrote
-// up to 2.31, and writes the current one, which glibc has read since 2.2.
+// It reads the current format and the old one, alone or together, and writes
+// the current one, which glibc has read since 2.2.
 package ldcache
 
 import (
-	"cmp"
 	"encoding/binary"
-	"strings"
 
 	"nri-nvidia-driver/internal/elffile"
 )
@@ -15,16 +13,17 @@ import (
 const (
 	// Path is where the loader looks for its cache.
 	Path = "/etc/ld.so.cache"
-	// MaxSize bounds a cache file, and the text that its entries refer to.
+	// MaxSize bounds a cache file, and its entries once they are written again.
 	MaxSize = 16 << 20
 
 	magic      = "glibc-ld.so.cache1.1"
 	headerSize = 48
 	entrySize  = 24
 
-	extensionMagic = 0xeaa42174
-	sectionSize    = 16
-	sectionHWCaps  = 1
+	extensionMagic   = 0xeaa42174
+	sectionSize      = 16
+	sectionGenerator = 0
+	sectionHWCaps    = 1
 	// An entry with this bit is in a glibc-hwcaps directory, whose index is the low word.
 	namedHWCaps = 1 << 62
 	indexMask   = 1<<32 - 1
@@ -43,46 +42,54 @@ type Entry struct {
 	HWCapsDir string
 }
 
-// Flags returns the ABI of 64-bit glibc libraries on a machine.
+// Flags returns the ABI of glibc libraries for a machine.
 func Flags(machine elffile.Machine) uint32 {
-	if machine == elffile.ARM64 {
+	switch machine {
+	case elffile.ARM64:
 		return 0x0a03
+	case elffile.I386:
+		return 0x0003
 	}
 	return 0x0303
 }
 
-// compareNames is the order of the loader's binary search: runs of digits
-// compare as numbers, and after any other character.
-func compareNames(a, b string) int {
-	for a != "" && b != "" {
-		aDigit, bDigit := isDigit(a[0]), isDigit(b[0])
+// CompareNames is the order of the loader's binary search: runs of digits compare
+// as numbers, and after any other character. It has the loader's quirks: numbers
+// wrap at 32 bits, and bytes are signed except on arm64.
+func CompareNames(machine elffile.Machine, a, b string) int {
+	first := func(text string) int {
 		switch {
-		case aDigit && bDigit:
-			var x, y string
-			x, a = cutNumber(a)
-			y, b = cutNumber(b)
-			if order := cmp.Or(cmp.Compare(len(x), len(y)), cmp.Compare(x, y)); order != 0 {
-				return order
+		case text == "":
+			return 0
+		case machine == elffile.ARM64:
+			return int(text[0])
+		}
+		return int(int8(text[0]))
+	}
+	for a != "" {
+		switch x, y := first(a), first(b); {
+		case isDigit(x) && isDigit(y):
+			if difference := cutNumber(&a) - cutNumber(&b); difference != 0 {
+				return int(difference)
 			}
-		case aDigit:
+		case isDigit(x):
 			return 1
-		case bDigit:
+		case isDigit(y):
 			return -1
-		case a[0] != b[0]:
-			return cmp.Compare(a[0], b[0])
+		case x != y || b == "":
+			return x - y
 		default:
 			a, b = a[1:], b[1:]
 		}
 	}
-	return cmp.Compare(len(a), len(b))
+	return -first(b)
 }
 
-func isDigit(c byte) bool { return '0' <= c && c <= '9' }
+func isDigit(c int) bool { return '0' <= c && c <= '9' }
 
-func cutNumber(s string) (number, rest string) {
-	end := 0
-	for end < len(s) && isDigit(s[end]) {
-		end++
+func cutNumber(text *string) (number int32) {
+	for ; *text != "" && isDigit(int((*text)[0])); *text = (*text)[1:] {
+		number = number*10 + int32((*text)[0]-'0')
 	}
-	return strings.TrimLeft(s[:end], "0"), s[end:]
+	return number
 }

@@ -30,7 +30,7 @@ func ldconfig(t *testing.T, args ...string) string {
 }
 
 func randomName(random *rand.Rand) string {
-	parts := []string{"a", "B", "z", "-", "_", "+", "1", "2", "10", ".", "nvidia"}
+	parts := []string{"a", "B", "z", "-", "_", "+", "1", "2", "10", "007", ".", "nvidia", "é", "日"}
 	name := "lib"
 	for range 1 + random.IntN(4) {
 		name += parts[random.IntN(len(parts))]
@@ -44,11 +44,52 @@ func randomEntries(random *rand.Rand, count int) []Entry {
 		entry := Entry{Name: randomName(random), Flags: []uint32{0x0303, 0x0a03, 0x0003}[random.IntN(3)]}
 		entry.Path = fmt.Sprint("/dir", i, "/", []string{entry.Name, "other"}[random.IntN(2)])
 		if random.IntN(8) == 0 {
-			entry.HWCap, entry.HWCapsDir = namedHWCaps, fmt.Sprint("x86-64-v", 2+random.IntN(3))
+			entry.HWCapsDir = fmt.Sprint("x86-64-v", 2+random.IntN(3))
 		}
 		entries[i] = entry
 	}
 	return entries
+}
+
+func entriesOf(tb testing.TB, content []byte) []Entry {
+	cache, err := Parse(content)
+	Must(tb, err)
+	return slices.Collect(cache.All())
+}
+
+func sorted(entries []Entry) []Entry {
+	return slices.SortedStableFunc(slices.Values(entries), func(a, b Entry) int {
+		return cmp.Or(CompareNames(elffile.Native(), b.Name, a.Name), cmp.Compare(b.Flags, a.Flags))
+	})
+}
+
+func TestAddedEntriesGoAroundThoseOfTheirName(t *testing.T) {
+	for seed := range uint64(50) {
+		all := randomEntries(rand.New(rand.NewPCG(seed, 1)), 600)
+		first, own, last := all[:200], all[200:400], all[400:]
+		content := Marshal(own)
+		for range 2 {
+			cache, err := Parse(content)
+			Must(t, err)
+			if content = cache.With(elffile.Native(), first, last); !slices.Equal(entriesOf(t, content), sorted(all)) {
+				t.Fatalf("seed %d: got %v", seed, entriesOf(t, content))
+			}
+		}
+	}
+}
+
+func TestNamesCompareAsInTheLoader(t *testing.T) {
+	for _, c := range []struct {
+		machine       elffile.Machine
+		lower, higher string
+	}{
+		{elffile.AMD64, "libé", "liba"}, {elffile.ARM64, "liba", "libé"}, {elffile.AMD64, "libé", "lib"},
+		{elffile.AMD64, "lib9", "lib10"}, {elffile.AMD64, "lib4294967297", "lib2"},
+	} {
+		if CompareNames(c.machine, c.lower, c.higher) >= 0 || CompareNames(c.machine, c.higher, c.lower) <= 0 {
+			t.Errorf("%+v", c)
+		}
+	}
 }
 
 func TestWrittenCacheReadsBackWholeAndLdconfigAgrees(t *testing.T) {
@@ -57,9 +98,8 @@ func TestWrittenCacheReadsBackWholeAndLdconfigAgrees(t *testing.T) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		entries := randomEntries(random, random.IntN(200))
 		content := Marshal(entries)
-		slices.SortStableFunc(entries, func(a, b Entry) int { return compareNames(b.Name, a.Name) })
-		if parsed, err := Parse(content); err != nil || !slices.Equal(parsed, entries) {
-			t.Fatalf("seed %d: read back %v, %v; want %v", seed, parsed, err, entries)
+		if entries = sorted(entries); !slices.Equal(entriesOf(t, content), entries) {
+			t.Fatalf("seed %d: read back %v; want %v", seed, entriesOf(t, content), entries)
 		}
 		Must(t, os.WriteFile(file, content, 0o644))
 		lines := slices.Collect(strings.Lines(ldconfig(t, "-p", "-C", file)))[1:]
@@ -80,24 +120,29 @@ func TestReadsWhatLdconfigWritesAndKeepsItsOrder(t *testing.T) {
 		files["libs/"+name] = string(elftest.Library{SONAME: name}.Bytes())
 	}
 	root := New(t, files)
-	for _, format := range []string{"new", "compat"} {
+	for _, format := range []string{"new", "compat", "old"} {
 		ldconfig(t, "-r", root, "-c", format)
 		content, err := os.ReadFile(root + Path)
 		Must(t, err)
-		theirs, err := Parse(content)
+		cache, err := Parse(content)
 		Must(t, err)
-		if len(theirs) != len(files)-1 || theirs[0].Flags != Flags(elffile.Native()) || !slices.ContainsFunc(theirs, func(e Entry) bool { return e.HWCapsDir == "x86-64-v3" }) {
+		// The old format has no place for hwcaps.
+		if theirs := entriesOf(t, content); len(theirs) < len(files)-2 || theirs[0].Flags != Flags(elffile.Native()) {
 			t.Fatalf("%s: %d entries of %d: %+v", format, len(theirs), len(files)-1, theirs)
 		}
-		shuffled := slices.SortedFunc(slices.Values(theirs), func(a, b Entry) int { return cmp.Compare(a.Path, b.Path) })
-		if ours, _ := Parse(Marshal(shuffled)); !slices.Equal(ours, theirs) {
+		Must(t, os.WriteFile(root+"/ours", cache.With(elffile.Native(), nil, nil), 0o644))
+		listing := strings.Replace(ldconfig(t, "-p", "-C", root+"/ours"), "/ours", Path, 1)
+		if format != "compat" && listing != ldconfig(t, "-p", "-C", root+Path) || format != "old" && !strings.Contains(listing, "x86-64-v3") {
+			t.Errorf("%s: ldconfig prints ours otherwise:\n%s", format, listing)
+		}
+		if theirs := entriesOf(t, content); !slices.Equal(sorted(theirs), theirs) {
 			t.Errorf("%s: our order differs", format)
 		}
 	}
 }
 
 func TestOneLongStringCannotBeMultiplied(t *testing.T) {
-	content := Marshal(append(make([]Entry, 1000), Entry{Name: "z", Path: strings.Repeat("x", 1<<20)}))
+	content := Marshal(append(randomEntries(rand.New(rand.NewPCG(1, 0)), 1000), Entry{Name: "z", Path: strings.Repeat("x", 1<<20)}))
 	for i := 1; i <= 1000; i++ {
 		copy(content[headerSize+i*entrySize:], content[headerSize:][:entrySize])
 	}
@@ -110,25 +155,24 @@ func FuzzParse(f *testing.F) {
 	f.Add(Marshal(randomEntries(rand.New(rand.NewPCG(3, 0)), 12)))
 	f.Add([]byte(oldMagic + "\x00\x00\x00\x00\x00" + string(Marshal(nil))))
 	f.Fuzz(func(t *testing.T, content []byte) {
-		entries, err := Parse(content)
+		cache, err := Parse(content)
 		if err != nil {
 			return
 		}
-		slices.SortStableFunc(entries, func(a, b Entry) int { return compareNames(b.Name, a.Name) })
-		if again, err := Parse(Marshal(entries)); err != nil || !slices.Equal(again, entries) {
-			t.Errorf("read back %+v, %v; want %+v", again, err, entries)
+		if again := entriesOf(t, cache.With(elffile.Native(), nil, nil)); !slices.Equal(again, slices.Collect(cache.All())) {
+			t.Errorf("read back %+v", again)
 		}
 	})
 }
 
 func BenchmarkRewrite(b *testing.B) {
 	for _, count := range []int{900, 9000} {
-		entries, _ := Parse(Marshal(randomEntries(rand.New(rand.NewPCG(1, 0)), count)))
-		content := Marshal(entries)
+		entries := randomEntries(rand.New(rand.NewPCG(1, 0)), count+100)
+		content := Marshal(entries[100:])
 		b.Run(fmt.Sprint("entries=", count), func(b *testing.B) {
 			for b.Loop() {
-				entries, _ := Parse(content)
-				Marshal(entries)
+				cache, _ := Parse(content)
+				cache.With(elffile.Native(), entries[:100], nil)
 			}
 		})
 	}

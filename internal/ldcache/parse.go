@@ -2,7 +2,9 @@ package ldcache
 
 import (
 	"errors"
+	"iter"
 	"strings"
+	"unsafe"
 )
 
 const (
@@ -14,77 +16,105 @@ const (
 // ErrDamaged marks a file that is no well-formed cache.
 var ErrDamaged = errors.New("damaged loader cache")
 
-// Parse returns the entries of a cache, in the file's order.
-func Parse(file []byte) ([]Entry, error) {
-	p := parser{file: file, text: string(file), budget: MaxSize}
-	if strings.HasPrefix(p.text, oldMagic) {
-		p.base = (oldHeaderSize + p.word(12)*oldEntrySize + 7) &^ 7
-	}
-	count := p.word(p.base + 20)
-	if p.base+headerSize+count*entrySize > len(file) || !strings.HasPrefix(p.text[p.base:], magic) {
-		return nil, ErrDamaged
-	}
-	hwcaps, hwcapsCount := p.hwcapsTable()
-	entries := make([]Entry, count)
-	for i := range entries {
-		at := p.base + headerSize + i*entrySize
-		entry := Entry{
-			Flags:     le.Uint32(file[at:]),
-			Name:      p.stringAt(at + 4),
-			Path:      p.stringAt(at + 8),
-			OSVersion: le.Uint32(file[at+12:]),
-			HWCap:     le.Uint64(file[at+16:]),
-		}
-		if index := int(entry.HWCap & indexMask); entry.HWCap&namedHWCaps != 0 {
-			entry.HWCap &^= indexMask
-			entry.HWCapsDir = p.stringAt(hwcaps + 4*index)
-			p.damaged = p.damaged || index >= hwcapsCount || entry.HWCapsDir == ""
-		}
-		if p.damaged {
-			return nil, ErrDamaged
-		}
-		entries[i] = entry
-	}
-	return entries, nil
+// Cache is a view of a sound file. It copies nothing, since the hook runs within
+// the container's memory limit. The zero value is empty.
+type Cache struct {
+	file []byte
+	// The entries start at table, and their strings count from base.
+	table, count, entrySize, base int
+	hwcaps, generator             span
 }
 
-type parser struct {
-	file []byte
-	text string
-	// base is where the current format starts; string offsets count from it.
-	base int
-	// budget stops many entries that share one long string from multiplying it.
-	budget  int
-	damaged bool
+type span struct{ at, size int }
+
+// Parse checks a file, which must not change afterwards.
+func Parse(file []byte) (Cache, error) {
+	c := Cache{file: file}
+	old := strings.HasPrefix(c.from(0), oldMagic)
+	oldEnd := oldHeaderSize + c.word(12)*oldEntrySize
+	if old {
+		c.base = (oldEnd + 7) &^ 7
+	}
+	switch {
+	case strings.HasPrefix(c.from(c.base), magic):
+		c.table, c.count, c.entrySize = c.base+headerSize, c.word(c.base+20), entrySize
+		c.hwcaps, c.generator = c.section(sectionHWCaps), c.section(sectionGenerator)
+	case old:
+		c.table, c.count, c.entrySize, c.base = oldHeaderSize, c.word(12), oldEntrySize, oldEnd
+	default:
+		return Cache{}, ErrDamaged
+	}
+	if c.table+c.count*c.entrySize > len(file) {
+		return Cache{}, ErrDamaged
+	}
+	// The budget stops many entries that share one long string from multiplying it.
+	budget := MaxSize - c.count*entrySize
+	for i := range c.count {
+		entry, sound := c.entry(i)
+		if budget -= entry.textSize() + len(entry.HWCapsDir); !sound || budget < 0 {
+			return Cache{}, ErrDamaged
+		}
+	}
+	return c, nil
+}
+
+// Len returns the number of entries.
+func (c *Cache) Len() int { return c.count }
+
+// All yields the entries in the file's order.
+func (c *Cache) All() iter.Seq[Entry] {
+	return func(yield func(Entry) bool) {
+		for i := range c.count {
+			if entry, _ := c.entry(i); !yield(entry) {
+				return
+			}
+		}
+	}
+}
+
+func (c *Cache) entry(i int) (entry Entry, sound bool) {
+	sound = true
+	stringAt := func(at int) string {
+		text, _, terminated := strings.Cut(c.from(c.base+c.word(at)), "\x00")
+		sound = sound && terminated
+		return text
+	}
+	at := c.table + i*c.entrySize
+	entry = Entry{Flags: le.Uint32(c.file[at:]), Name: stringAt(at + 4), Path: stringAt(at + 8)}
+	if c.entrySize == entrySize {
+		entry.OSVersion, entry.HWCap = le.Uint32(c.file[at+12:]), le.Uint64(c.file[at+16:])
+	}
+	if index := int(entry.HWCap & indexMask); entry.HWCap&namedHWCaps != 0 {
+		entry.HWCap &^= namedHWCaps | indexMask
+		entry.HWCapsDir = stringAt(c.hwcaps.at + 4*index)
+		sound = sound && index < c.hwcaps.size/4 && entry.HWCapsDir != ""
+	}
+	return entry, sound
+}
+
+// from returns the rest of the file, which is nothing past its end.
+func (c *Cache) from(at int) string {
+	return unsafe.String(unsafe.SliceData(c.file), len(c.file))[min(at, len(c.file)):]
 }
 
 // word reads a 32-bit number, or zero past the end of the file.
-func (p *parser) word(at int) int {
-	if at+4 > len(p.file) {
+func (c *Cache) word(at int) int {
+	if at+4 > len(c.file) {
 		return 0
 	}
-	return int(le.Uint32(p.file[at:]))
+	return int(le.Uint32(c.file[at:]))
 }
 
-// stringAt reads the string whose offset is stored at the given place.
-func (p *parser) stringAt(at int) string {
-	start := min(p.base+p.word(at), len(p.text))
-	text, _, terminated := strings.Cut(p.text[start:], "\x00")
-	p.budget -= len(text)
-	p.damaged = p.damaged || !terminated || p.budget < 0
-	return text
-}
-
-// hwcapsTable finds the offsets of the glibc-hwcaps directory names.
-func (p *parser) hwcapsTable() (at, count int) {
-	extension := p.word(p.base + 32)
-	if extension == 0 || p.word(extension) != extensionMagic {
-		return 0, 0
+func (c *Cache) section(tag int) span {
+	extension := c.word(c.base + 32)
+	if extension == 0 || c.word(extension) != extensionMagic {
+		return span{}
 	}
-	for i := range min(p.word(extension+4), len(p.file)/sectionSize) {
-		if section := extension + 8 + i*sectionSize; p.word(section) == sectionHWCaps {
-			return p.word(section + 8), p.word(section+12) / 4
+	for i := range min(c.word(extension+4), len(c.file)/sectionSize) {
+		at := extension + 8 + i*sectionSize
+		if found := (span{c.word(at + 8), c.word(at + 12)}); c.word(at) == tag && found.at+found.size <= len(c.file) {
+			return found
 		}
 	}
-	return 0, 0
+	return span{}
 }

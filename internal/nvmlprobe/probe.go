@@ -75,6 +75,7 @@ type GPU struct {
 type MIG struct {
 	Index, GPUInstance, ComputeInstance int
 	UUID                                string
+	Graphics                            bool
 }
 
 // alive is full from a child's start until it has ended. One that is stuck in

@@ -88,6 +88,22 @@ func describe(library nvml.Interface, busID string) (GPU, nvml.Return) {
 	return gpu, nvml.SUCCESS
 }
 
+// hasGraphics reports whether a GPU instance has a +gfx profile.
+func hasGraphics(parent nvml.Device, id int) bool {
+	instance, result := parent.GetGpuInstanceById(id)
+	if result != nvml.SUCCESS {
+		return false
+	}
+	info, result := instance.GetInfo()
+	return result == nvml.SUCCESS && slices.ContainsFunc([]int{
+		nvml.GPU_INSTANCE_PROFILE_1_SLICE_GFX, nvml.GPU_INSTANCE_PROFILE_2_SLICE_GFX,
+		nvml.GPU_INSTANCE_PROFILE_3_SLICE_GFX, nvml.GPU_INSTANCE_PROFILE_4_SLICE_GFX,
+	}, func(kind int) bool {
+		profile, result := parent.GetGpuInstanceProfileInfo(kind)
+		return result == nvml.SUCCESS && profile.Id == info.ProfileId
+	})
+}
+
 func migDevices(parent nvml.Device) []MIG {
 	var found []MIG
 	slots, _ := parent.GetMaxMigDeviceCount()
@@ -104,6 +120,7 @@ func migDevices(parent nvml.Device) []MIG {
 			mig.ComputeInstance, result = device.GetComputeInstanceId()
 		}
 		if result == nvml.SUCCESS {
+			mig.Graphics = hasGraphics(parent, mig.GPUInstance)
 			found = append(found, mig)
 		}
 	}

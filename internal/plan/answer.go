@@ -29,7 +29,7 @@ func withAnswer(kernel, answer *discover.Module) *discover.Module {
 		}
 		for j := range gpu.MIG {
 			if named := findMIG(said, gpu.MIG[j]); named != nil {
-				gpu.MIG[j].UUID, gpu.MIG[j].Index = named.UUID, named.Index
+				gpu.MIG[j].UUID, gpu.MIG[j].Index, gpu.MIG[j].Graphics = named.UUID, named.Index, named.Graphics
 			}
 		}
 	}

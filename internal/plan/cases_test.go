@@ -43,6 +43,16 @@ var cases = map[string][]step{
 		{func(w *world) { w.install(newVersion) }, settleTime - moment, "!serving failing=driver"},
 		{nothing, moment, "serving !failing"},
 	},
+	"an earlier release built the generation": {
+		{func(w *world) { w.state(w.instances[0]).generations[0].record.Revision = 0 }, time.Hour, "serving exposed !failing built=2 generations=2 queries=1"},
+		{func(w *world) { w.loadModule(oldVersion) }, time.Hour, "serving built=3 generations=1"},
+	},
+	"an earlier release built it, and the host's files have moved on": {
+		{func(w *world) {
+			w.state(w.instances[0]).generations[0].record.Revision = 0
+			w.install(newVersion)
+		}, time.Hour, "serving failing=files built=1"},
+	},
 	"a build fails": {
 		{func(w *world) { w.failing = "files"; w.install(oldVersion) }, time.Minute, "serving failing=files built=1"},
 		{func(w *world) { w.failing = "" }, retryInterval, "!failing built=2"},

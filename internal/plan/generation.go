@@ -64,10 +64,11 @@ func (p *pass) build(adopted *Generation) error {
 	if install == nil {
 		return p.seen.InstallErr
 	}
-	wish := fmt.Sprint(module.Load, install.Changed.UnixNano(), install.Programs, install.Libraries, len(install.Data))
-	record := &publish.Generation{Version: module.Version, Load: module.Load, Install: *install}
+	wish := fmt.Sprint(module.Load, install.Changed.UnixNano(), install.Programs, install.Libraries, len(install.Data),
+		install.Libraries32, len(install.Desktop))
+	record := &publish.Generation{Version: module.Version, Load: module.Load, Install: *install, Revision: publish.Revision}
 	if adopted != nil {
-		if wanted, err := supersedes(adopted.Files, module.Version); !wanted {
+		if wanted, err := supersedes(adopted.Files, module.Version); err != nil || (!wanted && !outdated(adopted.Record)) {
 			p.next.granted[PartFiles] = wish
 			return err
 		}
@@ -87,6 +88,8 @@ func (p *pass) build(adopted *Generation) error {
 	return err
 }
 
+func outdated(g *publish.Generation) bool { return g.Revision < publish.Revision }
+
 // supersedes reports whether the host's files should replace a generation: they have
 // all that it has, and either more or some installed anew, which matters because
 // the kernel binds no deleted file by itself. Nothing less will do, as an upgrade
@@ -95,7 +98,7 @@ func (p *pass) build(adopted *Generation) error {
 func supersedes(files []publish.Comparison, version string) (bool, error) {
 	// Once every library with a version is new, the rest is a rebuild of that version too.
 	reinstalled := !slices.ContainsFunc(files, func(file publish.Comparison) bool {
-		return file.Versioned && file.Change == publish.Unchanged
+		return file.Versioned && (file.Change == publish.Unchanged || file.Change == publish.Linked)
 	})
 	for _, obstacle := range []struct {
 		change  publish.Change
@@ -129,7 +132,9 @@ func (p *pass) releaseUnused() {
 	var unused, due []string
 	since := map[string]time.Time{}
 	for _, g := range p.seen.Generations {
-		if p.next.Generation == nil || g.Dir != p.next.Generation.Dir {
+		// Specs that were saved under an earlier release name its generation, and an upgrade must not break them.
+		kept := g.Record != nil && outdated(g.Record) && g.Damage == nil && p.seen.Module != nil && g.Record.Fits(p.seen.Module)
+		if !kept && (p.next.Generation == nil || g.Dir != p.next.Generation.Dir) {
 			unused, since[g.Dir] = append(unused, g.Dir), cmp.Or(p.previous.unusedSince[g.Dir], p.now)
 		}
 	}

@@ -61,10 +61,11 @@ func (p *Plugin) CreateContainer(
 	if decision.Err != nil {
 		fields[logrus.ErrorKey] = decision.Err
 	}
+	level := logLevels[outcome]
 	if len(decision.Notes) > 0 {
-		fields["notes"] = strings.Join(decision.Notes, ". ")
+		fields["notes"], level = strings.Join(decision.Notes, ". "), min(level, logrus.WarnLevel)
 	}
-	node.Log.WithFields(fields).Log(logLevels[outcome], "decided")
+	node.Log.WithFields(fields).Log(level, "decided")
 	return decision.Adjustment, nil, decision.Err
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -79,8 +80,15 @@ func (s *State) build(g *Generation) error {
 // writeEntry writes a manifest or the place for a bind, and a library's links.
 func writeEntry(files *rootfs.Root, name string, file discover.File) error {
 	for _, link := range file.Links {
-		if err := files.Symlink(file.Name, path.Join(path.Dir(name), link)); err != nil {
+		if err := files.Symlink(path.Base(name), path.Join(path.Dir(name), link)); err != nil {
 			return err
+		}
+	}
+	for _, backEnd := range tree.BackEnds {
+		if slices.Contains(file.Links, backEnd.Library) {
+			if err := files.Symlink("../"+backEnd.Library, path.Join(path.Dir(name), backEnd.Path)); err != nil {
+				return err
+			}
 		}
 	}
 	return files.WriteFile(name, file.Content, 0o444)

@@ -27,6 +27,8 @@ const (
 	Renewed
 	// Altered is another file, of which nothing tells the version.
 	Altered
+	// Linked is the same file, with a name more.
+	Linked
 )
 
 // Comparison is one file of a generation or of the host.
@@ -56,6 +58,10 @@ func (s *State) Compare(install *discover.Install, g *Generation) []Comparison {
 			// Discovery has checked the version in nvidia-smi.
 			namesVersion := file.Versioned || found[name].Name == install.Programs[0].Name
 			file.Change = s.change(sweep, g, name, found[name], namesVersion)
+			isNew := func(link string) bool { return !slices.Contains(published[name].Links, link) }
+			if file.Change == Unchanged && slices.ContainsFunc(found[name].Links, isNew) {
+				file.Change = Linked
+			}
 		}
 		files = append(files, file)
 	}

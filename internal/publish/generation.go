@@ -18,6 +18,9 @@ const (
 	// recordFile lies at the top of a generation and describes it.
 	recordFile    = "record.json"
 	maxRecordSize = 4 << 20
+
+	// Revision rises when a generation of the same files would hold more than before.
+	Revision = 1
 )
 
 // Generation is one published driver.
@@ -32,6 +35,8 @@ type Generation struct {
 	Install discover.Install `json:"install"`
 	// Serial orders the generations of one load of the module.
 	Serial int `json:"serial"`
+	// Revision is that of the release that built it.
+	Revision int `json:"revision,omitempty"`
 	// Binds tells, by path in the generation, which file is mounted there.
 	Binds map[string]identity `json:"binds"`
 }
@@ -62,6 +67,7 @@ func contents(install *discover.Install) map[string]discover.File {
 	files := map[string]discover.File{}
 	for dir, list := range map[string][]discover.File{
 		tree.Bin: install.Programs, tree.Lib: install.Libraries, tree.Share: install.Data,
+		tree.Lib32: install.Libraries32, ".": install.Desktop,
 	} {
 		for _, file := range list {
 			files[path.Join("usr", dir, file.Name)] = file
@@ -134,7 +140,7 @@ func (g *Generation) check(host *rootfs.Root, dir string) error {
 			}
 		}
 		for _, link := range file.Links {
-			if sound, linkErr := sweep.LinksTo(path.Join(path.Dir(published), link), file.Name); !sound {
+			if sound, linkErr := sweep.LinksTo(path.Join(path.Dir(published), link), path.Base(name)); !sound {
 				err = cmp.Or(linkErr, fmt.Errorf("link %q is damaged", link))
 			}
 		}

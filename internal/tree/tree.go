@@ -7,10 +7,20 @@ const (
 	// owns it, so installing one never meets a mount point.
 	ContainerDir = "/usr/lib/nri-nvidia-driver"
 
-	// Bin, Lib and Share are the directories of a generation's usr.
+	// Bin, Lib, Lib32 and Share are the directories of a generation's usr.
 	Bin   = "bin"
 	Lib   = "lib64"
+	Lib32 = "lib32"
 	Share = "share"
+
+	// XorgDir and WineDir are under Lib. Proton looks for the DLLs there, beside libGLX_nvidia.
+	XorgDir = "xorg/modules"
+	WineDir = "nvidia/wine"
+	// XorgConfig is under Share.
+	XorgConfig = "X11/xorg.conf.d/nvidia-drm-outputclass.conf"
+
+	// IndirectGLX is the one link to a library that is neither its SONAME nor a linker's name.
+	IndirectGLX = "libGLX_indirect.so.0"
 
 	// Generations is the directory of the state directory that holds them.
 	Generations = "generations"
@@ -25,3 +35,9 @@ const (
 	// HookName is the file name of the hook.
 	HookName = "nri-nvidia-hook"
 )
+
+// BackEnds are the paths, under a library directory, at which GBM and VDPAU look for a library.
+var BackEnds = [...]struct{ Path, Library string }{
+	{"gbm/nvidia-drm_gbm.so", "libnvidia-allocator.so.1"},
+	{"vdpau/libvdpau_nvidia.so.1", "libvdpau_nvidia.so.1"},
+}

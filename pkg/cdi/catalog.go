@@ -74,8 +74,9 @@ func Describe(driver *discover.Driver, usr, hook string) *Catalog {
 	for _, node := range driver.Classes[discover.ClassIMEX] {
 		c.byName["imex/"+strings.TrimPrefix(path.Base(node.Path), "channel")] = &Device{Edits: specs.ContainerEdits{DeviceNodes: deviceNodes(node)}}
 	}
-	c.management = &Device{GPUs: all.GPUs, Edits: specs.ContainerEdits{DeviceNodes: slices.Concat(all.Edits.DeviceNodes, deviceNodes(slices.Concat(
-		driver.Classes[discover.ClassMIGConfig], driver.Classes[discover.ClassMIGMonitor], driver.Classes[discover.ClassNVSwitch])...))}}
+	c.management = &Device{GPUs: all.GPUs, Edits: specs.ContainerEdits{DeviceNodes: union(all.Edits.DeviceNodes, deviceNodes(slices.Concat(
+		driver.Classes[discover.ClassMIGConfig], driver.Classes[discover.ClassMIGMonitor], driver.Classes[discover.ClassNVSwitch],
+		driver.Classes[discover.ClassIMEX], driver.Capabilities)...))}}
 	return c
 }
 
@@ -105,7 +106,7 @@ func (c *Catalog) Management() *Device { return c.management }
 
 func (c *Catalog) addGPU(gpu *discover.GPU, all *Device) {
 	whole := &Device{GPUs: []*discover.GPU{gpu}, Edits: specs.ContainerEdits{DeviceNodes: deviceNodes(gpu.Node)}}
-	// DRM nodes reach the whole GPU, past any MIG instance.
+	// DRM nodes reach the whole GPU, so a MIG instance gets them only if it was made for graphics.
 	if !gpu.MIGMode {
 		whole.Edits.DeviceNodes = append(whole.Edits.DeviceNodes, deviceNodes(gpu.DRM...)...)
 	}
@@ -116,20 +117,19 @@ func (c *Catalog) addGPU(gpu *discover.GPU, all *Device) {
 	nodes := slices.Clone(whole.Edits.DeviceNodes)
 	for _, mig := range gpu.MIG {
 		part := &Device{GPUs: whole.GPUs, Edits: specs.ContainerEdits{DeviceNodes: deviceNodes(gpu.Node, mig.Capabilities[0], mig.Capabilities[1])}}
+		if mig.Graphics {
+			part.Edits.DeviceNodes = append(part.Edits.DeviceNodes, deviceNodes(gpu.DRM...)...)
+		}
 		if mig.UUID != "" {
 			c.add(part, fmt.Sprintf("%d:%d", gpu.Index, mig.Index), mig.UUID)
 		}
 		c.byName[strings.ToLower(fmt.Sprintf("MIG-%s/%d/%d", gpu.UUID, mig.GPUInstance, mig.ComputeInstance))] = part
-		for _, node := range part.Edits.DeviceNodes {
-			if !slices.ContainsFunc(nodes, func(known *specs.DeviceNode) bool { return known.Path == node.Path }) {
-				nodes = append(nodes, node)
-			}
-		}
+		nodes = append(nodes, part.Edits.DeviceNodes...)
 	}
 	// A dead GPU fails only the containers that name it.
 	if gpu.Fault == "" {
 		all.GPUs = append(all.GPUs, gpu)
-		all.Edits.DeviceNodes = append(all.Edits.DeviceNodes, nodes...)
+		all.Edits.DeviceNodes = append(all.Edits.DeviceNodes, union(nodes)...)
 	}
 }
 
@@ -153,6 +153,16 @@ func deviceNodes(nodes ...discover.Node) []*specs.DeviceNode {
 		}
 	}
 	return described
+}
+
+// union keeps the first node of each path.
+func union(lists ...[]*specs.DeviceNode) []*specs.DeviceNode {
+	seen := map[string]bool{}
+	return slices.DeleteFunc(slices.Concat(lists...), func(node *specs.DeviceNode) bool {
+		repeated := seen[node.Path]
+		seen[node.Path] = true
+		return repeated
+	})
 }
 
 func bind(source, destination string, options ...string) *specs.Mount {

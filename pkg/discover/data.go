@@ -35,20 +35,16 @@ func eglManifest(library string) string {
 var libraryDirectory = regexp.MustCompile(`("library_path"\s*:\s*")[^"]*/`)
 
 func (s *search) findData() {
-	var places []place
-	for i := range s.layouts {
-		// Another known layout may hold another version, but the user's roots belong together.
-		if l := &s.layouts[i]; l.root == s.Root || len(s.options.DriverRoots) > 0 {
-			places = append(places, s.places(l, l.data)...)
-		}
-	}
+	places := s.ownPlaces(func(l *layout) []string { return l.data })
 	for _, manifest := range manifests {
 		if !s.loadable[manifest.library] {
 			continue
 		}
 		file := File{Name: manifest.name}
 		if stem, isJSON := strings.CutSuffix(manifest.name, ".json"); isJSON {
-			file.Source = s.firstFile(places, manifest.name, stem+"."+s.machine.String()+".json")
+			// Talos keeps the layers with the ICD.
+			beside := strings.Replace(manifest.name, "implicit_layer.d", "icd.d", 1)
+			file.Source = s.firstFile(places, manifest.name, stem+"."+s.machine.String()+".json", beside)
 		}
 		if file.Source != "" {
 			content, err := s.root.ReadFile(file.Source, maxManifestSize)

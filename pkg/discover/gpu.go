@@ -36,6 +36,8 @@ type MIGDevice struct {
 	Index           int    `json:"index"`
 	GPUInstance     int    `json:"gpuInstance"`
 	ComputeInstance int    `json:"computeInstance"`
+	// Graphics, from NVML, is set for a +gfx profile.
+	Graphics bool `json:"graphics,omitempty"`
 	// Capabilities are the nodes of the GPU instance and of the compute instance.
 	Capabilities [2]Node `json:"capabilities"`
 }

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"nri-nvidia-driver/internal/elffile"
 	"nri-nvidia-driver/internal/rootfs"
 )
 
@@ -22,6 +23,10 @@ type Install struct {
 	Libraries []File `json:"libraries"`
 	// Data holds manifests and data files. Their names are paths under share.
 	Data []File `json:"data,omitempty"`
+	// Libraries32 are for 32-bit x86 programs.
+	Libraries32 []File `json:"libraries32,omitempty"`
+	// Desktop holds what X servers and Wine need. Their names are paths under usr.
+	Desktop []File `json:"desktop,omitempty"`
 	// Warnings name what was passed over or is missing, though not essential.
 	Warnings []string `json:"warnings,omitempty"`
 	// Changed is when any of its files was last written, counting those that were
@@ -74,7 +79,9 @@ func (h *Host) Install(version string) (*Install, error) {
 		return nil, s.diagnose()
 	}
 	s.findData()
+	s.findDesktop()
 	s.Warnings = append(s.Warnings, s.missingDependencies()...)
+	s.findLibraries32()
 	for _, rejection := range s.rejected {
 		s.Warnings = append(s.Warnings, "passed over a file because "+rejection.Error())
 	}
@@ -87,6 +94,8 @@ type search struct {
 	Install
 	version string
 	layouts []layout
+	// target is the machine whose files are wanted.
+	target elffile.Machine
 
 	// libraryDirs are the directories that held libraries of this version.
 	libraryDirs []place
@@ -107,9 +116,15 @@ type place struct {
 	base, dir string
 }
 
+func (p place) under(dir string) place { return place{p.layout, p.base, path.Join(p.dir, dir)} }
+
+func (h *Host) newSearch(version string, layouts []layout, target elffile.Machine) *search {
+	return &search{Host: h, version: version, layouts: layouts, target: target, loadable: map[string]bool{}, needed: map[string][]string{}}
+}
+
 func (h *Host) search(version string, layouts []layout) *search {
 	clear(h.lstats)
-	s := &search{Host: h, version: version, layouts: layouts, loadable: map[string]bool{}, needed: map[string][]string{}}
+	s := h.newSearch(version, layouts, h.machine)
 	s.findLibraries()
 	s.findPrograms()
 	return s
@@ -134,7 +149,7 @@ func (s *search) places(l *layout, patterns []string) []place {
 	if !s.root.Has(l.root, unix.S_IFDIR) || s.showsOurTree(l.root) {
 		return nil
 	}
-	fill := strings.NewReplacer("{version}", s.version, "{triplet}", s.machine.Triplet())
+	fill := strings.NewReplacer("{version}", s.version, "{triplet}", s.target.Triplet())
 	// The root is the user's text, so it is kept out of the pattern.
 	list := func(dir string) []fs.DirEntry { return s.list(path.Join(l.root, dir)) }
 	base := s.linkBase(l.root)
@@ -143,6 +158,19 @@ func (s *search) places(l *layout, patterns []string) []place {
 		for _, dir := range rootfs.Glob("/"+fill.Replace(pattern), list) {
 			places = append(places, place{l, base, path.Join(l.root, dir)})
 		}
+	}
+	return places
+}
+
+// ownLayouts are those that the rest of the driver may come from. Another known
+// layout may hold another version, but the user's roots belong together.
+func (s *search) ownLayouts() []layout {
+	return slices.DeleteFunc(slices.Clone(s.layouts), func(l layout) bool { return l.root != s.Root && len(s.options.DriverRoots) == 0 })
+}
+
+func (s *search) ownPlaces(patterns func(*layout) []string) (places []place) {
+	for _, l := range s.ownLayouts() {
+		places = append(places, s.places(&l, patterns(&l))...)
 	}
 	return places
 }

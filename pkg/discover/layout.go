@@ -7,6 +7,8 @@ import "nri-nvidia-driver/internal/tree"
 type layout struct {
 	root           string
 	bin, lib, data []string
+	// lib32 holds the libraries of 32-bit programs, and xorg the X server's modules.
+	lib32, xorg []string
 }
 
 // conventional is the layout under any root that we know nothing else about.
@@ -27,6 +29,14 @@ func conventional(root string) layout {
 			"opt/nvidia/{version}/*/usr/lib64", // the same, once "current" has moved on
 		},
 		data: []string{"etc", "usr/share", "usr/local/share", "share", "."},
+		lib32: []string{
+			"usr/lib32", "lib32", "usr/lib/{triplet}", "usr/lib", "lib",
+			"usr/lib/{triplet}/nvidia/current", // Debian
+		},
+		xorg: []string{
+			"usr/lib/xorg/modules/*", "usr/lib64/xorg/modules/*",
+			"usr/lib/nvidia/current", // Debian
+		},
 	}
 }
 
@@ -34,10 +44,12 @@ func conventional(root string) layout {
 var knownLayouts = []layout{
 	{
 		// NixOS. The programs in bin/ need the store's own loader; those in origBin/ do not.
-		root: "/nix/store",
-		bin:  []string{"*-nvidia-x11-{version}*/origBin"},
-		lib:  []string{"*-nvidia-x11-{version}*/lib"},
-		data: []string{"*-nvidia-x11-{version}*/share", "*-nvidia-x11-{version}*/etc"},
+		root:  "/nix/store",
+		bin:   []string{"*-nvidia-x11-{version}*/origBin"},
+		lib:   []string{"*-nvidia-x11-{version}*/lib"},
+		data:  []string{"*-nvidia-x11-{version}*/share", "*-nvidia-x11-{version}*/etc"},
+		lib32: []string{"*-nvidia-x11-{version}*-lib32/lib"},
+		xorg:  []string{"*-nvidia-x11-{version}*/lib/xorg/modules/*"},
 	},
 	conventional("/"), // Talos, Flatcar, Gentoo, Debian, Bottlerocket, Fedora CoreOS
 	conventional("/home/kubernetes/bin/nvidia"), // COS on GKE

@@ -9,9 +9,12 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"nri-nvidia-driver/internal/dotted"
 	"nri-nvidia-driver/internal/elffile"
 	"nri-nvidia-driver/internal/ldcache"
+	"nri-nvidia-driver/internal/tree"
 )
 
 const (
@@ -29,16 +32,11 @@ var (
 	vendorName = regexp.MustCompile(`^lib(nvidia-|nvcuvid|nvoptix|cuda)|_nvidia\.so`)
 )
 
-// extraLinks are the names, beyond SONAMEs, that programs link against or load.
-var extraLinks = map[string]string{
-	cudaName:                     "libcuda.so",
-	nvmlName:                     "libnvidia-ml.so",
-	"libnvcuvid.so.1":            "libnvcuvid.so",
-	"libnvidia-encode.so.1":      "libnvidia-encode.so",
-	"libnvidia-opticalflow.so.1": "libnvidia-opticalflow.so",
-	"libnvidia-nvvm.so.4":        "libnvidia-nvvm.so",
-	"libvdpau_nvidia.so.1":       "libvdpau_nvidia.so",
-	"libGLX_nvidia.so.0":         "libGLX_indirect.so.0",
+// linkedByName lists the libraries whose bare .so name programs link against or
+// load. Each gets it even on a host that lacks it.
+var linkedByName = []string{
+	"libcuda", "libnvidia-ml", "libnvcuvid", "libnvidia-encode", "libnvidia-opticalflow", "libnvidia-nvvm",
+	"libvdpau_nvidia", "libnvidia-vulkan-producer",
 }
 
 func (s *search) findLibraries() {
@@ -50,6 +48,22 @@ func (s *search) findLibraries() {
 			queue = append(append(queue, places...), s.cacheHints(places[0])...)
 		}
 	}
+	s.takeLibraries(queue)
+}
+
+func (s *search) findLibraries32() {
+	for _, machine := range s.machine.WithCompanion()[1:] {
+		narrow := s.newSearch(s.version, s.layouts, machine)
+		narrow.Install, narrow.rejected = Install{Root: s.Root, Changed: s.Install.Changed}, s.rejected
+		narrow.takeLibraries(narrow.ownPlaces(func(l *layout) []string { return l.lib32 }))
+		s.Libraries32, s.Install.Changed, s.rejected = narrow.Libraries, narrow.Install.Changed, narrow.rejected
+		for _, warning := range narrow.missingDependencies() {
+			s.Warnings = append(s.Warnings, "the 32-bit "+warning)
+		}
+	}
+}
+
+func (s *search) takeLibraries(queue []place) {
 	visited := map[string]bool{}
 	for ; len(queue) > 0; queue = queue[1:] {
 		queue = append(queue, s.takeVersioned(queue[0], visited)...)
@@ -82,9 +96,9 @@ func (s *search) cacheHints(p place) []place {
 	file := path.Join(p.layout.root, ldcache.Path)
 	s.seen.Path(file)
 	content, _ := s.root.ReadFile(file, ldcache.MaxSize)
-	entries, _ := ldcache.Parse(content)
+	cache, _ := ldcache.Parse(content)
 	var hints []place
-	for _, entry := range entries {
+	for entry := range cache.All() {
 		if entry.Name == nvmlName {
 			hints = append(hints, place{p.layout, p.base, path.Join(p.layout.root, path.Dir(entry.Path))})
 		}
@@ -114,7 +128,7 @@ func (s *search) takeVersioned(p place, visited map[string]bool) (more []place) 
 	}
 	if found {
 		s.libraryDirs = append(s.libraryDirs, p)
-		more = append(more, place{p.layout, p.base, path.Join(p.dir, "vdpau")})
+		more = append(more, p.under("vdpau"))
 	}
 	return more
 }
@@ -130,7 +144,7 @@ func (s *search) takeLibrary(p place, name string) bool {
 	}
 	soname, needed, err := s.readLibrary(source)
 	if err != nil {
-		// 32-bit twins are expected.
+		// Twins of the other word size are expected.
 		if !errors.Is(err, elffile.ErrForeign) {
 			s.reject(fmt.Errorf("%q is no usable library: %w", source, err))
 		}
@@ -140,7 +154,7 @@ func (s *search) takeLibrary(p place, name string) bool {
 		return false
 	}
 	library := File{Name: name, Source: source}
-	for _, link := range []string{soname, extraLinks[soname]} {
+	for _, link := range append([]string{soname}, s.extraLinks(p, name)...) {
 		if link != "" && link != name && !s.loadable[link] {
 			library.Links = append(library.Links, link)
 			s.loadable[link] = true
@@ -155,13 +169,25 @@ func (s *search) takeLibrary(p place, name string) bool {
 	return true
 }
 
+// extraLinks returns a library's names beyond its SONAME.
+func (s *search) extraLinks(p place, name string) (links []string) {
+	stem, _, _ := strings.Cut(name, ".so")
+	if info, err := s.lstat(path.Join(p.dir, stem+".so")); slices.Contains(linkedByName, stem) || (err == nil && info.Is(unix.S_IFLNK)) {
+		links = append(links, stem+".so")
+	}
+	if stem == "libGLX_nvidia" {
+		links = append(links, tree.IndirectGLX)
+	}
+	return links
+}
+
 func (s *search) readLibrary(source string) (soname string, needed []string, err error) {
 	file, size, err := s.root.OpenRegular(source)
 	if err != nil {
 		return "", nil, err
 	}
 	defer file.Close()
-	elf, err := elffile.Read(file, size, s.machine)
+	elf, err := elffile.Read(file, size, s.target)
 	if err != nil {
 		return "", nil, err
 	}

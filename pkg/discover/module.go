@@ -51,6 +51,8 @@ type Module struct {
 	Control []Node `json:"control"`
 	// Classes holds the nodes that reach past one GPU.
 	Classes map[Class][]Node `json:"classes,omitempty"`
+	// Capabilities holds every capability node that the host has, for management containers.
+	Capabilities []Node `json:"capabilities,omitempty"`
 	// Unreadable lists the module's files that blocked or could not be read. What
 	// they describe, such as a GPU, is left out.
 	Unreadable []string `json:"unreadable,omitempty"`
@@ -103,6 +105,9 @@ func (h *Host) readModule() (*Module, error) {
 	module.GPUs = h.gpus(majors)
 	module.Control = h.controlNodes(majors)
 	module.Classes = h.classNodes(majors)
+	module.Capabilities = slices.DeleteFunc(h.existingNodes("/dev/nvidia-caps/nvidia-cap[0-9]*"), func(node Node) bool {
+		return node.Major != majors["nvidia-caps"]
+	})
 	module.Unreadable = h.unreadable
 	// A load or unload may have begun meanwhile, and we may have seen only some of the GPUs.
 	switch changed := h.seen.KernelFileChanged(sysfsDir + "/initstate"); {

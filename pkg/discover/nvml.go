@@ -131,7 +131,7 @@ func merge(module *Module, report *nvmlprobe.Report) (*Module, error) {
 				return m.GPUInstance == mig.GPUInstance && m.ComputeInstance == mig.ComputeInstance
 			})
 			if known >= 0 && freshUUID(mig.UUID, "MIG-") {
-				gpu.MIG[known].UUID, gpu.MIG[known].Index = mig.UUID, mig.Index
+				gpu.MIG[known].UUID, gpu.MIG[known].Index, gpu.MIG[known].Graphics = mig.UUID, mig.Index, mig.Graphics
 			}
 		}
 	}

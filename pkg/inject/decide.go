@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/containerd/nri/pkg/api"
 
@@ -44,6 +45,7 @@ const (
 	ReasonDeviceNode       Reason = "device-node"
 	ReasonDeviceMount      Reason = "device-mount"
 	ReasonTrustedNamespace Reason = "trusted-namespace"
+	ReasonNoDevice         Reason = "no-device"
 	ReasonNotEntitled      Reason = "not-entitled"
 	ReasonNoRequest        Reason = "no-request"
 )
@@ -56,7 +58,7 @@ type Decision struct {
 	// Err is set if the container must not be created. It holds a [*discover.Error]
 	// with the cause and the fix, unless it comes from a Snapshot's Err that does not.
 	Err error
-	// Notes tell what was asked for and not given.
+	// Notes tell what was asked for and not given, or may not work.
 	Notes []string
 }
 
@@ -162,6 +164,8 @@ func entitle(r *request, catalog *cdi.Catalog) grant {
 		return grant{reason: ReasonDeviceMount, driver: true, names: r.mounted, assigned: true}
 	case r.trusted && len(r.visible) > 0:
 		return grant{reason: ReasonTrustedNamespace, driver: true, names: r.visible}
+	case strings.EqualFold(wholeList(r.visible), "none"):
+		return grant{reason: ReasonNoDevice, driver: true}
 	case len(r.visible) > 0 || len(r.annotated) > 0:
 		return grant{reason: ReasonNotEntitled}
 	}

@@ -30,6 +30,7 @@ func snapshotOf(gpus int) Snapshot {
 	}
 	driver := &discover.Driver{
 		Install: discover.Install{Root: "/gke"},
+		Shares:  []discover.Share{{Source: "/run/daemon", Destination: "/run/daemon"}},
 		Module: discover.Module{Version: "550.120", CUDAVersion: "12.4", UVM: true, Control: []discover.Node{node("ctl", 195, 255)}, Classes: map[discover.Class][]discover.Node{
 			discover.ClassIMEX: {node("channel0", 240, 0)}, discover.ClassGDRCopy: {node("gdrdrv", 241, 0)},
 			discover.ClassMIGConfig: {node("config", 236, 1)}, discover.ClassNVSwitch: {node("switch", 242, 0)},
@@ -47,7 +48,7 @@ func snapshotOf(gpus int) Snapshot {
 }
 
 // build makes a container from words: "privileged", "in:NAMESPACE", "handler:NAME", "holds:MINOR",
-// "cdi:NAME", "annotation:VALUE", "mount:SOURCE>DESTINATION", "sees:DEVICES" or "env:NAME=VALUE".
+// "cdi:NAME", "annotation:VALUE", "mount:SOURCE>DESTINATION", "hook:SUBCOMMAND", "sees:DEVICES" or "env:NAME=VALUE".
 func build(words ...string) (*api.PodSandbox, *api.Container) {
 	pod := &api.PodSandbox{Namespace: "tenant", Annotations: map[string]string{annotationPrefix + "other": "all"}}
 	c := &api.Container{Name: "main", Linux: &api.LinuxContainer{Resources: &api.LinuxResources{Devices: []*api.LinuxDeviceCgroup{{Access: "rwm"}}}}}
@@ -68,6 +69,8 @@ func build(words ...string) (*api.PodSandbox, *api.Container) {
 		case "mount":
 			source, destination, _ := strings.Cut(value, ">")
 			c.Mounts = append(c.Mounts, &api.Mount{Source: source, Destination: destination})
+		case "hook":
+			c.Hooks = &api.Hooks{CreateContainer: []*api.Hook{{Path: "/any", Args: []string{"any", value}}}}
 		case "sees":
 			c.Env = append(c.Env, visibleVariable+"="+value)
 		case "env":
@@ -99,14 +102,16 @@ func TestWhoGetsWhat(t *testing.T) {
 		firm bool
 	}{
 		{"holds:0 mount:" + ourTree + ">/usr/lib/nri-nvidia-driver", ReasonHasDriver, "", false},
-		{"holds:0 mount:/x>/usr/lib64/libcuda.so.550.120", ReasonHasDriver, "", false},
+		{"holds:0 mount:/x>/usr/lib64/libcuda.so.550.120 hook:update-ldcache", ReasonHasDriver, "", false},
+		{"holds:0 mount:/x>/usr/lib64/libcuda.so.1 hook:other", ReasonDeviceNode, "ctl drm0", true},
+		{"holds:0 hook:update-ldcache", ReasonDeviceNode, "ctl drm0", true},
 		{"privileged sees:all cdi:k8s.gpu.nvidia.com/gpu=x", ReasonHasDriver, "", false},
 		{"holds:0 cdi:example.com/gpu=x", ReasonDeviceNode, "ctl drm0", true},
 		{"holds:0 handler:kata-qemu", ReasonRuntimeHandler, "", false},
 		{"holds:0 sees:void mount:/gke>/usr/local/nvidia", ReasonDriverRootMount, "ctl drm0", false},
 		{"holds:0 sees:void mount:/emptydir>/usr/local/nvidia", ReasonVoid, "", false},
 		{"mount:/gke>/usr/local/nvidia", ReasonNoRequest, "", false},
-		{"privileged sees:void annotation:management.nvidia.com/gpu=all", ReasonAnnotation, "ctl gpu0 drm0 gpu1 drm1 gpu2 gi ci config switch", true},
+		{"privileged sees:void annotation:management.nvidia.com/gpu=all", ReasonAnnotation, "ctl gpu0 drm0 gpu1 drm1 gpu2 gi ci config switch channel0", true},
 		{"in:trusted annotation:nvidia.com/gpu=1,nvidia.com/imex-channel=0", ReasonAnnotation, "ctl gpu1 drm1 channel0", true},
 		{"annotation:nvidia.com/gpu=all", ReasonNotEntitled, "", false},
 		{"holds:0 annotation:nvidia.com/gpu=all", ReasonDeviceNode, "ctl drm0", true},
@@ -127,10 +132,12 @@ func TestWhoGetsWhat(t *testing.T) {
 		{"mount:/emptydir>" + deviceMountDir + "/0", ReasonNoRequest, "", false},
 		{"in:trusted sees:2:0,nvidia.com/nvswitch=all", ReasonTrustedNamespace, "ctl gpu2 gi ci switch", false},
 		{"sees:all", ReasonNotEntitled, "", false},
+		{"sees:all,none", ReasonNotEntitled, "", false},
+		{"sees:0,None env:NVIDIA_GDRCOPY=enabled env:NVIDIA_REQUIRE_CUDA=cuda>=13", ReasonNoDevice, "", false},
 	} {
 		words := strings.Fields(c.container)
 		d := decide(serving, words...)
-		if got := strings.Join(added(d), " "); d.Reason != c.reason || got != c.devices || d.Err != nil || (d.Adjustment != nil) != (got != "") {
+		if got := strings.Join(added(d), " "); d.Reason != c.reason || got != c.devices || d.Err != nil || (d.Adjustment != nil) != (got != "" || c.reason == ReasonNoDevice) {
 			t.Errorf("%s: got %s with %q and %v", c.container, d.Reason, got, d.Err)
 		}
 		if d = decide(unusable, words...); (d.Err != nil) != c.firm || d.Adjustment != nil || (c.firm && !errors.Is(d.Err, unusable.Err)) {
@@ -157,15 +164,25 @@ func TestWrongRequestsAreRefusedOnlyForTheEntitled(t *testing.T) {
 }
 
 func TestRequirements(t *testing.T) {
-	for expression, want := range map[string]bool{
-		"cuda>=12.4": true, "cuda>=12.10": false, "cuda=12.4.0": true, "cuda!=12.4": false, "cuda<12.4": false, "cuda<=12.4": true, "driver>550.90": true,
-		"cuda>=13 brand=Tesla,driver>=550,driver<551": true, "cuda>=13 brand=tesla,driver>=535,driver<536": false,
-		"arch>=9": false, "brand!=tesla": false, "": true, "unknown=1": true, "cuda>=soon": true,
+	const met, warned, refused = "met", "warned", "refused"
+	for expression, want := range map[string]string{
+		"cuda>=12.4": met, "cuda=12.4.0": met, "cuda<=12.4": met, "driver>550.90": met, "": met, "unknown=1": met, "cuda>=soon": met,
+		"cuda>=12.10": warned, "cuda!=12.4": warned, "cuda<12.4": warned, "arch>=9": warned, "brand!=tesla": warned,
+		"cuda>=12.9 brand=tesla,driver>=535,driver<536": warned, "cuda>=13 cuda>=12.9": warned, "cuda<13,driver>=570": warned,
+		"cuda>=13 brand=Tesla,driver>=550,driver<551": met, "cuda>=13 brand=tesla,driver>=535,driver<536": refused, "CUDA=13.0": refused,
 	} {
-		if err := decide(serving, "holds:0", "env:NVIDIA_REQUIRE_CUDA="+expression).Err; (err == nil) != want {
-			t.Errorf("%q: %v", expression, err)
+		d, got := decide(serving, "holds:0", "env:NVIDIA_REQUIRE_CUDA="+expression), met
+		if d.Err != nil {
+			got = refused
+		} else if len(d.Notes) > 0 {
+			got = warned
+		}
+		if got != want {
+			t.Errorf("%q is %s, want %s", expression, got, want)
 		}
 	}
+	// A lesser fault does not hide a hopeless one.
+	roottest.WantError(t, decide(serving, "holds:0", "env:NVIDIA_REQUIRE_A=arch>=9", "env:NVIDIA_REQUIRE_B=cuda>=13").Err, "NVIDIA_REQUIRE_B")
 	for _, lenient := range [][]string{{"holds:0", "env:NVIDIA_DISABLE_REQUIRE=true"}, {"privileged", "sees:all"}} {
 		if d := decide(serving, append(lenient, "env:NVIDIA_REQUIRE_CUDA=cuda>=13")...); d.Adjustment == nil {
 			t.Errorf("%v: %+v", lenient, d)
@@ -180,7 +197,9 @@ func wantOnlyGranted(t *testing.T, holder bool, words []string) {
 		words, allowed = append(words, "holds:0"), []string{"ctl", "drm0", "gdrdrv"}
 	}
 	d := decide(serving, words...)
-	if slices.ContainsFunc(added(d), func(name string) bool { return !slices.Contains(allowed, name) }) || (!holder && (d.Adjustment != nil || d.Err != nil)) {
+	// Without a GPU it may have the tree, and no socket.
+	tooMuch := len(d.Adjustment.GetMounts()) > 1 || (d.Adjustment != nil && d.Reason != ReasonNoDevice) || d.Err != nil
+	if slices.ContainsFunc(added(d), func(name string) bool { return !slices.Contains(allowed, name) }) || (!holder && tooMuch) {
 		t.Fatalf("%q got %v, %v", words, added(d), d.Err)
 	}
 }

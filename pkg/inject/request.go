@@ -41,6 +41,7 @@ type request struct {
 	visible, annotated, mounted []string
 	heldGPUs                    []uint32
 	gkeSource                   string
+	mountsLibrary               bool
 }
 
 func readRequest(pod *api.PodSandbox, container *api.Container) *request {
@@ -77,6 +78,8 @@ func readRequest(pod *api.PodSandbox, container *api.Container) *request {
 	for _, mount := range container.GetMounts() {
 		r.readMount(mount.GetSource(), path.Clean(mount.GetDestination()))
 	}
+	// A library alone was mounted by hand, and is only a part of a driver.
+	r.hasDriver = r.hasDriver || (r.mountsLibrary && hasToolkitHook(container.GetHooks()))
 	return r
 }
 
@@ -94,8 +97,25 @@ func (r *request) readMount(source, destination string) {
 	case destination == tree.ContainerDir:
 		r.hasDriver = r.hasDriver || path.Base(path.Dir(path.Dir(source))) == tree.Generations
 	case strings.HasPrefix(name, "libcuda.so") || strings.HasPrefix(name, "libnvidia-ml.so"):
-		r.hasDriver = true
+		r.mountsLibrary = true
 	}
+}
+
+// hasToolkitHook finds what a CDI spec of NVIDIA's leaves in a container, as not every runtime names the CDI devices.
+func hasToolkitHook(hooks *api.Hooks) bool {
+	return slices.ContainsFunc(hooks.GetCreateContainer(), func(hook *api.Hook) bool {
+		return slices.Contains(hook.GetArgs(), "update-ldcache") || slices.Contains(hook.GetArgs(), "create-symlinks")
+	})
+}
+
+// wholeList returns the first "all" or "none", which stands for the whole list as in the toolkit.
+func wholeList(names []string) string {
+	for _, name := range names {
+		if strings.EqualFold(name, "all") || strings.EqualFold(name, "none") {
+			return name
+		}
+	}
+	return ""
 }
 
 func namesOneDevice(id string) bool {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"nri-nvidia-driver/internal/dotted"
 	"nri-nvidia-driver/pkg/discover"
@@ -17,10 +18,12 @@ const maxRequirementSize = 64 << 10
 // facts are what conditions test, by key. An empty one is unknown.
 type facts struct{ cuda, driver, arch, brand string }
 
-// checkRequirements evaluates the NVIDIA_REQUIRE_* variables for each GPU.
-func checkRequirements(env map[string]string, driver *discover.Driver, gpus []*discover.GPU) error {
+// checkRequirements evaluates the NVIDIA_REQUIRE_* variables for each GPU, and returns
+// one that is unmet. That is hopeless only if it calls for a later major version of
+// CUDA: within one, programs mostly run on an older driver.
+func checkRequirements(env map[string]string, driver *discover.Driver, gpus []*discover.GPU) (hopeless bool, unmet error) {
 	if disabled, _ := strconv.ParseBool(env["NVIDIA_DISABLE_REQUIRE"]); disabled {
-		return nil
+		return false, nil
 	}
 	var cases []facts
 	for _, gpu := range gpus {
@@ -37,22 +40,46 @@ func checkRequirements(env map[string]string, driver *discover.Driver, gpus []*d
 			continue
 		}
 		if size += len(env[name]); size > maxRequirementSize {
-			return &discover.Error{
+			return true, &discover.Error{
 				Cause: fmt.Sprintf("its NVIDIA_REQUIRE_* variables are over the limit of %d bytes", maxRequirementSize),
 				Fix:   "shorten them or set NVIDIA_DISABLE_REQUIRE=true",
 			}
 		}
 		for _, f := range cases {
-			if !f.satisfy(env[name]) {
-				return &discover.Error{
-					Cause: fmt.Sprintf("%.64q requires %.100q, but the node has driver %s, CUDA %q, arch %q and brand %q",
-						name, env[name], f.driver, f.cuda, f.arch, f.brand),
-					Fix: "upgrade the driver, use an older image, or set NVIDIA_DISABLE_REQUIRE=true",
-				}
+			if f.satisfy(env[name]) {
+				continue
+			}
+			cause := fmt.Sprintf("%.64q requires %.100q, but the node has driver %s, CUDA %q, arch %q and brand %q",
+				name, env[name], f.driver, f.cuda, f.arch, f.brand)
+			if f.needsLaterMajor(env[name]) {
+				return true, &discover.Error{Cause: cause, Fix: "upgrade the driver, use an older image, or set NVIDIA_DISABLE_REQUIRE=true"}
+			}
+			unmet = &discover.Error{Cause: cause, Fix: "if its programs fail, upgrade the driver or use an older image"}
+		}
+	}
+	return false, unmet
+}
+
+// needsLaterMajor reports whether an expression names CUDA versions, and each is of a later major than the driver's.
+func (f facts) needsLaterMajor(expression string) (later bool) {
+	for term := range strings.FieldsFuncSeq(expression, func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
+		key, operator, wanted := splitTerm(term)
+		if key == "cuda" && slices.Contains([]string{"=", ">", ">="}, operator) && dotted.Valid(wanted) && dotted.Valid(f.cuda) {
+			if later = dotted.Compare(dotted.Major(wanted), dotted.Major(f.cuda)) > 0; !later {
+				return false
 			}
 		}
 	}
-	return nil
+	return later
+}
+
+func splitTerm(term string) (key, operator, value string) {
+	split := strings.IndexAny(term, "=!<>")
+	if split < 0 {
+		return "", "", ""
+	}
+	value = strings.TrimLeft(term[split:], "=!<>")
+	return strings.ToLower(term[:split]), term[split : len(term)-len(value)], value
 }
 
 // satisfy evaluates alternatives, split by spaces, of terms joined by commas.
@@ -66,12 +93,7 @@ func (f facts) satisfy(expression string) bool {
 // contradict reports whether a term is known to be false. What we cannot read
 // or do not know refuses no container.
 func (f facts) contradict(term string) bool {
-	split := strings.IndexAny(term, "=!<>")
-	if split < 0 {
-		return false
-	}
-	key, wanted := strings.ToLower(term[:split]), strings.TrimLeft(term[split:], "=!<>")
-	operator := term[split : len(term)-len(wanted)]
+	key, operator, wanted := splitTerm(term)
 	var have string
 	switch key {
 	case "cuda":

@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/containerd/nri/pkg/api"
+	specs "tags.cncf.io/container-device-interface/specs-go"
 
-	"nri-nvidia-driver/internal/ldcache"
 	"nri-nvidia-driver/internal/tree"
 	"nri-nvidia-driver/pkg/cdi"
 	"nri-nvidia-driver/pkg/discover"
@@ -40,13 +40,15 @@ type selection struct {
 }
 
 func serve(policy Policy, catalog *cdi.Catalog, r *request, g grant) (*api.ContainerAdjustment, []string, error) {
-	for _, needed := range []string{tree.ContainerDir, ldcache.Path} {
-		if volume := r.volumeOver(needed); volume != nil {
-			return nil, nil, unavailableError{&discover.Error{
-				Cause: fmt.Sprintf("a volume is mounted at %q, and the driver needs %s", volume.GetDestination(), needed),
-				Fix:   "mount it elsewhere",
-			}}
-		}
+	if volume := r.volumeOver(tree.ContainerDir); volume != nil {
+		return nil, nil, unavailableError{&discover.Error{
+			Cause: fmt.Sprintf("a volume is mounted at %q, and the driver needs %s", volume.GetDestination(), tree.ContainerDir),
+			Fix:   "mount it elsewhere",
+		}}
+	}
+	if common := catalog.Common(); g.reason == ReasonNoDevice {
+		// The tree comes first, and the daemons' sockets after it.
+		return adjust(r, specs.ContainerEdits{Mounts: common.Mounts[:1], Hooks: common.Hooks}, nil), nil, nil
 	}
 	s := &selection{request: r, catalog: catalog, chosen: map[*cdi.Device]bool{}}
 	err := s.addNamed(g.names)
@@ -60,8 +62,8 @@ func serve(policy Policy, catalog *cdi.Catalog, r *request, g grant) (*api.Conta
 		return nil, nil, err
 	}
 	// GKE checks no requirements, so a workload that runs there today may not meet its own.
-	err = checkRequirements(r.env, catalog.Driver(), s.gpus)
-	if err != nil && g.assigned && g.reason != ReasonDriverRootMount {
+	hopeless, err := checkRequirements(r.env, catalog.Driver(), s.gpus)
+	if hopeless && g.assigned && g.reason != ReasonDriverRootMount {
 		return nil, nil, err
 	} else if err != nil {
 		s.notes = append(s.notes, err.Error())
@@ -96,9 +98,8 @@ func (s *selection) addNamed(names []string) error {
 			Fix:   "name each once, or use all",
 		}
 	}
-	// As in the toolkit, the first "all" or "none" stands for the whole list.
-	if i := slices.IndexFunc(names, func(name string) bool { return strings.EqualFold(name, "all") || strings.EqualFold(name, "none") }); i >= 0 {
-		names = names[i : i+1]
+	if whole := wholeList(names); whole != "" {
+		names = []string{whole}
 	}
 	for _, name := range names {
 		if err := s.addOne(name); err != nil {
@@ -148,16 +149,16 @@ func (s *selection) addHeld() error {
 				Fix:   "look for NVRM messages in the kernel log, and restart the device plugin",
 			}
 		}
-		if err := errors.Join(s.add(device), s.checkHeldMIG(device.GPUs[0])); err != nil {
+		if err := errors.Join(s.add(device), s.addHeldMIG(device.GPUs[0])); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// checkHeldMIG refuses part of a MIG device. The variable cannot complete it,
-// since the pod could name any instance there.
-func (s *selection) checkHeldMIG(gpu *discover.GPU) error {
+// addHeldMIG completes the MIG devices that the container holds, and refuses part
+// of one. The variable cannot stand in for a node, since the pod could name any instance there.
+func (s *selection) addHeldMIG(gpu *discover.GPU) error {
 	holds := func(node discover.Node) bool {
 		return slices.ContainsFunc(s.container.GetLinux().GetDevices(), func(held *api.LinuxDevice) bool {
 			return held.GetType() == "c" && held.GetMajor() == int64(node.Major) && held.GetMinor() == int64(node.Minor)
@@ -167,14 +168,17 @@ func (s *selection) checkHeldMIG(gpu *discover.GPU) error {
 		named := s.catalog.Device(name)
 		return named != nil && named != s.catalog.GPU(gpu.Node.Minor) && named != s.catalog.Device("all") && slices.Contains(named.GPUs, gpu)
 	})
+	whole := false
 	for _, mig := range gpu.MIG {
 		first, second := holds(mig.Capabilities[0]), holds(mig.Capabilities[1])
-		if first && second {
-			return nil
+		whole, partial = whole || (first && second), partial || first || second
+		if device := s.catalog.Device(mig.UUID); first && second && mig.Graphics && device != nil {
+			if err := s.add(device); err != nil {
+				return err
+			}
 		}
-		partial = partial || first || second
 	}
-	if partial {
+	if partial && !whole {
 		return &discover.Error{
 			Cause: fmt.Sprintf("it holds only part of a MIG device of GPU %d, which needs the GPU's node "+
 				"and two capability nodes", gpu.Index),

@@ -2,7 +2,7 @@
 //
 // A test steers it through the plain file /tmp/nvidia-sim, one setting a line:
 // hang, crash, nonsense, trace, "brand N", "lost MINOR", "busy MINOR", "mig MINOR GI CI",
-// or "dead MINOR" for a GPU that does not initialise.
+// "gfx GI" for the instance that has graphics, or "dead MINOR" for a GPU that does not initialise.
 #include "sim.h"
 #include <glob.h>
 #include <stdlib.h>
@@ -25,7 +25,7 @@ typedef struct {
 } pci_info;
 
 static device gpus[MAX_GPUS], migs[MAX_GPUS][MAX_MIG];
-static int count, nonsense, brand = BRAND_NVIDIA;
+static int count, nonsense, graphics_gi = -1, brand = BRAND_NVIDIA;
 
 static device *by_minor(int minor) {
 	for (int i = 0; i < count; i++)
@@ -48,6 +48,7 @@ static void obey(const char *line) {
 	}
 	nonsense |= !strcmp(line, "nonsense\n");
 	sscanf(line, "brand %d", &brand);
+	sscanf(line, "gfx %d", &graphics_gi);
 	if (sscanf(line, "lost %d", &minor) == 1 && (gpu = by_minor(minor)))
 		gpu->error = GPU_IS_LOST;
 	if (sscanf(line, "busy %d", &minor) == 1 && (gpu = by_minor(minor)))
@@ -166,6 +167,13 @@ int nvmlDeviceGetMaxMigDeviceCount(device *d, unsigned *n) { *n = MAX_MIG; retur
 int nvmlDeviceGetMigDeviceHandleByIndex(device *d, unsigned i, device **out) { return handle((int)i < d->mig_count ? &d->mig[i] : NULL, out); }
 int nvmlDeviceGetGpuInstanceId(device *d, unsigned *id) { *id = d->gi; return SUCCESS; }
 int nvmlDeviceGetComputeInstanceId(device *d, unsigned *id) { *id = d->ci; return SUCCESS; }
+
+// A GPU instance's handle is its number plus one. A profile's ID is not its kind.
+enum { KIND_1_SLICE_GFX = 10, ID_1_SLICE = 14, ID_1_SLICE_GFX = 47 };
+typedef struct { device *device; unsigned id, profile_id; } instance_info;
+int nvmlDeviceGetGpuInstanceById(device *d, unsigned id, long *instance) { *instance = id + 1; return SUCCESS; }
+int nvmlGpuInstanceGetInfo(long instance, instance_info *info) { info->profile_id = instance - 1 == graphics_gi ? ID_1_SLICE_GFX : ID_1_SLICE; return SUCCESS; }
+int nvmlDeviceGetGpuInstanceProfileInfo(device *d, unsigned kind, unsigned *id) { *id = ID_1_SLICE_GFX; return kind == KIND_1_SLICE_GFX ? SUCCESS : NOT_SUPPORTED; }
 
 // The device plugin's choice among GPUs: they share a host bridge and have no NVLink.
 int nvmlDeviceGetTopologyCommonAncestor(device *a, device *b, int *level) { *level = 30; return SUCCESS; }

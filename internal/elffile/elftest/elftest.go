@@ -9,7 +9,7 @@ import (
 	"nri-nvidia-driver/internal/elffile"
 )
 
-// Library describes a 64-bit shared object.
+// Library describes a shared object.
 type Library struct {
 	// Machine defaults to the native one.
 	Machine elffile.Machine
@@ -26,6 +26,9 @@ func (l Library) Bytes() []byte {
 	const headersSize, base = 64 + 2*56, 0x10000
 	if l.Machine == 0 {
 		l.Machine = elffile.Native()
+	}
+	if l.Machine == elffile.I386 {
+		return l.bytes32()
 	}
 	text := []byte("\x00" + l.Text + "\x00")
 	add := func(s string) uint64 {
@@ -59,6 +62,22 @@ func (l Library) Bytes() []byte {
 		{Type: uint32(elf.PT_DYNAMIC), Off: dynamicAt, Filesz: uint64(len(dynamicBytes))},
 	}
 	return bytes.Join([][]byte{pack(header), pack(segments), text, dynamicBytes, note, pack(sections)}, nil)
+}
+
+// bytes32 has only the SONAME.
+func (l Library) bytes32() []byte {
+	const headersSize = 52 + 2*32
+	dynamic := pack([]elf.Dyn32{{Tag: int32(elf.DT_STRTAB), Val: headersSize + 3*8}, {Tag: int32(elf.DT_SONAME), Val: 1}, {}})
+	text := []byte("\x00" + l.SONAME + "\x00")
+	header := elf.Header32{
+		Ident: [16]byte{0x7f, 'E', 'L', 'F', 1, 1, 1}, Type: uint16(elf.ET_DYN), Machine: uint16(l.Machine), Version: 1,
+		Phoff: 52, Ehsize: 52, Phentsize: 32, Phnum: 2,
+	}
+	segments := []elf.Prog32{
+		{Type: uint32(elf.PT_LOAD), Filesz: uint32(headersSize + len(dynamic) + len(text))},
+		{Type: uint32(elf.PT_DYNAMIC), Off: headersSize, Filesz: uint32(len(dynamic))},
+	}
+	return bytes.Join([][]byte{pack(header), pack(segments), dynamic, text}, nil)
 }
 
 func pack[T any](value T) []byte {

@@ -1,0 +1,198 @@
+package hook
+
+// The directories in which programs that bypass the cache look for the driver.
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"nri-nvidia-driver/internal/elffile"
+	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/tree"
+)
+
+// gkeDir is where GKE mounts the driver, and so where many programs look.
+const gkeDir = "/usr/local/nvidia"
+
+// builtInDirs returns the directories that the image's glibc searches after its
+// cache, or nil if it has none for the machine. They follow from where it lies.
+func (c *container) builtInDirs(machine elffile.Machine) []string {
+	dirs, known := c.builtIn[machine]
+	if known {
+		return dirs
+	}
+	for _, dir := range machine.SystemLibDirs() {
+		if _, ok := readLibrary(c.root, dir+"/libc.so.6", machine); ok {
+			top := strings.TrimPrefix(dir, "/usr")
+			if dirs = []string{top, "/usr" + top}; top != "/lib64" && top != "/lib" {
+				dirs = append(dirs, "/lib", "/usr/lib")
+			}
+			break
+		}
+	}
+	c.builtIn[machine] = dirs
+	return dirs
+}
+
+// defaultDir returns where a package would put a machine's libraries, or nothing if no program here could load them.
+func (c *container) defaultDir(machine elffile.Machine) string {
+	switch dirs := c.builtInDirs(machine); {
+	case dirs != nil:
+		return dirs[1]
+	case machine != c.machine:
+		return ""
+	case c.hasMusl():
+		return "/usr/lib"
+	}
+	return "/usr/lib64"
+}
+
+// linkLibraries gives all of a set to each directory where a program could find a part of it.
+func (c *container) linkLibraries(set *librarySet) error {
+	defaultDir := c.defaultDir(set.machine)
+	if defaultDir == "" {
+		return nil
+	}
+	dirs := []string{defaultDir}
+	if set.machine == c.machine {
+		dirs = append(dirs, c.otherLibDirs(set)...)
+	}
+	for _, dir := range dirs {
+		if err := c.fill(dir, set); err != nil {
+			return err
+		}
+	}
+	return c.linkBackEnds(defaultDir, set)
+}
+
+// otherLibDirs returns the usual directories that the container names, or that have a driver baked in.
+func (c *container) otherLibDirs(set *librarySet) (dirs []string) {
+	named := c.pathsIn("LD_LIBRARY_PATH")
+	if c.hasNixStore() {
+		// Their wrappers name this one, where the toolkit puts the driver on most hosts.
+		named = append(named, "/usr/lib64")
+	}
+	for _, dir := range append(c.machine.SystemLibDirs(), gkeDir+"/lib") {
+		baked := slices.ContainsFunc(c.list(dir), func(entry fs.DirEntry) bool { return set.files[entry.Name()] != "" })
+		// Every CUDA image names GKE's lib, and its lib64 with it.
+		wanted := slices.Contains(named, dir) && (dir != gkeDir+"/lib" || !slices.Contains(named, gkeDir+"/lib64"))
+		if (baked || wanted) && !c.isCompanionDir(dir) {
+			dirs = append(dirs, dir)
+		}
+	}
+	return dirs
+}
+
+// isCompanionDir is true of a /usr/lib that holds the 32-bit libraries, as on Red Hat.
+func (c *container) isCompanionDir(dir string) bool {
+	return slices.ContainsFunc(c.machine.WithCompanion()[1:], func(machine elffile.Machine) bool {
+		theirs := c.defaultDir(machine)
+		return theirs != "" && c.sameFile(dir, theirs)
+	})
+}
+
+// linkDirectories makes each directory one link to the whole set, unless the image has it already.
+func (c *container) linkDirectories(set *librarySet, dirs ...string) error {
+	var whole string
+	if len(set.dirs) == 1 {
+		whole = set.dirs[0]
+	}
+	for _, dir := range dirs {
+		_, err := c.root.Lstat(dir)
+		absent := errors.Is(err, fs.ErrNotExist)
+		if absent && whole != "" {
+			err = extra(dir, c.root.Symlink(whole, dir))
+		} else if err = c.fill(dir, set); err == nil {
+			err = c.linkBackEnds(dir, set)
+		}
+		if err != nil {
+			return err
+		}
+		if absent && c.holds(dir) == set {
+			whole = cmp.Or(whole, dir)
+		}
+	}
+	return nil
+}
+
+// fill links every name of a set in a directory, in place of the image's own.
+func (c *container) fill(dir string, set *librarySet) error {
+	if c.holds(dir) != nil {
+		return nil
+	}
+	// The scan for the cache needs only the image's own entries.
+	c.list(dir)
+	if err := c.root.MkdirAll(dir); err != nil {
+		return extra(dir, err)
+	}
+	err := c.root.WithHandle(dir, func(handle int) error {
+		for name, target := range set.files {
+			if unix.Symlinkat(target, handle, name) == nil {
+				continue
+			}
+			if link := path.Join(dir, name); link != target {
+				if err := extra(link, c.root.Symlink(target, link)); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	})
+	if info, statErr := c.root.Stat(dir); statErr == nil {
+		c.filled[info.ID()] = set
+	}
+	return err
+}
+
+// holds returns the set that a directory was filled with, or nil.
+func (c *container) holds(dir string) *librarySet {
+	return c.filled[c.identify(dir)]
+}
+
+// linkBackEnds serves GBM and VDPAU, which look in a directory of their own.
+func (c *container) linkBackEnds(libDir string, set *librarySet) error {
+	for _, backEnd := range tree.BackEnds {
+		target, links := set.files[backEnd.Library], []string{path.Join(libDir, backEnd.Path)}
+		if target == "" {
+			continue
+		}
+		if kind, name := path.Split(backEnd.Path); kind == "gbm/" && set.machine == c.machine {
+			for _, dir := range c.pathsIn("GBM_BACKENDS_PATH") {
+				// A directory of 32-bit back ends must not get this one.
+				if !c.isCompanionDir(path.Dir(dir)) {
+					links = append(links, path.Join(dir, name))
+					break
+				}
+			}
+		}
+		for _, link := range links {
+			if err := extra(link, c.root.Symlink(target, link)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// identify returns the zero ID for a path that leads to nothing in the image.
+func (c *container) identify(unsafePath string) rootfs.FileID {
+	info, err := c.root.Stat(unsafePath)
+	if err != nil {
+		return rootfs.FileID{}
+	}
+	return info.ID()
+}
+
+func (c *container) sameFile(a, b string) bool {
+	if a == b {
+		return true
+	}
+	id := c.identify(a)
+	return id != rootfs.FileID{} && id == c.identify(b)
+}

@@ -1,0 +1,75 @@
+package hook
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"strings"
+
+	"nri-nvidia-driver/internal/elffile"
+	"nri-nvidia-driver/internal/ldcache"
+	"nri-nvidia-driver/internal/tree"
+)
+
+// librarySet is the driver's libraries for one machine, in one version.
+type librarySet struct {
+	machine elffile.Machine
+	// dirs hold them, and entries are what ldconfig would find there. In both, the first wins.
+	dirs    []string
+	entries []ldcache.Entry
+	// files maps every name to what a link of that name must lead to.
+	files map[string]string
+}
+
+// readSets returns the published libraries, the native ones first.
+func (c *container) readSets(published fs.FS) (sets []*librarySet, err error) {
+	for i, machine := range c.machine.WithCompanion() {
+		dir := []string{tree.Lib, tree.Lib32}[i]
+		names, err := fs.ReadDir(published, dir)
+		if i > 0 && errors.Is(err, fs.ErrNotExist) {
+			break
+		} else if err != nil {
+			return nil, fmt.Errorf("the published driver is gone: %w; create the container again", err)
+		}
+		sets = append(sets, newSet(machine, path.Join(tree.ContainerDir, dir), names))
+	}
+	return sets, nil
+}
+
+// newSet opens no file: in our tree, a link with a version is a SONAME, and a file without one is its own.
+func newSet(machine elffile.Machine, dir string, names []fs.DirEntry) *librarySet {
+	set := &librarySet{machine: machine, dirs: []string{dir}, files: make(map[string]string, len(names))}
+	hasSONAME := map[string]bool{}
+	for _, entry := range names {
+		if entry.Type() == fs.ModeSymlink && entry.Name() != linkerName(entry.Name()) {
+			hasSONAME[linkerName(entry.Name())] = true
+		}
+	}
+	for _, entry := range names {
+		if entry.IsDir() {
+			continue
+		}
+		name, isLink := entry.Name(), entry.Type() == fs.ModeSymlink
+		set.files[name] = dir + "/" + name
+		if (isLink && name != tree.IndirectGLX) || (!isLink && !hasSONAME[linkerName(name)]) {
+			set.entries = append(set.entries, ldcache.Entry{Name: name, Path: set.files[name], Flags: ldcache.Flags(machine)})
+		}
+	}
+	return set
+}
+
+// entriesIn returns what ldconfig would find in a directory of links to the set.
+func (s *librarySet) entriesIn(dir string) []ldcache.Entry {
+	entries := make([]ldcache.Entry, len(s.entries))
+	for i, entry := range s.entries {
+		entries[i] = ldcache.Entry{Name: entry.Name, Path: dir + "/" + entry.Name, Flags: entry.Flags}
+	}
+	return entries
+}
+
+// linkerName returns a library's name without its version.
+func linkerName(name string) string {
+	stem, _, _ := strings.Cut(name, ".so")
+	return stem + ".so"
+}

@@ -1,0 +1,48 @@
+package hook
+
+import (
+	"errors"
+	"io/fs"
+	"path"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"nri-nvidia-driver/internal/ldcache"
+)
+
+const (
+	nixStore = "/nix/store"
+	// nixDriverDir is where programs that Nix builds look for a graphics driver.
+	nixDriverDir = "/run/opengl-driver"
+)
+
+func (c *container) hasNixStore() bool { return c.withVolumes.Has(nixStore, unix.S_IFDIR) }
+
+// teachNix gives each glibc in the store a cache of the driver, at the path that is built
+// into it. A program's run path leads it to libcuda, but does not lead libcuda to its compiler.
+func (c *container) teachNix(sets []*librarySet, entries []ldcache.Entry) error {
+	if !c.hasNixStore() {
+		return nil
+	}
+	content := new(ldcache.Cache).With(c.machine, entries, nil)
+	for _, entry := range c.list(nixStore) {
+		prefix := path.Join(nixStore, entry.Name())
+		if !strings.Contains(entry.Name(), "-glibc-") || !c.root.Has(prefix+"/lib/libc.so.6", unix.S_IFREG) {
+			continue
+		}
+		cache := prefix + ldcache.Path
+		if _, err := c.root.Lstat(cache); errors.Is(err, fs.ErrNotExist) {
+			if err := extra(cache, c.root.WriteFile(cache, content, 0o444)); err != nil {
+				return err
+			}
+		}
+	}
+	for _, set := range sets[1:] {
+		if err := c.linkDirectories(set, nixDriverDir+"-32/lib"); err != nil {
+			return err
+		}
+	}
+	// Nix's OpenCL loader looks only there.
+	return c.linkIfAbsent("/etc/OpenCL/vendors", nixDriverDir+"/etc/OpenCL/vendors")
+}

@@ -1,0 +1,55 @@
+package hook
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"nri-nvidia-driver/internal/rootfs"
+)
+
+// maxListedPaths bounds the paths in one of the container's variables.
+const maxListedPaths = 4096
+
+// spec is what we read of a container's OCI configuration.
+type spec struct {
+	Root struct {
+		Path string `json:"path"`
+	} `json:"root"`
+	Process struct {
+		Env  []string `json:"env"`
+		User struct {
+			UID uint32 `json:"uid"`
+		} `json:"user"`
+		NoNewPrivileges bool `json:"noNewPrivileges"`
+		Capabilities    struct {
+			Bounding []string `json:"bounding"`
+		} `json:"capabilities"`
+	} `json:"process"`
+	Mounts []struct {
+		Destination string `json:"destination"`
+	} `json:"mounts"`
+}
+
+// pathsIn returns the absolute paths in one of the container's variables. It
+// leaves out those that could not stand on a line of ld.so.conf.
+func (c *container) pathsIn(variable string) (unsafePaths []string) {
+	var list string
+	for _, setting := range slices.Backward(c.spec.Process.Env) {
+		if name, value, _ := strings.Cut(setting, "="); name == variable {
+			list = value
+			break
+		}
+	}
+	if strings.Count(list, ":") >= maxListedPaths {
+		c.noteLimit(fmt.Errorf("%s is %w of %d paths", variable, rootfs.ErrLimit, maxListedPaths))
+		return nil
+	}
+	for item := range strings.SplitSeq(list, ":") {
+		if path.IsAbs(item) && len(item) <= maxConfLength && !strings.ContainsAny(item, "\n\r#=") {
+			unsafePaths = append(unsafePaths, path.Clean(item))
+		}
+	}
+	return unsafePaths
+}
