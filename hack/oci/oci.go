@@ -24,17 +24,25 @@ import (
 // Write makes an archive with one layer for each directory. It is both an OCI
 // layout and what "docker save" writes, so that any tool can load it.
 func Write(w io.Writer, name string, config v1.ImageConfig, layerDirs ...string) error {
+	_, err := WriteOn(w, name, config, nil, layerDirs...)
+	return err
+}
+
+// WriteOn is Write above base layers that the loader has already, which the archive leaves out. It returns all layers.
+func WriteOn(w io.Writer, name string, config v1.ImageConfig, base []v1.Descriptor, layerDirs ...string) ([]v1.Descriptor, error) {
 	a := archive{files: map[string][]byte{}}
 	image := v1.Image{Platform: v1.Platform{OS: "linux", Architecture: runtime.GOARCH}, Config: config, RootFS: v1.RootFS{Type: "layers"}}
 	manifest := v1.Manifest{Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: v1.MediaTypeImageManifest}
 	docker := dockerManifest{RepoTags: []string{name}}
+	manifest.Layers = slices.Clone(base)
 	for _, dir := range layerDirs {
 		content, err := layer(dir)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		descriptor := a.blob(v1.MediaTypeImageLayer, content)
-		manifest.Layers = append(manifest.Layers, descriptor)
+		manifest.Layers = append(manifest.Layers, a.blob(v1.MediaTypeImageLayer, content))
+	}
+	for _, descriptor := range manifest.Layers {
 		image.RootFS.DiffIDs = append(image.RootFS.DiffIDs, descriptor.Digest)
 		docker.Layers = append(docker.Layers, blobPath(descriptor))
 	}
@@ -52,7 +60,7 @@ func Write(w io.Writer, name string, config v1.ImageConfig, layerDirs ...string)
 		_, err := out.Write(a.files[file])
 		a.err = errors.Join(a.err, headerErr, err)
 	}
-	return errors.Join(a.err, out.Close())
+	return manifest.Layers, errors.Join(a.err, out.Close())
 }
 
 type dockerManifest struct {

@@ -113,8 +113,35 @@ func (c *container) provideOnce(m *manifest, unsafePlaces []string, fallback str
 			return err
 		}
 	}
-	if len(copies) > 0 {
-		m.named = append(m.named, copies[chosen].path)
+	if len(copies) == 0 {
+		return nil
+	}
+	if fallback != "" && !fixed(copies[chosen]) {
+		return c.moveIfMisplaced(m, copies[chosen].path, unsafePlaces)
+	}
+	m.named = append(m.named, copies[chosen].path)
+	return nil
+}
+
+// moveIfMisplaced finds another directory for a manifest that could not be
+// written, as on a volume, or whose directory is searched under two names.
+func (c *container) moveIfMisplaced(m *manifest, unsafeFile string, unsafePlaces []string) error {
+	dir := path.Dir(unsafeFile)
+	isAlias := func(place string) bool { return place != dir && c.sameFile(place, dir) }
+	if c.root.Has(unsafeFile, unix.S_IFREG) && !slices.ContainsFunc(unsafePlaces, isAlias) {
+		return nil
+	}
+	for _, place := range slices.Backward(unsafePlaces) {
+		if c.sameFile(place, dir) || !strings.HasSuffix(place, path.Dir(m.name)) {
+			continue
+		}
+		moved := path.Join(place, path.Base(m.name))
+		if err := c.writeAsImage(moved, m.content); err != nil {
+			return err
+		}
+		if c.root.Has(moved, unix.S_IFREG) {
+			return extra(unsafeFile, c.root.Remove(unsafeFile))
+		}
 	}
 	return nil
 }

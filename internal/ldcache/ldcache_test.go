@@ -126,14 +126,14 @@ func TestReadsWhatLdconfigWritesAndKeepsItsOrder(t *testing.T) {
 		Must(t, err)
 		cache, err := Parse(content)
 		Must(t, err)
-		// The old format has no place for hwcaps.
+		// Only in the new format do hwcaps work.
 		if theirs := entriesOf(t, content); len(theirs) < len(files)-2 || theirs[0].Flags != Flags(elffile.Native()) {
 			t.Fatalf("%s: %d entries of %d: %+v", format, len(theirs), len(files)-1, theirs)
 		}
 		Must(t, os.WriteFile(root+"/ours", cache.With(elffile.Native(), nil, nil), 0o644))
 		listing := strings.Replace(ldconfig(t, "-p", "-C", root+"/ours"), "/ours", Path, 1)
-		if format != "compat" && listing != ldconfig(t, "-p", "-C", root+Path) || format != "old" && !strings.Contains(listing, "x86-64-v3") {
-			t.Errorf("%s: ldconfig prints ours otherwise:\n%s", format, listing)
+		if format != "compat" && listing != ldconfig(t, "-p", "-C", root+Path) || (format == "new") != strings.Contains(listing, "hwcap: ") {
+			t.Errorf("%s: ldconfig prints ours otherwise:\n%.500s", format, listing)
 		}
 		if theirs := entriesOf(t, content); !slices.Equal(sorted(theirs), theirs) {
 			t.Errorf("%s: our order differs", format)

@@ -61,11 +61,12 @@ func Parse(file []byte) (Cache, error) {
 // Len returns the number of entries.
 func (c *Cache) Len() int { return c.count }
 
-// All yields the entries in the file's order.
+// All yields the entries that the loader can use, in the file's order.
 func (c *Cache) All() iter.Seq[Entry] {
 	return func(yield func(Entry) bool) {
 		for i := range c.count {
-			if entry, _ := c.entry(i); !yield(entry) {
+			// Where both formats are present, the loader misreads the names of the levels, and so takes no such entry.
+			if entry, _ := c.entry(i); (entry.HWCapsDir == "" || c.base == 0) && !yield(entry) {
 				return
 			}
 		}

@@ -3,11 +3,13 @@
 package e2e
 
 import (
-	"net"
+	"errors"
 	"os"
 	"slices"
 	"syscall"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"nri-nvidia-driver/test/node"
 )
@@ -64,6 +66,18 @@ func TestDRMNodesFollowTheirGPU(t *testing.T) {
 		workload := node.Workload("probe open /dev/dri/renderD128 /dev/dri/renderD129")
 		workload.User = 1000
 		n.Run(workload).OK("renderD128 granted", "renderD129 absent")
+
+		byPath := "/dev/dri/by-path/pci-" + node.BusID(0)
+		workload.Script = "ls /dev/dri/by-path; test " + byPath + "-render -ef /dev/dri/renderD128; test " + byPath + "-card -ef /dev/dri/card0"
+		n.Run(workload).OK().Lacks(node.BusID(1))
+		before := treeState(n, "/dev")
+		for _, volume := range []string{"/dev", "/dev/dri"} {
+			agent := node.Validator("true")
+			agent.Mounts = map[string]string{volume: volume}
+			if n.Run(agent).OK(); treeState(n, "/dev") != before {
+				t.Errorf("with a volume at %s, the host's /dev changed", volume)
+			}
+		}
 	})
 }
 
@@ -123,16 +137,76 @@ func TestAbsentOptionalDeviceIsALogLine(t *testing.T) {
 	})
 }
 
+// listenAsDaemons makes what persistenced, the fabric manager and MPS do.
+func listenAsDaemons(n *node.Node) {
+	for _, dir := range []string{"/run/nvidia-persistenced", "/run/nvidia-fabricmanager"} {
+		n.Mkdir(dir)
+		socket, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+		n.Must(err)
+		n.Must(errors.Join(unix.Bind(socket, &unix.SockaddrUnix{Name: dir + "/socket"}), unix.Listen(socket, 64)))
+		n.Must(errors.Join(os.Chown(dir, 143, 143), os.Chown(dir+"/socket", 143, 143), os.Chmod(dir+"/socket", 0o777)))
+	}
+	n.Mkdir("/tmp/nvidia-mps")
+}
+
+func TestNestedRuntimeCanPassTheSocketsOn(t *testing.T) {
+	node.Test(t, node.Config{Prepare: listenAsDaemons}, func(n *node.Node) {
+		// As libnvidia-container does under enroot: in a user namespace, read-only is for good.
+		const nested = `cd /tmp; for daemon in persistenced fabricmanager; do touch $daemon; unshare -Urm sh -ec "
+			mount --bind /var/run/nvidia-$daemon/socket $daemon; mount -o remount,bind,rw,nodev,nosuid,noexec $daemon; probe connect $daemon"; done;`
+		const untouchable = "! touch /var/run/nvidia-persistenced/file"
+		n.Run(node.Validator(nested)).OK()
+		rootless := node.Workload(nested + untouchable)
+		rootless.User, rootless.NoNewPrivileges = 1000, true
+		n.Run(rootless).OK()
+
+		// These could change the host's socket for everybody.
+		for _, user := range []int64{0, 143} {
+			tenant := node.Workload(untouchable)
+			tenant.User, tenant.NoNewPrivileges = user, true
+			n.Run(tenant).OK("Read-only")
+		}
+		rootless.Script, rootless.NoNewPrivileges = untouchable, false
+		n.Run(rootless).OK("Read-only")
+	})
+}
+
+func TestMIGInstanceWithGraphicsGetsTheDRMNodes(t *testing.T) {
+	var plain, graphical [2]string
+	node.Test(t, node.Config{Flags: trusting, Prepare: func(n *node.Node) {
+		n.Kernel.AddDRM(0)
+		plain[0], plain[1] = n.Kernel.AddMIG(0, 1, 0)
+		graphical[0], graphical[1] = n.Kernel.AddMIG(0, 2, 0)
+		n.Kernel.SteerNVML("gfx 2")
+	}}, func(n *node.Node) {
+		awaitNVML(n)
+		const script = "probe open /dev/dri/renderD128"
+		n.Run(asks(node.MIGUUID(0, 2, 0), script)).OK("granted")
+		n.Run(asks(node.MIGUUID(0, 1, 0), script)).OK("absent")
+		holder := node.Container{Script: script, Devices: append(graphical[:], "/dev/nvidia0")}
+		n.Run(holder).OK("granted")
+		holder.Devices, holder.Env = append(plain[:], "/dev/nvidia0"), []string{"NVIDIA_VISIBLE_DEVICES=" + node.MIGUUID(0, 2, 0)}
+		n.Run(holder).OK("absent")
+	})
+}
+
+func TestManagementHasTheIMEXAndCapabilityNodes(t *testing.T) {
+	const channel, fabric, stale = "/dev/nvidia-caps-imex-channels/channel0", "/dev/nvidia-caps/nvidia-cap4323", "/dev/nvidia-caps/nvidia-cap99"
+	node.Test(t, node.Config{Prepare: func(n *node.Node) {
+		n.Mknod(channel, node.IMEXMajor, 0, 0o666)
+		n.Mknod(fabric, node.CapsMajor, 4323, 0o400)
+		n.Mknod(stale, node.SpareMajor, 99, 0o400)
+	}}, func(n *node.Node) {
+		c := node.Container{Script: "probe open " + channel + " " + fabric + " " + stale, CDIDevices: []string{"management.nvidia.com/gpu=all"}}
+		n.RunOnceResolved(c).OK(channel+" granted", fabric+" granted", stale+" absent")
+		c.CDIDevices = []string{"nvidia.com/gpu=all"}
+		n.RunOnceResolved(c).OK().Lacks("granted")
+	})
+}
+
 func TestDaemonSocketsReachContainers(t *testing.T) {
 	node.Test(t, node.Config{}, func(n *node.Node) {
-		for _, dir := range []string{"/run/nvidia-persistenced", "/run/nvidia-fabricmanager"} {
-			n.Mkdir(dir)
-			n.Must(os.Chown(dir, 143, 143))
-			listener, err := net.Listen("unix", dir+"/socket")
-			n.Must(err)
-			defer listener.Close()
-		}
-		n.Mkdir("/tmp/nvidia-mps")
+		listenAsDaemons(n)
 		workload := node.Workload("probe connect /var/run/nvidia-persistenced/socket /var/run/nvidia-fabricmanager/socket; touch /tmp/nvidia-mps/pipe")
 		n.Eventually("the sockets", func() bool { return n.Run(workload).Code == 0 })
 		n.Must(os.Remove("/tmp/nvidia-mps/pipe"))
@@ -260,6 +334,8 @@ func TestRequirementsOfAnImageAreChecked(t *testing.T) {
 		n.Eventually("NVML's CUDA version", func() bool { return n.Run(tooNew).Code != 0 })
 		n.Run(tooNew).Fails("NVIDIA_REQUIRE_CUDA", "driver "+node.Version, "NVIDIA_DISABLE_REQUIRE")
 		n.Run(tooNew.WithEnv("NVIDIA_DISABLE_REQUIRE=1")).OK()
+		n.Run(tooNew.WithEnv("NVIDIA_REQUIRE_CUDA=cuda>=12.9 brand=tesla,driver>=535,driver<536")).OK("CUDA works")
+		n.Plugin.Await("if its programs fail")
 		n.Run(tooNew.WithEnv("NVIDIA_REQUIRE_CUDA=cuda>=13.0 brand=nvidia,driver>=550,driver<551")).OK()
 		n.Run(node.Workload("probe load libnvidia-encode.so.1").WithEnv("NVIDIA_DRIVER_CAPABILITIES=utility")).OK()
 	})

@@ -20,8 +20,14 @@ var hookPaths = []string{
 	"/etc/ld.so.cache", "/etc/ld.so.conf", "/etc/ld.so.conf.d", "/etc/ld.so.conf.d/app.conf", "/etc/ld.so.conf.d/00-nri-nvidia-driver.conf",
 	"/opt/app/lib", "/opt/app/lib/libodd.so.1", "/usr/bin/nvidia-smi", imageLibDir + "/libcuda.so.1",
 	"/usr/local/nvidia", "/usr/local/nvidia/lib64/libcuda.so", "/usr/local/cuda/compat", "/usr/local/cuda/compat/libcuda.so.999.1",
+	"/usr/local/nvidia/lib64", "/usr/local/nvidia/bin", "/run/opengl-driver", "/run/opengl-driver/lib", "/nix/store", "/nix/store/a-glibc-2/etc",
+	"/opt/app/lib/glibc-hwcaps", imageLibDir + "/glibc-hwcaps/x86-64-v9", imageLibDir + "/gbm", "/usr/lib/xorg", "/opt/named", "/opt/named/nvidia_icd.json",
+	"/usr/share/vulkan/icd.d", "/usr/share/vulkan/icd.d/nvidia_icd.json",
 	"/etc/vulkan", "/etc/OpenCL/vendors/nvidia.icd", "/usr/share/glvnd", "/etc/ld-musl-" + elffile.Native().String() + ".path",
 }
+
+// naming leads the hook to /opt/named by each kind of variable.
+var naming = []string{"LD_LIBRARY_PATH=/opt/named", "VK_DRIVER_FILES=/opt/named/nvidia_icd.json", "GBM_BACKENDS_PATH=/opt/named", "OCL_ICD_VENDORS=/opt/named"}
 
 const canary = "/var/lib/canary"
 
@@ -29,7 +35,7 @@ const canary = "/var/lib/canary"
 func worksOrExplains(n *node.Node, c node.Container, path string) (worked bool) {
 	n.Helper()
 	before := treeState(n, canary)
-	result := n.Run(c)
+	result := n.Run(c.WithEnv(naming...))
 	if result.Code == 0 {
 		result.Has(gpu0, "CUDA works")
 	} else {
@@ -68,6 +74,9 @@ func TestOddImageWorksOrGetsAClearError(t *testing.T) {
 				for _, path := range hookPaths {
 					image := n.Image(func(dir string) {
 						n.Write(dir+"/usr/lib/ld-musl-"+elffile.Native().String()+".so.1", "")
+						if path != "/nix/store" {
+							n.Write(dir+"/nix/store/a-glibc-2/lib/libc.so.6", "")
+						}
 						n.Mkdir(filepath.Dir(dir + path))
 						plant(n, dir+path)
 					})
@@ -84,20 +93,22 @@ func TestOddImageWorksOrGetsAClearError(t *testing.T) {
 func TestVolumesAreNeverWritten(t *testing.T) {
 	node.Test(t, node.Config{}, func(n *node.Node) {
 		n.Write(canary+"/file", "the host's")
-		n.Mkdir(canary + "/dir")
+		// The runtime makes these in a volume at /etc.
+		for _, name := range []string{"hostname", "hosts", "resolv.conf"} {
+			n.Write(canary+"/dir/"+name, "")
+		}
 		var refused []string
-		for _, path := range append([]string{"/usr/local", "/usr/share", "/etc/vulkan/icd.d"}, hookPaths...) {
+		for _, path := range append([]string{"/etc", "/run", "/usr/local", "/usr/share", "/etc/vulkan/icd.d"}, hookPaths...) {
 			workload := node.Workload("/usr/lib/nri-nvidia-driver/bin/nvidia-smi; cuda-check")
 			workload.Mounts = map[string]string{path: canary + "/dir"}
-			if strings.ContainsAny(filepath.Base(path), ".-") && !strings.HasSuffix(path, ".d") {
+			if strings.Contains(filepath.Base(path), ".") && !strings.HasSuffix(path, ".d") || path == "/usr/bin/nvidia-smi" {
 				workload.Mounts[path] = canary + "/file"
 			}
-			// A mounted libcuda means that the container has a driver already.
-			if !strings.Contains(path, "libcuda") && !worksOrExplains(n, workload, path) {
+			if !worksOrExplains(n, workload, path) {
 				refused = append(refused, path)
 			}
 		}
-		if len(refused) != 1 || refused[0] != "/etc/ld.so.cache" {
+		if len(refused) != 0 {
 			t.Errorf("refused volumes at %v", refused)
 		}
 
@@ -112,7 +123,7 @@ func TestVolumesAreNeverWritten(t *testing.T) {
 		n.Run(covering).Fails(`a volume is mounted at "` + mounted)
 		// One that only inherits the variable starts anyway.
 		inheriting := node.Validator(noDriver)
-		inheriting.Mounts = map[string]string{"/etc": canary + "/dir"}
+		inheriting.Script, inheriting.Mounts = "! command -v nvidia-smi", covering.Mounts
 		n.Run(inheriting).OK()
 	})
 }

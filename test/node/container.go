@@ -17,9 +17,10 @@ type Container struct {
 	Image   string
 	Env     []string
 
-	Privileged   bool
-	User         int64
-	ReadOnlyRoot bool
+	Privileged      bool
+	User            int64
+	ReadOnlyRoot    bool
+	NoNewPrivileges bool
 	// Devices are host nodes, as the device plugin passes them.
 	Devices    []string
 	CDIDevices []string

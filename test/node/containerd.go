@@ -112,11 +112,15 @@ func (n *Node) Ctr(args ...string) Result {
 
 // Image makes an image of the base image and a layer that fill writes under dir.
 // A file named .wh.NAME there removes NAME.
-func (n *Node) Image(fill func(dir string)) string {
-	dir := "/var/lib/" + n.name("layer")
+func (n *Node) Image(fill func(dir string)) string { return n.LayeredOn(BaseImage, fill) }
+
+// LayeredOn is Image on another that this node has made.
+func (n *Node) LayeredOn(base string, fill func(dir string)) string {
+	dir, name := "/var/lib/"+n.name("layer"), n.name("localhost/image:")
 	n.Mkdir(dir)
 	fill(dir)
-	return n.ImageOf(Tools+"/roots/image", dir)
+	n.importOn(n.layers[base], name, TestImage, dir)
+	return name
 }
 
 // ImageOf makes an image with one layer for each directory.
@@ -131,10 +135,15 @@ var TestImage = v1.ImageConfig{Cmd: []string{"sleep", "infinity"}, Env: []string
 
 // ImportAs is ImageOf with a given name and configuration.
 func (n *Node) ImportAs(name string, config v1.ImageConfig, layerDirs ...string) {
+	n.importOn(nil, name, config, layerDirs...)
+}
+
+func (n *Node) importOn(base []v1.Descriptor, name string, config v1.ImageConfig, layerDirs ...string) {
 	archive, err := os.Create(filepath.Join(os.TempDir(), "image.tar"))
 	n.Must(err)
 	defer archive.Close()
-	n.Must(oci.Write(archive, name, config, layerDirs...))
+	n.layers[name], err = oci.WriteOn(archive, name, config, base, layerDirs...)
+	n.Must(err)
 	n.Import(archive.Name(), name)
 }
 

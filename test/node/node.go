@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 	"golang.org/x/sys/unix"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
@@ -70,13 +71,14 @@ type Node struct {
 	images    cri.ImageServiceClient
 	processes []*Process
 	pods      map[string]*sandbox
+	layers    map[string][]v1.Descriptor
 	serial    int
 	writable  int
 }
 
 // On returns the node around this process, with nothing started or changed.
 func On(reporter Reporter, machine Machine, config Config) *Node {
-	return &Node{Reporter: reporter, config: config, machine: machine, pods: map[string]*sandbox{}}
+	return &Node{Reporter: reporter, config: config, machine: machine, pods: map[string]*sandbox{}, layers: map[string][]v1.Descriptor{}}
 }
 
 // Start boots the simulated node around a process that is Inside.

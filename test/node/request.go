@@ -24,7 +24,7 @@ func (n *Node) Request(c Container) *cri.CreateContainerRequest {
 		LogPath:  name + ".log",
 		Linux: &cri.LinuxContainerConfig{SecurityContext: &cri.LinuxContainerSecurityContext{
 			Privileged: c.Privileged, RunAsUser: &cri.Int64Value{Value: c.User}, ReadonlyRootfs: c.ReadOnlyRoot,
-			NamespaceOptions: pod.config.GetLinux().GetSecurityContext().GetNamespaceOptions(),
+			NoNewPrivs: c.NoNewPrivileges, NamespaceOptions: pod.config.GetLinux().GetSecurityContext().GetNamespaceOptions(),
 		}},
 	}
 	config.Labels = map[string]string{
