@@ -2,7 +2,8 @@
 //
 // A test steers it through the plain file /tmp/nvidia-sim, one setting a line:
 // hang, crash, nonsense, trace, "brand N", "lost MINOR", "busy MINOR", "mig MINOR GI CI",
-// "gfx GI" for the instance that has graphics, or "dead MINOR" for a GPU that does not initialise.
+// "version V" to stand in among other files, "gfx GI" for the instance that has graphics,
+// or "dead MINOR" for a GPU that does not initialise.
 #include "sim.h"
 #include <glob.h>
 #include <stdlib.h>
@@ -25,6 +26,7 @@ typedef struct {
 } pci_info;
 
 static device gpus[MAX_GPUS], migs[MAX_GPUS][MAX_MIG];
+static char version[32] = VERSION;
 static int count, nonsense, graphics_gi = -1, brand = BRAND_NVIDIA;
 
 static device *by_minor(int minor) {
@@ -48,6 +50,7 @@ static void obey(const char *line) {
 	}
 	nonsense |= !strcmp(line, "nonsense\n");
 	sscanf(line, "brand %d", &brand);
+	sscanf(line, "version %31s", version);
 	sscanf(line, "gfx %d", &graphics_gi);
 	if (sscanf(line, "lost %d", &minor) == 1 && (gpu = by_minor(minor)))
 		gpu->error = GPU_IS_LOST;
@@ -152,7 +155,7 @@ int nvmlDeviceGetPciInfo_v3(device *d, pci_info *pci) {
 }
 
 int nvmlShutdown(void) { return SUCCESS; }
-int nvmlSystemGetDriverVersion(char *text, unsigned size) { snprintf(text, size, VERSION); return SUCCESS; }
+int nvmlSystemGetDriverVersion(char *text, unsigned size) { snprintf(text, size, "%s", version); return SUCCESS; }
 int nvmlSystemGetCudaDriverVersion(int *version) { *version = 12040; return SUCCESS; }
 int nvmlDeviceGetCount_v2(unsigned *n) { *n = count; return SUCCESS; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned i, device **out) { return (int)i < count ? handle(&gpus[i], out) : INVALID_ARGUMENT; }
