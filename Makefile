@@ -62,7 +62,7 @@ test-arm64:
 	go test -tags arm64cross -count=1 -run ARM64 ./pkg/discover ./internal/hook
 
 soak: node image $(TOOLS)/conda/done $(TOOLS)/device-plugin/done
-	TEST_SOAK=10 $(GO_TEST_NODE) -v -run 'TestKills|TestContainersStartedAcrossARestart' ./test/e2e
+	TEST_SOAK=10 $(GO_TEST_NODE) -v -run 'TestKills|TestContainersStartedAcrossARestart|TestRandomImages' ./test/e2e
 	TEST_SOAK=10 $(GO_TEST_NODE) -v -run TestNodeStarts ./test/cluster
 
 # Left to itself, Go spends up to a minute on shrinking each new input.

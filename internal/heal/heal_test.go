@@ -55,6 +55,10 @@ func TestRunningContainer(t *testing.T) {
 		"GKE's mount": {func(w *world) {
 			w.spec.Mounts, w.lookErr = []*api.Mount{{Source: "/driver", Destination: "/usr/local/nvidia"}}, errTest
 		}, ""},
+		"it asks for no device": {func(w *world) { w.byVariable("team", "none") }, ""},
+		"a library by hand": {func(w *world) {
+			w.spec.Mounts = []*api.Mount{{Source: "/elsewhere", Destination: "/app/libcuda.so.1"}}
+		}, reported + "we cannot prove…"},
 		"a tenant":                    {func(w *world) { w.byVariable("team", "all") }, ""},
 		"by variable":                 {func(w *world) { w.byVariable("trusted", "all") }, restarted},
 		"an installer":                {func(w *world) { w.byVariable("trusted", "all"); w.loaded = time.Now() }, ""},

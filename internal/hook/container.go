@@ -11,7 +11,7 @@ import (
 	"nri-nvidia-driver/internal/rootfs"
 )
 
-// maxEntries bounds the directory entries that one run lists, all together.
+// maxEntries bounds the directory entries that one goroutine lists, all together.
 const maxEntries = 200_000
 
 // container is the root of a container that has not started yet.
@@ -38,6 +38,13 @@ func newContainer(root *rootfs.Root, machine elffile.Machine) *container {
 		root: root.OwnMount(), withVolumes: root, machine: machine,
 		builtIn: map[elffile.Machine][]string{}, filled: map[rootfs.FileID]*librarySet{}, listings: map[rootfs.FileID][]fs.DirEntry{},
 	}
+}
+
+// twin returns a view of the same container for another goroutine.
+func (c *container) twin() *container {
+	other := newContainer(c.withVolumes, c.machine)
+	other.spec = c.spec
+	return other
 }
 
 // list returns the entries of an image directory in no order, or none if it is no such thing.
@@ -69,6 +76,23 @@ func (c *container) read(unsafePath string, limit int64) []byte {
 	content, err := c.root.ReadFile(unsafePath, limit)
 	c.noteLimit(err)
 	return content
+}
+
+// identify returns the zero ID for a path that leads to nothing in the image.
+func (c *container) identify(unsafePath string) rootfs.FileID {
+	info, err := c.root.Stat(unsafePath)
+	if err != nil {
+		return rootfs.FileID{}
+	}
+	return info.ID()
+}
+
+func (c *container) sameFile(a, b string) bool {
+	if a == b {
+		return true
+	}
+	id := c.identify(a)
+	return id != rootfs.FileID{} && id == c.identify(b)
 }
 
 func (c *container) noteLimit(err error) {

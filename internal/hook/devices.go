@@ -14,20 +14,26 @@ func (c *container) linkDRMByPath() error {
 	if !c.withVolumes.Has("/dev/dri", unix.S_IFDIR) {
 		return nil
 	}
-	dev, _, done := c.writable("/dev/dri")
-	defer done()
+	links := map[string]string{}
 	// Until the runtime changes the root, these are the host's.
 	gpus, _ := os.ReadDir("/proc/driver/nvidia/gpus")
 	for _, gpu := range gpus {
 		nodes, _ := os.ReadDir("/sys/bus/pci/devices/" + gpu.Name() + "/drm")
 		for _, node := range nodes {
-			if dev == c.root || !dev.Has("dri/"+node.Name(), unix.S_IFCHR) {
-				continue
+			if c.withVolumes.Has("/dev/dri/"+node.Name(), unix.S_IFCHR) {
+				links["pci-"+gpu.Name()+"-"+strings.TrimRight(node.Name(), "D0123456789")] = "../" + node.Name()
 			}
-			link := "dri/by-path/pci-" + gpu.Name() + "-" + strings.TrimRight(node.Name(), "D0123456789")
-			if err := extra("/dev/"+link, dev.Symlink("../"+node.Name(), link)); err != nil {
-				return err
-			}
+		}
+	}
+	if len(links) == 0 {
+		return nil
+	}
+	const byPath = "/dev/dri/by-path"
+	root, dir, done := c.writable(byPath)
+	defer done()
+	for name, target := range links {
+		if err := extra(byPath, root.Symlink(target, path.Join(dir, name))); err != nil {
+			return err
 		}
 	}
 	return nil

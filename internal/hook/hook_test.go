@@ -3,6 +3,7 @@ package hook
 import (
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"os"
 	"slices"
 	"strings"
@@ -145,6 +146,64 @@ func FuzzImageConfiguration(f *testing.F) {
 			t.Error("the cache lacks the driver")
 		}
 	})
+}
+
+func FuzzManifestsAndVariables(f *testing.F) {
+	f.Add(`{"ICD": {"library_path": "/x/libGLX_nvidia.so.0"}}`, "/usr/share/vulkan/icd.d/nvidia_icd.json:/opt")
+	f.Add(`{"layers": [{"library_path": "libGLX_nvidia.so.0"}]}`, "/../etc/vulkan/icd.d")
+	const ours = `{"ICD": {"library_path": "libGLX_nvidia.so.0"}}`
+	tree := os.DirFS(New(f, published, Files{"share/vulkan/icd.d/nvidia_icd.json": ours, "lib64/libGLX_nvidia.so.0": "-> libGLX_nvidia.so." + hostVersion}))
+	f.Fuzz(func(t *testing.T, shipped, paths string) {
+		outside := New(t, Files{"image/usr/share/vulkan/icd.d/own.json": " " + shipped})
+		c := openImage(t, outside+"/image", elffile.Native())
+		for _, variable := range []string{"VK_DRIVER_FILES", "XDG_CONFIG_DIRS", "LD_LIBRARY_PATH"} {
+			c.spec.Process.Env = append(c.spec.Process.Env, variable+"="+paths)
+		}
+		if err := c.install(tree, hostVersion); err != nil {
+			WantError(t, err, "over the limit")
+		}
+		if entries, _ := os.ReadDir(outside); len(entries) != 1 {
+			t.Errorf("beside the image are %v", entries)
+		}
+	})
+}
+
+// The other vendors' files of a seeded random image stay, and one of NVIDIA's does.
+func TestVulkanHasOneManifestWhateverTheImageShips(t *testing.T) {
+	icd := func(library string) string { return `{"ICD": {"library_path": "` + library + `"}}` }
+	tree := os.DirFS(New(t, published, Files{
+		"share/vulkan/icd.d/nvidia_icd.json": icd("libGLX_nvidia.so.0"), "lib64/libGLX_nvidia.so.0": "-> libGLX_nvidia.so." + hostVersion,
+	}))
+	for seed := range uint64(300) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
+		roots := []string{"/etc/xdg", "/etc", "/usr/local/share", "/usr/share"}
+		place := func(names ...string) string { return pick(roots...) + "/vulkan/icd.d/" + pick(names...) }
+		mesa := place("radeon.json")
+		files := Files{mesa: icd("libvulkan_radeon.so")}
+		for range random.IntN(4) {
+			name := place("nvidia_icd.json", "nvidia_icd.x86_64.json", "gpu.json")
+			files[name] = pick(icd("libGLX_nvidia.so.0"), icd("/gone/libGLX_nvidia.so.0"), "", "{", "-> "+place("nvidia_icd.json"))
+		}
+		image, named := New(t, files), place("nvidia_icd.json", "radeon.json")
+		c := openImage(t, image, elffile.Native())
+		c.spec.Process.Env = []string{pick("VK_ICD_FILENAMES=", "UNRELATED=") + named}
+		Must(t, c.install(tree, ""))
+
+		var found []string
+		for _, root := range roots {
+			for _, entry := range c.twin().list(root + "/vulkan/icd.d") {
+				file := root + "/vulkan/icd.d/" + entry.Name()
+				if content := string(c.read(file, maxManifestSize)); strings.Contains(content, "nvidia") {
+					found = append(found, file+content)
+				}
+			}
+		}
+		mustBeNamed := strings.HasPrefix(c.spec.Process.Env[0], "VK_") && strings.Contains(named, "nvidia")
+		if len(found) != 1 || !strings.HasSuffix(found[0], icd("libGLX_nvidia.so.0")) || (mustBeNamed && !strings.HasPrefix(found[0], named)) || len(c.read(mesa, maxManifestSize)) == 0 {
+			t.Fatalf("seed %d: %v with %v became %v", seed, files, c.spec.Process.Env, found)
+		}
+	}
 }
 
 func BenchmarkInstallWithNoCache(b *testing.B) {

@@ -1,11 +1,13 @@
 package hook
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"io/fs"
 	"os"
 	"path"
+	"runtime"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -25,6 +27,8 @@ func installCommand(flags *flag.FlagSet) func(*container) error {
 		if *hostTree == "" {
 			return errors.New("install needs --tree")
 		}
+		// One for each half of the work.
+		runtime.GOMAXPROCS(2)
 		// The tree is listed on the host: in the container a volume could cover part of it.
 		return c.install(os.DirFS(*hostTree), *compatFor)
 	}
@@ -37,11 +41,17 @@ func (c *container) install(published fs.FS, compatFor string) error {
 		return err
 	}
 	c.preferCompat(sets[0], compatFor)
-	for _, step := range []func() error{
-		func() error { return c.installLibraries(sets) },
-		func() error { return c.installFiles(published, sets[0]) },
-		c.limitGraphics, c.linkDRMByPath, c.freezeNodes, c.unlockSockets,
-	} {
+	// Both halves are mostly calls into the file system, and they change different files.
+	other, rest := c.twin(), make(chan error)
+	go func() { rest <- other.installRest(published, sets[0]) }()
+	return cmp.Or(c.installLibraries(sets), c.overLimit, <-rest)
+}
+
+func (c *container) installRest(published fs.FS, set *librarySet) error {
+	if err := c.installFiles(published, set); err != nil {
+		return err
+	}
+	for _, step := range []func() error{c.limitGraphics, c.linkDRMByPath, c.freezeNodes, c.unlockSockets} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -126,11 +136,4 @@ func (c *container) xorgModuleDir() string {
 		return redHats
 	}
 	return usual
-}
-
-func (c *container) linkIfAbsent(target, link string) error {
-	if _, err := c.root.Lstat(link); !errors.Is(err, fs.ErrNotExist) {
-		return nil //nolint:nilerr // whatever is there is the image's or the pod's
-	}
-	return extra(link, c.root.Symlink(target, link))
 }

@@ -13,7 +13,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"nri-nvidia-driver/internal/elffile"
-	"nri-nvidia-driver/internal/rootfs"
 	"nri-nvidia-driver/internal/tree"
 )
 
@@ -178,21 +177,4 @@ func (c *container) linkBackEnds(libDir string, set *librarySet) error {
 		}
 	}
 	return nil
-}
-
-// identify returns the zero ID for a path that leads to nothing in the image.
-func (c *container) identify(unsafePath string) rootfs.FileID {
-	info, err := c.root.Stat(unsafePath)
-	if err != nil {
-		return rootfs.FileID{}
-	}
-	return info.ID()
-}
-
-func (c *container) sameFile(a, b string) bool {
-	if a == b {
-		return true
-	}
-	id := c.identify(a)
-	return id != rootfs.FileID{} && id == c.identify(b)
 }

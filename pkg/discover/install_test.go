@@ -122,6 +122,54 @@ func TestManifestsFollowTheirLibrariesAndLoseHostPaths(t *testing.T) {
 	}
 }
 
+func TestLinkerNamesAreTheHostsAndThoseThatProgramsNeed(t *testing.T) {
+	install := find(t, smi("usr/bin", version), libraries("usr/lib64", version), Files{
+		"usr/lib64/libnvidia-fbc.so." + version: lib("libnvidia-fbc.so.1"), "usr/lib64/libnvidia-fbc.so": "-> libnvidia-fbc.so.1",
+		"usr/lib64/libnvidia-cfg.so." + version: lib("libnvidia-cfg.so.1"), "usr/lib64/libnvidia-vulkan-producer.so." + version: lib(""),
+	})
+	for name, want := range map[string]bool{"libcuda.so": true, "libnvidia-fbc.so": true, "libnvidia-vulkan-producer.so": true, "libnvidia-cfg.so": false} {
+		if _, got := install.Library(name); got != want {
+			t.Errorf("%s: got %t", name, got)
+		}
+	}
+}
+
+func TestDesktopAnd32BitFilesOfEachDistribution(t *testing.T) {
+	const nix = "nix/store/a-nvidia-x11-" + version + "-6.6"
+	for name, dirs := range map[string]struct{ bin, lib, lib32, driver, glx string }{
+		"Fedora": {"usr/bin", "usr/lib64", "usr/lib", "usr/lib64/xorg/modules/drivers", "usr/lib64/xorg/modules/extensions"},
+		"Arch":   {"usr/bin", "usr/lib", "usr/lib32", "usr/lib/xorg/modules/drivers", "usr/lib/nvidia/xorg"},
+		"Ubuntu": {"usr/bin", "usr/lib/x86_64-linux-gnu", "usr/lib/i386-linux-gnu", "usr/lib/x86_64-linux-gnu/nvidia/xorg", "usr/lib/x86_64-linux-gnu/nvidia/xorg"},
+		"NixOS":  {nix + "-bin/origBin", nix + "/lib", nix + "-lib32/lib", nix + "-bin/lib/xorg/modules/drivers", nix + "-bin/lib/xorg/modules/extensions"},
+	} {
+		library := func(machine elffile.Machine, soname string) string {
+			return string(elftest.Library{Machine: machine, SONAME: soname}.Bytes())
+		}
+		wide, glx := library(elffile.AMD64, ""), dirs.glx+"/libglxserver_nvidia.so."+version
+		host := openHost(t, Options{}, Files{
+			dirs.bin + "/nvidia-smi": wide, dirs.lib + "/libcuda.so." + version: library(elffile.AMD64, cudaName),
+			dirs.lib + "/libnvidia-ml.so." + version: library(elffile.AMD64, nvmlName), dirs.lib32 + "/libcuda.so." + version: library(elffile.I386, cudaName),
+			dirs.lib32 + "/libnvidia-ml.so.470.1": library(elffile.I386, nvmlName),
+			dirs.driver + "/nvidia_drv.so":        wide, glx: wide, dirs.lib + "/nvidia/wine/nvngx.dll": "MZ",
+		})
+		host.machine = elffile.AMD64
+		install, err := host.Install(version)
+		Must(t, err)
+		want := []string{"lib64/xorg/modules/drivers/nvidia_drv.so", "lib64/xorg/modules/extensions/libglxserver_nvidia", "share/X11/xorg.conf.d/nvidia-drm-outputclass.conf", "lib64/nvidia/wine/nvngx.dll"}
+		if got := names(install.Desktop); !slices.Equal(got, want) || len(install.Warnings) > 0 {
+			t.Errorf("%s: got %v and %q", name, got, install.Warnings)
+		}
+		if len(install.Libraries) != 2 || len(install.Libraries32) != 1 || install.Libraries32[0].Source != "/"+dirs.lib32+"/libcuda.so."+version {
+			t.Errorf("%s: got %+v and %+v", name, install.Libraries, install.Libraries32)
+		}
+		// Nothing else tells the X driver's version.
+		Must(t, os.Rename(host.options.HostRoot+"/"+glx, host.options.HostRoot+"/"+glx+"1"))
+		if install, _ = host.Install(version); len(install.Desktop) != 1 {
+			t.Errorf("%s: with another version's X modules, got %v", name, names(install.Desktop))
+		}
+	}
+}
+
 func TestEachWrongRootHasItsOwnHint(t *testing.T) {
 	for want, trees := range map[string][]Files{
 		`"/driver" does not exist`:                          nil,

@@ -89,6 +89,19 @@ func requireServing(n *node.Node) {
 	n.Eventually("a trusted container to get a MIG device", func() bool { return n.Run(mig).Code == 0 })
 }
 
+func within(all facts, dir string) facts {
+	found := maps.Clone(all)
+	maps.DeleteFunc(found, func(fact string, _ bool) bool { return !strings.Contains(fact, dir) })
+	return found
+}
+
+// awaitPresentTree waits for what no release's generation has.
+func awaitPresentTree(n *node.Node) {
+	n.Eventually("today's tree", func() bool {
+		return n.Run(node.Workload("test -e /run/opengl-driver/lib/gbm/nvidia-drm_gbm.so")).Code == 0
+	})
+}
+
 func TestUpgradeAdoptsTheStateAndCanBeUndone(t *testing.T) {
 	eachReleaseOnANode(t, func(t *testing.T, n *node.Node, release checkout) {
 		d := startConfigured(n, release, firstAddress)
@@ -100,15 +113,27 @@ func TestUpgradeAdoptsTheStateAndCanBeUndone(t *testing.T) {
 		if len(n.Glob(stateDir+"/generations/*")) != 1 {
 			t.Fatal("the release has not published one generation")
 		}
-		before, devices := published(n), cdiDevices(t, n)
+		before, devices, generation := published(n), cdiDevices(t, n), n.Glob(stateDir + "/generations/*")[0]
+
+		// A container that is created and not yet started names the generation too.
+		created := n.Create(node.Workload(""))
 
 		for _, next := range []checkout{today(), release} {
 			d.stop(n)
 			d = startConfigured(n, next, firstAddress)
 			requireServing(n)
-			n.RunOnceResolved(byCDI("example.com/saved=" + node.UUID(0))).OK(node.UUID(0))
 			awaitKept(t, n, "CDI devices", devices, func() facts { return cdiDevices(t, n) })
-			requireSame(n, "under "+next.plugin(), before, published(n))
+			if next == today() {
+				awaitPresentTree(n)
+				awaitQuiet(n)
+				requireKept(t, "the release's generation", within(before, generation), published(n))
+				n.RunOnceResolved(byCDI("example.com/saved=" + node.UUID(0))).OK(node.UUID(0))
+				n.Must(n.Begin(created))
+				running, before = append(running, created), published(n)
+			} else {
+				// The release takes today's generation, and lets its own go.
+				requireKept(t, "today's generation", before.without(within(before, generation)), published(n))
+			}
 			if n.Read(stateDir+"/bin/nvidia-cdi-hook") != n.Read(next.path("bin/nri-nvidia-hook")) {
 				t.Errorf("%s has not installed its own hook", next.plugin())
 			}
@@ -151,7 +176,15 @@ func roll(n *node.Node, from, to checkout) {
 	serveOnce()
 	awaitQuiet(n)
 	serveOnce()
-	requireSame(n, "with both running", before, published(n))
+	// An upgrade builds one generation more, and a rollback none.
+	if to != today() {
+		requireSame(n, "with both running", before, published(n))
+	}
+	before = published(n)
+	newest := n.Glob(stateDir + "/generations/*/usr/lib64/gbm")
+	if len(newest) != 1 {
+		n.Fatalf("today's generations are %v", newest)
+	}
 
 	first.stop(n)
 	requireServing(n)

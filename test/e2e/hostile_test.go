@@ -141,6 +141,27 @@ func TestEnvironmentCannotSteerTheHook(t *testing.T) {
 	})
 }
 
+func TestPathsInVariablesStayInsideTheContainer(t *testing.T) {
+	node.Test(t, node.Config{}, func(n *node.Node) {
+		n.Write(canary+"/nvidia_icd.json", "the host's")
+		odd := "/opt/x\n/evil"
+		image := n.Image(func(dir string) {
+			n.Copy(node.DriverFile(node.NewerVersion, "libcuda.so.1"), dir+odd+"/libcuda.so."+node.NewerVersion)
+			n.Link("libcuda.so."+node.NewerVersion, dir+odd+"/libcuda.so.1")
+		})
+		before := treeState(n, canary)
+		for _, dir := range []string{canary, "/../.." + canary, "/proc/self/root" + canary, "/proc/1/root" + canary, "/data", "/dev", odd, strings.Repeat("/a", 500)} {
+			c := node.Workload("nvidia-smi; cat /etc/ld.so.conf.d/*").From(image).WithEnv(
+				"LD_LIBRARY_PATH="+dir, "VK_DRIVER_FILES="+dir+"/nvidia_icd.json", "XDG_DATA_DIRS="+dir, "GBM_BACKENDS_PATH="+dir)
+			c.Mounts = map[string]string{"/data": canary}
+			if n.Run(c).OK(gpu0).Lacks("evil"); treeState(n, canary) != before {
+				t.Fatalf("%q led the hook to the host", dir)
+			}
+		}
+		n.Run(node.Workload("true").WithEnv("LD_LIBRARY_PATH=" + strings.Repeat("/a:", 5000))).Fails("LD_LIBRARY_PATH is over the limit of 4096 paths")
+	})
+}
+
 func TestPodTextStaysTextInTheLog(t *testing.T) {
 	node.Test(t, node.Config{Flags: trusting}, func(n *node.Node) {
 		n.Run(asks("GPU-x\nlevel=error msg=forged \x1b[2J%s$(id)", "true")).Fails("no device")

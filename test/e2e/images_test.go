@@ -174,7 +174,8 @@ func TestOtherRuntimesAndUserNamespaces(t *testing.T) {
 		t.Run(runtime, func(t *testing.T) {
 			node.Test(t, node.Config{Runtime: runtime, Needs: []string{"conda"}}, func(n *node.Node) {
 				n.Run(node.Validator("nvidia-smi")).OK(gpu0, gpu1)
-				workload := node.Workload("nvidia-smi; cuda-check; ! touch " + libDir + "/libcuda.so.1; cat /proc/self/uid_map")
+				workload := node.Workload("nvidia-smi; cuda-check; ! touch " + libDir + "/libcuda.so.1; cat /proc/self/uid_map $VK_DRIVER_FILES").
+					WithEnv("VK_DRIVER_FILES=/opt/nvidia_icd.json")
 				workload.User, workload.ReadOnlyRoot = 1000, true
 				n.Run(workload).OK(gpu0, "CUDA works").Lacks(gpu1)
 				// conda-forge's crun lacks the mount calls that containerd's user namespaces need.

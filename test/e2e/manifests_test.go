@@ -23,6 +23,16 @@ func TestManifestsAreFilesLikeTheImagesOwn(t *testing.T) {
 	})
 }
 
+func TestCoreVariablesAreHeededThroughACDISpecToo(t *testing.T) {
+	node.Test(t, node.Config{}, func(n *node.Node) {
+		c := node.Container{Script: "cat $VK_DRIVER_FILES; find /etc/vulkan /usr/share/vulkan -name '*.json' 2>&1 | grep -c json", Env: []string{"VK_DRIVER_FILES=/usr/share/vulkan/icd.d/nvidia_icd.json"}}
+		// With two kinds, the hook runs twice.
+		c.CDIDevices = []string{"nvidia.com/gpu=all", "management.nvidia.com/gpu=all"}
+		n.RunOnceResolved(c).OK("libGLX_nvidia", "\n1\n")
+		requireCacheOfLdconfig(n, "after two runs", c)
+	})
+}
+
 func TestLayersAreFoundWhereTalosKeepsThem(t *testing.T) {
 	const layers = `{"layer": {"name": "VK_LAYER_NV_optimus", "library_path": "/usr/local/lib/libGLX_nvidia.so.0"}}`
 	node.Test(t, node.Config{Prepare: func(n *node.Node) { n.Write("/etc/vulkan/icd.d/nvidia_layers.json", layers) }}, func(n *node.Node) {

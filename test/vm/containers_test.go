@@ -58,7 +58,7 @@ func TestValidatorsRealNvidiaSMIReachesTheModule(t *testing.T) {
 func TestWorkloadOpensOnlyItsOwnGPUAlsoAfterADaemonReload(t *testing.T) {
 	Test(t, node.Config{}, func(n *node.Node) {
 		id := n.Background(node.Workload(""))
-		n.Exec(id, "test ! -e /dev/nvidia1; test ! -e /dev/dri/renderD129; mknod /dev/nvidia1 c 195 1; mknod /dev/dri/renderD129 c 226 129").OK()
+		n.Exec(id, "test -c /dev/dri/by-path/pci-*-render; test ! -e /dev/nvidia1; test ! -e /dev/dri/renderD129; mknod /dev/nvidia1 c 195 1; mknod /dev/dri/renderD129 c 226 129").OK()
 		check := func() {
 			n.Exec(id, "probe answer /dev/nvidia* /dev/dri/render*").OK(
 				"nvidia0"+reached, "nvidiactl: opened", "nvidia-uvm: opened", "renderD128: opened", "nvidia1"+denied, "renderD129"+denied)

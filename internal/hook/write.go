@@ -1,0 +1,46 @@
+package hook
+
+import (
+	"errors"
+	"io/fs"
+	"path"
+
+	"golang.org/x/sys/unix"
+
+	"nri-nvidia-driver/internal/rootfs"
+)
+
+func (c *container) linkIfAbsent(target, link string) error {
+	if _, err := c.root.Lstat(link); !errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return extra(link, c.root.Symlink(target, link))
+}
+
+// writeAsImage writes a file that the image's programs can change as they could
+// one of their own: it takes after what it replaces, or else after its directory.
+func (c *container) writeAsImage(unsafePath string, content []byte) error {
+	made, model := []string{unsafePath}, unsafePath
+	info, err := c.root.Stat(model)
+	for ; errors.Is(err, fs.ErrNotExist) || (onVolume(err) && model == unsafePath); info, err = c.root.Stat(model) {
+		if model != unsafePath {
+			made = append(made, model)
+		}
+		model = path.Dir(model)
+	}
+	if err := c.root.WriteFile(unsafePath, content, 0o644); err != nil || info == nil {
+		return extra(unsafePath, err)
+	}
+	shared := uint32(info.Mode) & 0o022
+	if info.Mode&unix.S_ISVTX != 0 || (info.Uid == 0 && info.Gid == 0 && shared == 0) {
+		return nil
+	}
+	for i, file := range made {
+		mode := shared | []uint32{0o644, 0o755}[min(i, 1)]
+		// This fails for an owner that a user namespace lacks, and then root's file will do.
+		_ = c.root.WithHandle(file, func(fd int) error {
+			return errors.Join(unix.Fchownat(fd, "", int(info.Uid), int(info.Gid), unix.AT_EMPTY_PATH), unix.Chmod(rootfs.ProcPath(fd), mode))
+		})
+	}
+	return nil
+}
