@@ -42,6 +42,14 @@ func (m Machine) String() string {
 // Triplet returns the name of Debian's library directory for the machine.
 func (m Machine) Triplet() string { return m.String() + "-linux-gnu" }
 
+// Loader returns the path by which programs for a 64-bit machine name glibc's loader.
+func (m Machine) Loader() string {
+	if m == ARM64 {
+		return "/lib/ld-linux-aarch64.so.1"
+	}
+	return "/lib64/ld-linux-x86-64.so.2"
+}
+
 // SystemLibDirs lists the directories that distributions build into the loader.
 func (m Machine) SystemLibDirs() []string {
 	sized := "/lib64"

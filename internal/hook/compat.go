@@ -19,6 +19,9 @@ import (
 // newer libcuda that runs on some older kernel modules.
 const defaultCompatDir = "/usr/local/cuda/compat"
 
+// maxCompatFiles is several times what such a directory has.
+const maxCompatFiles = 128
+
 // compatNote is what such a libcuda says of itself.
 type compatNote struct {
 	CUDAVersion string `json:"CUDA Version"`
@@ -32,7 +35,7 @@ func (c *container) preferCompat(set *librarySet, hostDriver string) {
 	named := c.pathsIn("LD_LIBRARY_PATH")
 	for i, dir := range append(named, defaultCompatDir) {
 		chosen := i < len(named)
-		if (chosen && !c.isCompatDir(dir)) || !c.compatHelps(dir, hostDriver, "", chosen) {
+		if (chosen && !c.isCompatDir(dir)) || !c.compatHelps(dir, hostDriver, "", chosen) || len(c.list(dir)) > maxCompatFiles {
 			continue
 		}
 		entries := c.compatEntries(dir)

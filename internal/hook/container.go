@@ -29,8 +29,9 @@ type container struct {
 	listings map[rootfs.FileID][]fs.DirEntry
 	// work counts the entries handed out by list, and overLimit is set once
 	// anything was too large, since callers otherwise pass over what they cannot read.
-	work      int
-	overLimit error
+	work          int
+	manifestReads int
+	overLimit     error
 }
 
 func newContainer(root *rootfs.Root, machine elffile.Machine) *container {

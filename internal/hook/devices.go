@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"nri-nvidia-driver/internal/rootfs"
 )
 
 // linkDRMByPath names the container's NVIDIA DRM nodes as udev does on a host.
@@ -40,22 +42,28 @@ func (c *container) linkDRMByPath() error {
 }
 
 // unlockSockets makes the mounts of the daemons' sockets writable, as a runtime in
-// the container needs to pass them on. That is done only where it gives nothing away:
-// the container could do it by itself, or its user may change nothing there anyway.
+// the container needs to pass them on. That is done only for a container that is
+// trusted with mounts, or that has no means to change anything there.
 func (c *container) unlockSockets() error {
 	process := &c.spec.Process
+	// A program's file capabilities can give a user any of the bounding set.
+	mayGainPower := !process.NoNewPrivileges ||
+		slices.ContainsFunc(process.Capabilities.Bounding, func(name string) bool { return name != "CAP_NET_BIND_SERVICE" })
 	for _, mount := range c.spec.Mounts {
 		dir := path.Clean(mount.Destination)
-		if dir != "/var/run/nvidia-persistenced" && dir != "/var/run/nvidia-fabricmanager" {
+		isDaemons := dir == "/var/run/nvidia-persistenced" || dir == "/var/run/nvidia-fabricmanager"
+		if !isDaemons || !strings.HasSuffix(mount.Source, strings.TrimPrefix(dir, "/var")) {
 			continue
 		}
+		// The image's links and the pod's volumes may lead from there to another mount.
+		var source unix.Stat_t
 		top, err := c.withVolumes.Stat(dir)
-		socket, socketErr := c.withVolumes.Lstat(dir + "/socket")
-		if err != nil || socketErr != nil || !top.IsMountRoot() || !socket.Is(unix.S_IFSOCK) {
+		if err != nil || unix.Stat(mount.Source, &source) != nil || top.ID() != (rootfs.FileID{Device: source.Dev, Inode: source.Ino}) {
 			continue
 		}
+		socket, err := c.withVolumes.Lstat(dir + "/socket")
 		user := process.User.UID
-		powerless := process.NoNewPrivileges && user != 0 && user != top.Uid && user != socket.Uid && top.Mode&0o022 == 0
+		powerless := err == nil && !mayGainPower && user != 0 && user != top.Uid && user != socket.Uid && top.Mode&0o022 == 0
 		if powerless || slices.Contains(process.Capabilities.Bounding, "CAP_SYS_ADMIN") {
 			// A user namespace may have locked the flag, and the socket works without this.
 			_ = c.withVolumes.WithHandle(dir, func(fd int) error {

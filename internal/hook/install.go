@@ -41,10 +41,15 @@ func (c *container) install(published fs.FS, compatFor string) error {
 		return err
 	}
 	c.preferCompat(sets[0], compatFor)
-	// Both halves are mostly calls into the file system, and they change different files.
+	toFill, err := c.linkDirectories(sets[0], gkeDir+"/lib64", nixDriverDir+"/lib")
+	if err != nil {
+		return err
+	}
+	// Both halves are mostly calls into the file system, and neither needs the other's files.
 	other, rest := c.twin(), make(chan error)
 	go func() { rest <- other.installRest(published, sets[0]) }()
-	return cmp.Or(c.installLibraries(sets), c.overLimit, <-rest)
+	err = c.installLibraries(sets, toFill)
+	return cmp.Or(err, c.overLimit, <-rest)
 }
 
 func (c *container) installRest(published fs.FS, set *librarySet) error {
@@ -59,17 +64,15 @@ func (c *container) installRest(published fs.FS, set *librarySet) error {
 	return c.overLimit
 }
 
-func (c *container) installLibraries(sets []*librarySet) error {
+func (c *container) installLibraries(sets []*librarySet, toFill []string) error {
 	var dirs []string
 	var entries []ldcache.Entry
 	for _, set := range sets {
 		dirs, entries = append(dirs, set.dirs...), append(entries, set.entries...)
-		if err := c.linkLibraries(set); err != nil {
+		if err := c.linkLibraries(set, toFill...); err != nil {
 			return err
 		}
-	}
-	if err := c.linkDirectories(sets[0], gkeDir+"/lib64", nixDriverDir+"/lib"); err != nil {
-		return err
+		toFill = nil
 	}
 	if err := c.teachNix(sets, entries); err != nil {
 		return err
@@ -85,16 +88,16 @@ func (c *container) installLibraries(sets []*librarySet) error {
 // installFiles places all that is no library one by one, so that the files of
 // the image and of other vendors stay visible.
 func (c *container) installFiles(published fs.FS, set *librarySet) error {
-	err := c.linkIfAbsent(path.Join(tree.ContainerDir, tree.Bin), gkeDir+"/bin")
+	bin := "/usr/bin"
+	if _, err := c.root.Stat(bin); onVolume(err) {
+		bin = gkeDir + "/bin"
+	}
 	for from, to := range map[string]string{
-		tree.Bin: "/usr/bin", tree.Share: "/usr/share",
+		tree.Bin: bin, tree.Share: "/usr/share",
 		path.Join(tree.Lib, tree.WineDir): path.Join(c.defaultDir(c.machine), tree.WineDir),
 		path.Join(tree.Lib, tree.XorgDir): c.xorgModuleDir(),
 	} {
-		if err != nil {
-			break
-		}
-		err = fs.WalkDir(published, from, func(name string, entry fs.DirEntry, err error) error {
+		err := fs.WalkDir(published, from, func(name string, entry fs.DirEntry, err error) error {
 			if name == from && errors.Is(err, fs.ErrNotExist) {
 				return nil
 			} else if err != nil || entry.IsDir() {
@@ -102,8 +105,11 @@ func (c *container) installFiles(published fs.FS, set *librarySet) error {
 			}
 			return c.installFile(published, name, to+strings.TrimPrefix(name, from), set)
 		})
+		if err != nil {
+			return err
+		}
 	}
-	return err
+	return nil
 }
 
 func (c *container) installFile(published fs.FS, name, place string, set *librarySet) error {

@@ -3,9 +3,9 @@ package hook
 // The directories in which programs that bypass the cache look for the driver.
 
 import (
-	"cmp"
 	"errors"
 	"io/fs"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -28,9 +28,14 @@ func (c *container) builtInDirs(machine elffile.Machine) []string {
 	}
 	for _, dir := range machine.SystemLibDirs() {
 		if _, ok := readLibrary(c.root, dir+"/libc.so.6", machine); ok {
-			top := strings.TrimPrefix(dir, "/usr")
-			if dirs = []string{top, "/usr" + top}; top != "/lib64" && top != "/lib" {
-				dirs = append(dirs, "/lib", "/usr/lib")
+			switch top := strings.TrimPrefix(dir, "/usr"); {
+			case c.sameFile(dir, "/usr/lib"):
+				// As on Arch, where the other names are links to it.
+				dirs = []string{"/usr/lib", "/usr/lib", "/lib"}
+			case top == "/lib64" || top == "/lib":
+				dirs = []string{top, "/usr" + top}
+			default:
+				dirs = []string{top, "/usr" + top, "/lib", "/usr/lib"}
 			}
 			break
 		}
@@ -53,7 +58,7 @@ func (c *container) defaultDir(machine elffile.Machine) string {
 }
 
 // linkLibraries gives all of a set to each directory where a program could find a part of it.
-func (c *container) linkLibraries(set *librarySet) error {
+func (c *container) linkLibraries(set *librarySet, more ...string) error {
 	defaultDir := c.defaultDir(set.machine)
 	if defaultDir == "" {
 		return nil
@@ -67,6 +72,11 @@ func (c *container) linkLibraries(set *librarySet) error {
 			return err
 		}
 	}
+	for _, dir := range more {
+		if err := errors.Join(c.fill(dir, set), c.linkBackEnds(dir, set)); err != nil {
+			return err
+		}
+	}
 	return c.linkBackEnds(defaultDir, set)
 }
 
@@ -77,11 +87,15 @@ func (c *container) otherLibDirs(set *librarySet) (dirs []string) {
 		// Their wrappers name this one, where the toolkit puts the driver on most hosts.
 		named = append(named, "/usr/lib64")
 	}
-	for _, dir := range append(c.machine.SystemLibDirs(), gkeDir+"/lib") {
-		baked := slices.ContainsFunc(c.list(dir), func(entry fs.DirEntry) bool { return set.files[entry.Name()] != "" })
+	defaultDir := c.defaultDir(c.machine)
+	for _, dir := range append(c.machine.SystemLibDirs(), gkeDir+"/lib", "/usr/local/lib", "/usr/local/lib64") {
+		if c.sameFile(dir, defaultDir) {
+			continue
+		}
+		baked := slices.ContainsFunc(c.list(dir), func(entry fs.DirEntry) bool { return set.replacement(entry.Name()) != "" })
 		// Every CUDA image names GKE's lib, and its lib64 with it.
-		wanted := slices.Contains(named, dir) && (dir != gkeDir+"/lib" || !slices.Contains(named, gkeDir+"/lib64"))
-		if (baked || wanted) && !c.isCompanionDir(dir) {
+		usual := !strings.HasPrefix(dir, "/usr/local/") || (dir == gkeDir+"/lib" && !slices.Contains(named, gkeDir+"/lib64"))
+		if (baked || (usual && slices.Contains(named, dir))) && !c.isCompanionDir(dir) {
 			dirs = append(dirs, dir)
 		}
 	}
@@ -96,8 +110,9 @@ func (c *container) isCompanionDir(dir string) bool {
 	})
 }
 
-// linkDirectories makes each directory one link to the whole set, unless the image has it already.
-func (c *container) linkDirectories(set *librarySet, dirs ...string) error {
+// linkDirectories makes each directory one link to the whole set, and returns those that need a link
+// for each name: one that the image has, and one that it names and so may well write to.
+func (c *container) linkDirectories(set *librarySet, dirs ...string) (toFill []string, err error) {
 	var whole string
 	if len(set.dirs) == 1 {
 		whole = set.dirs[0]
@@ -105,19 +120,17 @@ func (c *container) linkDirectories(set *librarySet, dirs ...string) error {
 	for _, dir := range dirs {
 		_, err := c.root.Lstat(dir)
 		absent := errors.Is(err, fs.ErrNotExist)
-		if absent && whole != "" {
-			err = extra(dir, c.root.Symlink(whole, dir))
-		} else if err = c.fill(dir, set); err == nil {
-			err = c.linkBackEnds(dir, set)
+		if absent && whole != "" && !slices.Contains(c.pathsIn("LD_LIBRARY_PATH"), dir) {
+			if err := extra(dir, c.root.Symlink(whole, dir)); err != nil {
+				return nil, err
+			}
+			continue
 		}
-		if err != nil {
-			return err
-		}
-		if absent && c.holds(dir) == set {
-			whole = cmp.Or(whole, dir)
+		if toFill = append(toFill, dir); absent && whole == "" {
+			whole = dir
 		}
 	}
-	return nil
+	return toFill, nil
 }
 
 // fill links every name of a set in a directory, in place of the image's own.
@@ -125,17 +138,23 @@ func (c *container) fill(dir string, set *librarySet) error {
 	if c.holds(dir) != nil {
 		return nil
 	}
-	// The scan for the cache needs only the image's own entries.
-	c.list(dir)
+	links := maps.Clone(set.files)
+	// Or a later ldconfig would point the links at a newer driver that is baked in.
+	for _, entry := range c.list(dir) {
+		if target := set.replacement(entry.Name()); target != "" {
+			links[entry.Name()] = target
+		}
+	}
 	if err := c.root.MkdirAll(dir); err != nil {
 		return extra(dir, err)
 	}
 	err := c.root.WithHandle(dir, func(handle int) error {
-		for name, target := range set.files {
+		for name, target := range links {
 			if unix.Symlinkat(target, handle, name) == nil {
 				continue
 			}
-			if link := path.Join(dir, name); link != target {
+			// What is in the way may be the very file of a compat set, under another name.
+			if link := path.Join(dir, name); !c.sameFile(link, target) {
 				if err := extra(link, c.root.Symlink(target, link)); err != nil {
 					return err
 				}

@@ -20,6 +20,8 @@ type librarySet struct {
 	entries []ldcache.Entry
 	// files maps every name to what a link of that name must lead to.
 	files map[string]string
+	// sonames holds those that differ from their file's name, by the linker's name.
+	sonames map[string]string
 }
 
 // readSets returns the published libraries, the native ones first.
@@ -39,11 +41,10 @@ func (c *container) readSets(published fs.FS) (sets []*librarySet, err error) {
 
 // newSet opens no file: in our tree, a link with a version is a SONAME, and a file without one is its own.
 func newSet(machine elffile.Machine, dir string, names []fs.DirEntry) *librarySet {
-	set := &librarySet{machine: machine, dirs: []string{dir}, files: make(map[string]string, len(names))}
-	hasSONAME := map[string]bool{}
+	set := &librarySet{machine: machine, dirs: []string{dir}, files: make(map[string]string, len(names)), sonames: map[string]string{}}
 	for _, entry := range names {
 		if entry.Type() == fs.ModeSymlink && entry.Name() != linkerName(entry.Name()) {
-			hasSONAME[linkerName(entry.Name())] = true
+			set.sonames[linkerName(entry.Name())] = entry.Name()
 		}
 	}
 	for _, entry := range names {
@@ -52,11 +53,19 @@ func newSet(machine elffile.Machine, dir string, names []fs.DirEntry) *librarySe
 		}
 		name, isLink := entry.Name(), entry.Type() == fs.ModeSymlink
 		set.files[name] = dir + "/" + name
-		if (isLink && name != tree.IndirectGLX) || (!isLink && !hasSONAME[linkerName(name)]) {
+		if (isLink && name != tree.IndirectGLX) || (!isLink && set.sonames[linkerName(name)] == "") {
 			set.entries = append(set.entries, ldcache.Entry{Name: name, Path: set.files[name], Flags: ldcache.Flags(machine)})
 		}
 	}
 	return set
+}
+
+// replacement returns the set's file for one of its names, or for another version's file of one of its libraries.
+func (s *librarySet) replacement(name string) string {
+	if stem, version, _ := strings.Cut(name, ".so."); s.files[name] == "" && strings.Contains(version, ".") {
+		name = s.sonames[stem+".so"]
+	}
+	return s.files[name]
 }
 
 // entriesIn returns what ldconfig would find in a directory of links to the set.

@@ -18,32 +18,42 @@ type manifest struct {
 	name    string
 	content []byte
 	set     *librarySet
+	// usual lists the directories that are searched unless a variable says otherwise.
+	usual []string
 	// named holds the files that a variable leads to, which must stay.
 	named []string
 }
 
 // register puts a manifest once into each search that the container's loader may make.
 func (c *container) register(m *manifest) error {
+	home, roots := m.search(c)
+	for _, root := range roots {
+		m.usual = append(m.usual, path.Join(root, path.Dir(m.name)))
+	}
 	for _, variable := range m.instead {
 		if err := c.provideOnce(m, c.pathsIn(variable), ""); err != nil {
 			return err
 		}
 	}
-	places := c.pathsIn(m.besides)
-	for _, root := range m.roots(c) {
-		places = append(places, path.Join(root, path.Dir(m.name)))
-	}
-	return c.provideOnce(m, places, path.Join(m.home, m.name))
+	return c.provideOnce(m, append(c.pathsIn(m.besides), m.usual...), path.Join(home, m.name))
 }
 
 // provideOnce leaves one sound manifest among files and directories. If they have
 // none, it goes where they seem to expect it, or else to the fallback.
 func (c *container) provideOnce(m *manifest, unsafePlaces []string, fallback string) error {
 	files := c.filesIn(unsafePlaces, path.Ext(m.name))
+	// A directory is listed once, and so lacks what an earlier search has put there.
+	for _, file := range m.named {
+		if slices.Contains(unsafePlaces, path.Dir(file)) {
+			files = append(files, file)
+		}
+	}
 	// Neither a volume's file nor one that a variable names can go, so one of those is the one.
 	fixed := func(found manifestCopy) bool { return found.onVolume || slices.Contains(m.named, found.path) }
-	chosen := manifestCopy{path: m.expectedIn(unsafePlaces, fallback)}
+	chosen := manifestCopy{path: c.expectedIn(m, unsafePlaces, fallback)}
 	if copies := c.findCopies(m, files); len(copies) > 0 {
+		// Scripts mostly name the last: /usr/share and not /etc, x86_64 and not i686.
+		slices.Reverse(copies)
 		chosen = copies[max(0, slices.IndexFunc(copies, fixed))]
 	} else if chosen.path == "" {
 		return nil
@@ -97,15 +107,15 @@ func (c *container) moveIfMisplaced(m *manifest, unsafeFile string, unsafePlaces
 }
 
 // expectedIn passes over a variable that names only other vendors' files, as that is a choice.
-func (m *manifest) expectedIn(unsafePlaces []string, fallback string) string {
+func (c *container) expectedIn(m *manifest, unsafePlaces []string, fallback string) string {
 	for _, place := range unsafePlaces {
 		if m.resembles(place) {
 			return place
 		}
 	}
 	for _, place := range unsafePlaces {
-		usual := place == path.Join("/etc", path.Dir(m.name)) || place == path.Join("/usr/share", path.Dir(m.name))
-		if fallback == "" && path.Ext(place) != path.Ext(m.name) && (usual || strings.Contains(place, "nvidia")) {
+		isDir := path.Ext(place) != path.Ext(m.name)
+		if fallback == "" && isDir && (slices.Contains(m.usual, place) || c.filesIn([]string{place}, path.Ext(m.name)) == nil) {
 			return path.Join(place, path.Base(m.name))
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"path"
 	"slices"
 	"strings"
@@ -15,7 +16,11 @@ import (
 	"nri-nvidia-driver/internal/rootfs"
 )
 
-const maxManifestSize = 64 << 10
+const (
+	maxManifestSize = 64 << 10
+	// maxManifestReads leaves room for each search to read each file twice.
+	maxManifestReads = 2048
+)
 
 // resembles tells by its name alone whether a file is meant to be this manifest.
 func (m *manifest) resembles(unsafePath string) bool {
@@ -36,6 +41,10 @@ type manifestCopy struct {
 
 func (c *container) findCopies(m *manifest, unsafeFiles []string) (copies []manifestCopy) {
 	for _, file := range unsafeFiles {
+		if c.manifestReads++; c.manifestReads > maxManifestReads {
+			c.noteLimit(fmt.Errorf("%q brings the search for manifests %w of %d reads", file, rootfs.ErrLimit, maxManifestReads))
+			return nil
+		}
 		if found, ok := c.examine(m, file); ok {
 			copies = append(copies, found)
 		}
@@ -60,26 +69,43 @@ func (c *container) filesIn(unsafePlaces []string, extension string) (unsafeFile
 }
 
 func (c *container) examine(m *manifest, unsafeFile string) (found manifestCopy, isCopy bool) {
-	info, err := c.root.Lstat(unsafeFile)
-	if onVolume(err) {
-		// A volume's files are never opened: a link could lead to one of the kernel's.
-		info, err := c.withVolumes.Stat(unsafeFile)
-		return manifestCopy{unsafeFile, true, true}, err == nil && info.Is(unix.S_IFREG) && info.Size > 0 && m.resembles(unsafeFile)
-	} else if err != nil {
+	root := c.root
+	info, err := root.Lstat(unsafeFile)
+	if found.onVolume = onVolume(err); found.onVolume {
+		root = c.withVolumes
+		// Reading one of the kernel's files can block or have effects. Those take up no blocks.
+		if info, err = root.Stat(unsafeFile); err == nil && info.Blocks == 0 {
+			return found, false
+		}
+	}
+	if err != nil {
 		return found, false
 	}
-	content, err := c.root.ReadFile(unsafeFile, maxManifestSize)
+	found.path = unsafeFile
+	content, err := root.ReadFile(unsafeFile, maxManifestSize)
 	ourKey, ours := libraryIn(m.content)
 	key, theirs := libraryIn(content)
 	if theirs == "" {
 		// An empty file is what a mount leaves in an image that was saved from a container.
-		return manifestCopy{path: unsafeFile}, m.resembles(unsafeFile) && !errors.Is(err, rootfs.ErrLimit) && !info.Is(unix.S_IFDIR)
+		return found, !found.onVolume && m.resembles(unsafeFile) && !errors.Is(err, rootfs.ErrLimit) && !info.Is(unix.S_IFDIR)
 	}
 	// Vulkan's driver is in both, and a headless image may choose EGL's.
 	family := strings.NewReplacer("libEGL_nvidia", "libGLX_nvidia").Replace
 	isCopy = key == ourKey && family(linkerName(path.Base(theirs))) == family(linkerName(ours))
-	// A link may lead to another copy, which is about to go.
-	return manifestCopy{path: unsafeFile, sound: info.Is(unix.S_IFREG) && m.set.files[theirs] != ""}, isCopy
+	if found.onVolume {
+		found.sound = m.set.files[theirs] != "" || c.willExist(m.set, theirs)
+		return found, isCopy && found.sound
+	}
+	// A link may lead to another copy, which is about to go. library_arch ties it to one word size.
+	found.sound = info.Is(unix.S_IFREG) && m.set.files[theirs] != "" && !bytes.Contains(content, []byte("library_arch"))
+	return found, isCopy
+}
+
+// willExist reports whether a path leads to a library once all are linked.
+func (c *container) willExist(set *librarySet, unsafePath string) bool {
+	dir := path.Dir(unsafePath)
+	linked := dir == gkeDir+"/lib64" || c.sameFile(dir, c.defaultDir(c.machine)) || slices.Contains(c.otherLibDirs(set), dir)
+	return (linked && set.files[path.Base(unsafePath)] != "") || c.withVolumes.Has(unsafePath, unix.S_IFREG)
 }
 
 // libraryIn returns the library that a manifest names, and under which key.

@@ -31,6 +31,12 @@ func (c *container) teachNix(sets []*librarySet, entries []ldcache.Entry) error 
 		if !strings.Contains(entry.Name(), "-glibc-") || !c.root.Has(prefix+"/lib/libc.so.6", unix.S_IFREG) {
 			continue
 		}
+		// The driver's programs name the usual loader.
+		if loader := prefix + "/lib/" + path.Base(c.machine.Loader()); c.root.Has(loader, unix.S_IFREG) {
+			if err := c.linkIfAbsent(loader, c.machine.Loader()); err != nil {
+				return err
+			}
+		}
 		cache := prefix + ldcache.Path
 		if _, err := c.root.Lstat(cache); errors.Is(err, fs.ErrNotExist) {
 			if err := extra(cache, c.root.WriteFile(cache, content, 0o444)); err != nil {
@@ -39,7 +45,7 @@ func (c *container) teachNix(sets []*librarySet, entries []ldcache.Entry) error 
 		}
 	}
 	for _, set := range sets[1:] {
-		if err := c.linkDirectories(set, nixDriverDir+"-32/lib"); err != nil {
+		if err := c.linkIfAbsent(set.dirs[0], nixDriverDir+"-32/lib"); err != nil {
 			return err
 		}
 	}

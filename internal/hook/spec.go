@@ -28,6 +28,7 @@ type spec struct {
 		} `json:"capabilities"`
 	} `json:"process"`
 	Mounts []struct {
+		Source      string `json:"source"`
 		Destination string `json:"destination"`
 	} `json:"mounts"`
 }

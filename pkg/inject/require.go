@@ -52,7 +52,7 @@ func checkRequirements(env map[string]string, driver *discover.Driver, gpus []*d
 			cause := fmt.Sprintf("%.64q requires %.100q, but the node has driver %s, CUDA %q, arch %q and brand %q",
 				name, env[name], f.driver, f.cuda, f.arch, f.brand)
 			if f.needsLaterMajor(env[name]) {
-				return true, &discover.Error{Cause: cause, Fix: "upgrade the driver, use an older image, or set NVIDIA_DISABLE_REQUIRE=true"}
+				return true, &discover.Error{Cause: cause, Fix: "upgrade the driver, use an older image, or set NVIDIA_DISABLE_REQUIRE=true if the image has compat libraries for this driver"}
 			}
 			unmet = &discover.Error{Cause: cause, Fix: "if its programs fail, upgrade the driver or use an older image"}
 		}

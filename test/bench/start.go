@@ -10,7 +10,10 @@ import (
 	"nri-nvidia-driver/test/timing"
 )
 
-const warmUpRounds = 3
+const (
+	warmUpRounds = 3
+	cudaPath     = "LD_LIBRARY_PATH=/usr/local/nvidia/lib:/usr/local/nvidia/lib64"
+)
 
 // imageResult holds the time that each way of serving adds to a plain container.
 type imageResult struct {
@@ -52,34 +55,29 @@ func compareStarts(n *node.Node, rounds int) []imageResult {
 		{node.Workload(""), hasDriver},
 		{node.Container{Mounts: map[string]string{tree.ContainerDir: n.Glob(node.StateDir + "/generations/*/usr")[0]}}, "test -s " + tree.ContainerDir + "/bin/nvidia-smi"},
 		{node.Container{CDIDevices: []string{"idle.test/gpu=" + node.UUID(0)}}, "test -c /dev/nvidia0; test ! -e /usr/bin/nvidia-smi"},
-		{node.Workload(""), hasDriver + "; test ! -L /usr/local/nvidia/lib64"},
+		// A directory that the variable names gets a link for each library.
+		{node.Workload("").WithEnv(cudaPath), hasDriver + "; test ! -L /usr/local/nvidia/lib64"},
+		{node.Workload("").WithEnv(cudaPath + ":/run/opengl-driver/lib"), hasDriver + "; test ! -L /run/opengl-driver/lib"},
 	}
-	linkEach := len(ways) - 1
 	random := rand.New(rand.NewPCG(1, 1))
 	var results []imageResult
-	fmt.Print("| Image | Plain container | The toolkit adds | We add | Our share | The mount alone adds | With devices and an idle hook | With no links to whole directories |\n|---|---|---|---|---|---|---|---|\n")
+	fmt.Print("| Image | Plain container | The toolkit adds | We add | Our share | The mount alone adds | With devices and an idle hook | With a CUDA image's variable | With no link to a whole directory |\n|---|---|---|---|---|---|---|---|---|\n")
 	for _, root := range []string{"image", "large"} {
 		image := n.ImageOf(node.Tools + "/roots/" + root)
 		entries := strings.Fields(n.Run(node.Container{Image: image, Script: "ldconfig -p"}).OK().Output)[0]
-		// Where an image has these directories, each library gets a link of its own there.
-		withDirs := n.LayeredOn(image, func(dir string) { n.Mkdir(dir + "/usr/local/nvidia/lib64"); n.Mkdir(dir + "/run/opengl-driver/lib") })
 		times := make([]timing.Sample, len(ways))
 		for round := range warmUpRounds + rounds {
 			if round == warmUpRounds {
 				clear(times)
 			}
 			for _, i := range random.Perm(len(ways)) {
-				c := ways[i].container.From(image)
-				if i == linkEach {
-					c.Image = withDirs
-				}
-				timeStart(n, &times[i], c, ways[i].check)
+				timeStart(n, &times[i], ways[i].container.From(image), ways[i].check)
 			}
 		}
 		plain := times[0]
 		r := imageResult{entries + " library entries", times[1].Minus(plain), times[2].Minus(plain), times[3].Minus(plain), times[4].Minus(plain)}
-		fmt.Printf("| %s | %s | %s | %s | 1/%.1f | %s | %s | %s |\n", r.title, plain, r.toolkit, r.ours, r.toolkit.Median()/r.ours.Median(), r.floor, r.idleHook,
-			times[linkEach].Minus(plain))
+		fmt.Printf("| %s | %s | %s | %s | 1/%.1f | %s | %s | %s | %s |\n", r.title, plain, r.toolkit, r.ours, r.toolkit.Median()/r.ours.Median(), r.floor, r.idleHook,
+			times[5].Minus(plain), times[6].Minus(plain))
 		results = append(results, r)
 	}
 	return results

@@ -6,6 +6,7 @@ package e2e
 
 import (
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -93,9 +94,13 @@ func manifestOf(library string) string {
 	return `{"file_format_version": "1.0.0", "ICD": {"library_path": "` + library + `", "api_version": "1.3.0"}}`
 }
 
+var calledNVIDIA = regexp.MustCompile(`calling init: \S*/lib(GLX|EGL)_nvidia`)
+
 func vulkan(r realImage) {
 	const inEtc, inShare = "/etc/vulkan/icd.d/nvidia_icd.json", "/usr/share/vulkan/icd.d/nvidia_icd.json"
 	r.Write("/var/lib/config-map/nvidia_icd.json", manifestOf("libGLX_nvidia.so.0"))
+	r.Write("/var/lib/red-hat/nvidia_icd.json", manifestOf("/usr/lib64/libGLX_nvidia.so.0"))
+	r.Write("/var/lib/ubuntu/nvidia_icd.json", manifestOf(imageLibDir+"/libGLX_nvidia.so.0"))
 	ours := manifestOf("libGLX_nvidia.so.0")
 	// As the entry points of desktop images do.
 	const generate = `[ -n "$(find /etc/vulkan /usr/share/vulkan -type f -name '*nvidia_icd*')" ] || cp ` + inEtc + " " + inShare + ";"
@@ -104,24 +109,36 @@ func vulkan(r realImage) {
 		variable, first string
 		mounts          map[string]string
 	}{
-		"nothing":                 {},
-		"a variable, /usr/share":  {variable: "VK_ICD_FILENAMES=" + inShare},
-		"a variable, /etc":        {variable: "VK_ICD_FILENAMES=" + inEtc},
-		"a variable with both":    {variable: "VK_DRIVER_FILES=" + inShare + ":" + inEtc},
-		"a variable, then unset":  {variable: "VK_ICD_FILENAMES=" + inShare, first: "unset VK_ICD_FILENAMES;"},
-		"a variable, as on GKE":   {variable: "VK_ICD_FILENAMES=/usr/local/nvidia/vulkan/icd.d/nvidia_icd.json"},
-		"a variable that adds":    {variable: "VK_ADD_DRIVER_FILES=/opt/nvidia_icd.json"},
-		"its own":                 {files: map[string]string{inShare: ours}},
-		"its own, by other names": {files: map[string]string{"/usr/share/vulkan/icd.d/gpu.json": manifestOf("libEGL_nvidia.so.0"), "/etc/xdg/vulkan/icd.d/b.json": ours}},
-		"its own, and a variable": {files: map[string]string{inEtc: ours}, variable: "VK_ICD_FILENAMES=" + inShare, first: "unset VK_ICD_FILENAMES;"},
-		"its own, out of reach":   {files: map[string]string{inShare: ours}, variable: "XDG_DATA_DIRS=/opt/share"},
-		"its own, and a link":     {files: map[string]string{inShare: ours, inEtc: "-> " + inShare}},
-		"a linked directory":      {files: map[string]string{inShare: ours, "/etc/vulkan": "-> /usr/share/vulkan"}},
-		"another host's path":     {files: map[string]string{inShare: manifestOf("/usr/lib64/libGLX_nvidia.so.0")}},
-		"an empty one":            {files: map[string]string{inShare: ""}, variable: "VK_ICD_FILENAMES=" + inShare},
-		"one on a volume":         {mounts: map[string]string{inShare: "/var/lib/config-map/nvidia_icd.json"}},
-		"a volume over ours":      {mounts: map[string]string{"/etc/vulkan": "/var/lib/config-map"}},
-		"one made at the start":   {first: generate},
+		"nothing":                            {},
+		"a variable, /usr/share":             {variable: "VK_ICD_FILENAMES=" + inShare},
+		"a variable, /etc":                   {variable: "VK_ICD_FILENAMES=" + inEtc},
+		"a variable with both":               {variable: "VK_DRIVER_FILES=" + inShare + ":" + inEtc},
+		"a variable, then unset":             {variable: "VK_ICD_FILENAMES=" + inShare, first: "unset VK_ICD_FILENAMES;"},
+		"a variable, as on GKE":              {variable: "VK_ICD_FILENAMES=/usr/local/nvidia/vulkan/icd.d/nvidia_icd.json"},
+		"a variable that adds":               {variable: "VK_ADD_DRIVER_FILES=/opt/nvidia_icd.json"},
+		"its own":                            {files: map[string]string{inShare: ours}},
+		"its own, by other names":            {files: map[string]string{"/usr/share/vulkan/icd.d/gpu.json": manifestOf("libEGL_nvidia.so.0"), "/etc/xdg/vulkan/icd.d/b.json": ours}},
+		"its own, and a variable":            {files: map[string]string{inEtc: ours}, variable: "VK_ICD_FILENAMES=" + inShare, first: "unset VK_ICD_FILENAMES;"},
+		"its own, out of reach":              {files: map[string]string{inShare: ours}, variable: "XDG_DATA_DIRS=/opt/share"},
+		"its own, and a link":                {files: map[string]string{inShare: ours, inEtc: "-> " + inShare}},
+		"a linked directory":                 {files: map[string]string{inShare: ours, "/etc/vulkan": "-> /usr/share/vulkan"}},
+		"another host's path":                {files: map[string]string{inShare: manifestOf("/usr/lib64/libGLX_nvidia.so.0")}},
+		"an empty one":                       {files: map[string]string{inShare: ""}, variable: "VK_ICD_FILENAMES=" + inShare},
+		"one on a volume":                    {mounts: map[string]string{inShare: "/var/lib/config-map/nvidia_icd.json"}},
+		"a volume over ours":                 {mounts: map[string]string{"/etc/vulkan": "/var/lib/config-map"}},
+		"a volume with another host's path":  {mounts: map[string]string{"/usr/share/vulkan/icd.d": "/var/lib/red-hat"}},
+		"a volume with a path that holds":    {mounts: map[string]string{"/usr/share/vulkan/icd.d": "/var/lib/ubuntu"}},
+		"one in the home directory":          {files: map[string]string{"/home/u/.local/share/vulkan/icd.d/nvidia_icd.json": ours}, variable: "HOME=/home/u"},
+		"a variable with an empty directory": {variable: "VK_DRIVER_FILES=/opt/conda/share/vulkan/icd.d"},
+		"a variable with a directory, then unset": {
+			files: map[string]string{"/usr/share/vulkan/icd.d/other.json": "{}"}, variable: "VK_DRIVER_FILES=/usr/share/vulkan/icd.d", first: "unset VK_DRIVER_FILES;",
+		},
+		"Red Hat's two, and a script": {
+			files: map[string]string{"/usr/share/vulkan/icd.d/nvidia_icd.i686.json": ours, "/usr/share/vulkan/icd.d/nvidia_icd.x86_64.json": ours},
+			first: "export VK_ICD_FILENAMES=/usr/share/vulkan/icd.d/nvidia_icd.x86_64.json;",
+		},
+		"one for 32 bits":       {files: map[string]string{inShare: strings.Replace(ours, `"api_version"`, `"library_arch": "32", "api_version"`, 1)}},
+		"one made at the start": {first: generate},
 	} {
 		image := r
 		if c.files != nil {
@@ -134,7 +151,7 @@ func vulkan(r realImage) {
 		// The loader searches anew for each call, and says so.
 		output := r.Run(workload).OK().Output
 		searches := strings.Count(output, "Searching for driver manifest files")
-		if loaded := strings.Count(output, "Searching for ICD drivers named lib"); searches == 0 || loaded != searches || !strings.Contains(output, "calling init: "+libDir) {
+		if loaded := strings.Count(output, "Searching for ICD drivers named lib"); searches == 0 || loaded != searches || !calledNVIDIA.MatchString(output) {
 			r.Fatalf("with %s, %d searches found NVIDIA %d times:\n%.2000s", name, searches, loaded, r.Run(workload.WithEnv("LD_DEBUG_OUTPUT=/tmp/trace")).Output)
 		}
 	}

@@ -157,16 +157,24 @@ func TestNestedRuntimeCanPassTheSocketsOn(t *testing.T) {
 		const untouchable = "! touch /var/run/nvidia-persistenced/file"
 		n.Run(node.Validator(nested)).OK()
 		rootless := node.Workload(nested + untouchable)
-		rootless.User, rootless.NoNewPrivileges = 1000, true
+		rootless.User, rootless.NoNewPrivileges, rootless.DropCapabilities = 1000, true, true
 		n.Run(rootless).OK()
 
-		// These could change the host's socket for everybody.
-		for _, user := range []int64{0, 143} {
-			tenant := node.Workload(untouchable)
-			tenant.User, tenant.NoNewPrivileges = user, true
+		// Each of these could change the host's socket for everybody.
+		for _, change := range []func(*node.Container){
+			func(c *node.Container) { c.User = 0 }, func(c *node.Container) { c.User = 143 },
+			func(c *node.Container) { c.NoNewPrivileges = false }, func(c *node.Container) { c.DropCapabilities = false },
+		} {
+			tenant := rootless
+			tenant.Script = untouchable
+			change(&tenant)
 			n.Run(tenant).OK("Read-only")
 		}
-		rootless.Script, rootless.NoNewPrivileges = untouchable, false
+
+		// A volume of the pod's own stays as the pod has it.
+		n.Must(os.Rename("/run/nvidia-fabricmanager", "/run/other"))
+		rootless.Script, rootless.Mounts, rootless.ReadOnlyMounts = untouchable, map[string]string{"/var/run/nvidia-persistenced": "/run/other"}, true
+		rootless.Devices, rootless.Env = nil, []string{"NVIDIA_VISIBLE_DEVICES=none"}
 		n.Run(rootless).OK("Read-only")
 	})
 }

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -121,6 +122,9 @@ func TestVolumesAreNeverWritten(t *testing.T) {
 		covering := node.Workload("true")
 		covering.Mounts = map[string]string{mounted: canary + "/dir"}
 		n.Run(covering).Fails(`a volume is mounted at "` + mounted)
+		partly := node.Workload("true")
+		partly.Mounts = map[string]string{libDir: canary + "/dir"}
+		n.Run(partly).Fails(`a volume is mounted at "` + libDir)
 		// One that only inherits the variable starts anyway.
 		inheriting := node.Validator(noDriver)
 		inheriting.Script, inheriting.Mounts = "! command -v nvidia-smi", covering.Mounts
@@ -186,6 +190,11 @@ func TestInputPastALimitIsRefusedUnderAMemoryCap(t *testing.T) {
 			"16 levels": func(dir string) {
 				for level := range 100 {
 					n.Write(dir+"/etc/ld.so.conf"+strings.Repeat("x", level), "include ld.so.conf"+strings.Repeat("x", level+1))
+				}
+			},
+			"2048 reads": func(dir string) {
+				for i := range 3000 {
+					n.Write(fmt.Sprint(dir, "/etc/vulkan/icd.d/", i, ".json"), "{}")
 				}
 			},
 			"200000 entries": func(dir string) {

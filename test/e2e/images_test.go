@@ -43,7 +43,9 @@ func TestHostDriverWinsOverOneBakedIntoTheImage(t *testing.T) {
 		image := n.Image(func(dir string) { n.CopyLibraries(node.NewerVersion, dir+imageLibDir) })
 		const check = "nvidia-smi; probe load libcuda.so.1 libnvidia-ptxjitcompiler.so.1;"
 		n.Run(node.Workload(check + "ldconfig;" + check).From(image)).OK(hostCUDA).Lacks(node.NewerVersion)
-		n.Run(node.Workload(check).From(image).WithEnv("LD_LIBRARY_PATH=" + imageLibDir)).OK(hostCUDA).Lacks(node.NewerVersion)
+		n.Run(node.Workload(check + "ldconfig;" + check).From(image).WithEnv("LD_LIBRARY_PATH=" + imageLibDir)).OK(hostCUDA).Lacks(node.NewerVersion)
+		local := n.Image(func(dir string) { n.CopyLibraries(node.NewerVersion, dir+"/usr/local/lib") })
+		n.Run(node.Workload(check).From(local).WithEnv("LD_LIBRARY_PATH=/usr/local/lib")).OK(hostCUDA).Lacks(node.NewerVersion)
 	})
 }
 
@@ -64,6 +66,13 @@ func TestForwardCompatWinsWhenNewerAndSupported(t *testing.T) {
 	node.Test(t, node.Config{}, func(n *node.Node) {
 		n.Run(node.Workload(loadCUDA+"LD_LIBRARY_PATH=/usr/local/nvidia/lib64 probe load libcuda.so.1; ldconfig; probe load libcuda.so.1").From(withCompat(n, node.NewerVersion))).
 			OK("libcuda.so.1 => "+compatDir, "libcuda.so => "+compatDir, "ptxjitcompiler.so.1 => "+compatDir).Lacks("=> " + libDir)
+	})
+}
+
+func TestForwardCompatSurvivesALinkToItsDirectory(t *testing.T) {
+	node.Test(t, node.Config{}, func(n *node.Node) {
+		image := n.LayeredOn(withCompat(n, node.NewerVersion), func(dir string) { n.Link("../cuda/compat", dir+"/usr/local/nvidia/lib64") })
+		n.Run(node.Workload(loadCUDA).From(image)).OK("libcuda.so.1 => " + compatDir)
 	})
 }
 

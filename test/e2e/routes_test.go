@@ -30,6 +30,8 @@ func TestEachUsualDirectoryHasEveryName(t *testing.T) {
 		n.Run(check(imageLibDir, "/usr/local/nvidia/lib64", "/run/opengl-driver/lib")).OK("CUDA works").Lacks("lacks")
 		n.Run(check("/usr/lib64", "/usr/local/nvidia/lib").WithEnv("LD_LIBRARY_PATH=/usr/lib64/:/usr/local/nvidia/lib")).OK().Lacks("lacks")
 
+		n.Run(node.Workload(allIn + "all_in /usr/local/nvidia/lib64; ln -s libcuda.so.1 /usr/local/nvidia/lib64/mine.so").WithEnv(cudaPath)).OK().Lacks("lacks")
+
 		// The image's own files in such a directory stay, and a part of an old driver is completed.
 		own := n.Image(func(dir string) {
 			n.Copy(node.Tools+"/roots/build/filler", dir+"/usr/local/nvidia/lib64/libown.so")
@@ -57,6 +59,8 @@ func nixImage(n *node.Node) (image, glibc string) {
 		"/lib/"+triplet+"/\x00/usr/lib/"+triplet+"/\x00/lib/\x00/usr/lib/\x00", "/nil/"+triplet+"/\x00/usr/nil/"+triplet+"/\x00/nil/\x00/usr/nil/\x00",
 	).Replace(loader))
 	n.Must(os.Chmod(dir+glibc+"/lib/ld.so", 0o755))
+	n.Link("ld.so", dir+glibc+"/lib/"+filepath.Base(elffile.Native().Loader()))
+	n.Link(glibc+"/lib", dir+"/nil")
 	n.Link(glibc+"/etc/ld.so.cache", dir+"/nix/ld.so.cache")
 	return n.ImageOf(dir), glibc
 }
@@ -79,6 +83,11 @@ func TestNixImageLoadsCUDAAndItsCompiler(t *testing.T) {
 		// A run path serves only the program that has it, so the compiler is asked for with no path.
 		run(node.Workload(""), "", "/run/opengl-driver/lib/libcuda.so.1", compiler+".1").OK(hostCompiler)
 		run(node.Workload(""), "", "/run/opengl-driver/etc/OpenCL/vendors/nvidia.icd").Fails("too short")
+		// Nix's Vulkan loader does not look in /etc, and any other not in /run.
+		run(node.Workload(""), "", "/etc/xdg/vulkan/icd.d/nvidia_icd.json").Fails("invalid ELF header")
+		smi := node.Workload("").From(image)
+		smi.Command = []string{"nvidia-smi"}
+		n.Run(smi).OK(gpu0)
 	})
 }
 

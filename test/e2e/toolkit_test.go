@@ -32,7 +32,7 @@ var onlyTheToolkits = []difference{
 
 var onlyOurs = []difference{
 	{`^` + mounted + `/`, "the driver is one mount, and all else leads there"},
-	{`^/usr/local/nvidia/|^/run/opengl-driver/`, "images for GKE and from Nix look there"},
+	{`^/usr/local/nvidia/lib64|^/run/opengl-driver/`, "images for GKE and from Nix look there"},
 	{`libnvidia-api.so.1$`, "it is a part of the driver with no version in its name"},
 	{`(libnvidia-nvvm|libvdpau_nvidia).so$`, "NVIDIA's installer makes these links, and Debian leaves them out"},
 	{`/vdpau/libvdpau_nvidia.so.1$`, "libvdpau looks there first"},

@@ -21,6 +21,8 @@ type Container struct {
 	User            int64
 	ReadOnlyRoot    bool
 	NoNewPrivileges bool
+	// DropCapabilities leaves it none.
+	DropCapabilities bool
 	// Devices are host nodes, as the device plugin passes them.
 	Devices    []string
 	CDIDevices []string

@@ -27,6 +27,9 @@ func (n *Node) Request(c Container) *cri.CreateContainerRequest {
 			NoNewPrivs: c.NoNewPrivileges, NamespaceOptions: pod.config.GetLinux().GetSecurityContext().GetNamespaceOptions(),
 		}},
 	}
+	if c.DropCapabilities {
+		config.Linux.SecurityContext.Capabilities = &cri.Capability{DropCapabilities: []string{"ALL"}}
+	}
 	config.Labels = map[string]string{
 		"io.kubernetes.pod.namespace": pod.config.GetMetadata().GetNamespace(), "io.kubernetes.pod.name": pod.config.GetMetadata().GetName(),
 	}
