@@ -151,7 +151,8 @@ func vulkan(r realImage) {
 		// The loader searches anew for each call, and says so.
 		output := r.Run(workload).OK().Output
 		searches := strings.Count(output, "Searching for driver manifest files")
-		if loaded := strings.Count(output, "Searching for ICD drivers named lib"); searches == 0 || loaded != searches || !calledNVIDIA.MatchString(output) {
+		loaded := strings.Count(output, "ICD drivers named lib") + strings.Count(output, "ICD drivers named "+imageLibDir)
+		if searches == 0 || loaded != searches || !calledNVIDIA.MatchString(output) {
 			r.Fatalf("with %s, %d searches found NVIDIA %d times:\n%.2000s", name, searches, loaded, r.Run(workload.WithEnv("LD_DEBUG_OUTPUT=/tmp/trace")).Output)
 		}
 	}

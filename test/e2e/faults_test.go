@@ -28,7 +28,7 @@ func TestKillsAtRandomMomentsLoseNothing(t *testing.T) {
 		start := time.Now()
 		plugin := n.StartPlugin()
 		startUp := time.Since(start)
-		published, libraries := len(n.Mounts()), len(n.Glob("/run/nvidia/driver/usr/lib64/*"))
+		published, libraries := len(n.Mounts()), len(n.Glob("/run/nvidia/driver/usr/lib64/lib*"))
 		running := n.Background(node.Workload(""))
 		plugin.Stop(syscall.SIGKILL)
 
@@ -57,7 +57,7 @@ func TestKillsAtRandomMomentsLoseNothing(t *testing.T) {
 			}
 			trees := 0
 			for _, dir := range append(generations(n), "/run/nvidia/driver") {
-				if found := n.Glob(dir + "/usr/lib64/*"); len(found) > 0 {
+				if found := n.Glob(dir + "/usr/lib64/lib*"); len(found) > 0 {
 					trees++
 					if len(found) != libraries || slices.ContainsFunc(found, func(file string) bool { return n.Read(file) == "" }) {
 						t.Fatalf("round %d left half a tree: %v", round, found)

@@ -105,7 +105,7 @@ func TestNoSecondNVMLStartsWhileOneCannotEnd(t *testing.T) {
 
 func TestNewInstanceServesWhatNVMLToldTheLast(t *testing.T) {
 	node.Test(t, node.Config{Prepare: tracedMIG}, func(n *node.Node) {
-		awaitMIGName(n, 1)
+		n.Eventually("the saved answer", fileHas(node.StateDir+"/nvml.json", node.MIGUUID(0, 1, 0)))
 		n.Kernel.SteerNVML("hang")
 		n.Plugin.Stop(syscall.SIGKILL)
 		n.StartPlugin(trusting...)
