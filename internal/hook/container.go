@@ -25,7 +25,10 @@ type container struct {
 
 	builtIn map[elffile.Machine][]string
 	// filled holds the directories that have a link to each library of a set.
-	filled   map[rootfs.FileID]*librarySet
+	filled map[rootfs.FileID]*librarySet
+	// links has one of those for each target, and opened their directories.
+	links    map[string]madeLink
+	opened   []*rootfs.Root
 	listings map[rootfs.FileID][]fs.DirEntry
 	// work counts the entries handed out by list, and overLimit is set once
 	// anything was too large, since callers otherwise pass over what they cannot read.
@@ -36,7 +39,7 @@ type container struct {
 
 func newContainer(root *rootfs.Root, machine elffile.Machine) *container {
 	return &container{
-		root: root.OwnMount(), withVolumes: root, machine: machine,
+		root: root.OwnMount(), withVolumes: root, machine: machine, links: map[string]madeLink{},
 		builtIn: map[elffile.Machine][]string{}, filled: map[rootfs.FileID]*librarySet{}, listings: map[rootfs.FileID][]fs.DirEntry{},
 	}
 }

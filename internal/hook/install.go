@@ -8,6 +8,7 @@ import (
 	"os"
 	"path"
 	"runtime"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -65,6 +66,11 @@ func (c *container) installRest(published fs.FS, set *librarySet) error {
 }
 
 func (c *container) installLibraries(sets []*librarySet, toFill []string) error {
+	defer func() {
+		for _, dir := range c.opened {
+			dir.Close()
+		}
+	}()
 	var dirs []string
 	var entries []ldcache.Entry
 	for _, set := range sets {
@@ -92,11 +98,12 @@ func (c *container) installFiles(published fs.FS, set *librarySet) error {
 	if _, err := c.root.Stat(bin); onVolume(err) {
 		bin = gkeDir + "/bin"
 	}
-	for from, to := range map[string]string{
-		tree.Bin: bin, tree.Share: "/usr/share",
-		path.Join(tree.Lib, tree.WineDir): path.Join(c.defaultDir(c.machine), tree.WineDir),
-		path.Join(tree.Lib, tree.XorgDir): c.xorgModuleDir(),
-	} {
+	places := map[string]string{tree.Bin: bin, tree.Share: "/usr/share"}
+	if c.isDesktop() {
+		places[path.Join(tree.Lib, tree.WineDir)] = path.Join(c.defaultDir(c.machine), tree.WineDir)
+		places[path.Join(tree.Lib, tree.XorgDir)] = c.xorgModuleDir()
+	}
+	for from, to := range places {
 		err := fs.WalkDir(published, from, func(name string, entry fs.DirEntry, err error) error {
 			if name == from && errors.Is(err, fs.ErrNotExist) {
 				return nil
@@ -129,10 +136,18 @@ func (c *container) installFile(published fs.FS, name, place string, set *librar
 	if isManifest {
 		return c.register(&manifest{registry: registry, name: data, content: content, set: set})
 	}
-	if len(c.read(place, maxConfSize)) > 0 {
+	if !c.isDesktop() || len(c.read(place, maxConfSize)) > 0 {
 		return nil
 	}
 	return c.writeAsImage(place, content)
+}
+
+// isDesktop is true of an image with an X server, and of one that may install it after its start.
+func (c *container) isDesktop() bool {
+	return c.root.Has(c.xorgModuleDir(), unix.S_IFDIR) ||
+		slices.ContainsFunc(strings.Split(strings.ToLower(c.variable("NVIDIA_DRIVER_CAPABILITIES")), ","), func(capability string) bool {
+			return slices.Contains([]string{"all", "display", "graphics"}, strings.TrimSpace(capability))
+		})
 }
 
 // xorgModuleDir guesses for an image in which the server is yet to be installed.

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"nri-nvidia-driver/internal/elffile"
+	"nri-nvidia-driver/internal/rootfs"
 	"nri-nvidia-driver/internal/tree"
 )
 
@@ -148,24 +149,45 @@ func (c *container) fill(dir string, set *librarySet) error {
 	if err := c.root.MkdirAll(dir); err != nil {
 		return extra(dir, err)
 	}
-	err := c.root.WithHandle(dir, func(handle int) error {
-		for name, target := range links {
-			if unix.Symlinkat(target, handle, name) == nil {
-				continue
-			}
-			// What is in the way may be the very file of a compat set, under another name.
-			if link := path.Join(dir, name); !c.sameFile(link, target) {
-				if err := extra(link, c.root.Symlink(target, link)); err != nil {
-					return err
-				}
+	into, err := c.root.Sub(dir)
+	if err != nil {
+		return extra(dir, err)
+	}
+	c.opened = append(c.opened, into)
+	for name, target := range links {
+		if c.addLink(into, name, target) {
+			continue
+		}
+		// What is in the way may be the very file of a compat set, under another name.
+		if link := path.Join(dir, name); !c.sameFile(link, target) {
+			if err := extra(link, c.root.Symlink(target, link)); err != nil {
+				return err
 			}
 		}
-		return nil
-	})
-	if info, statErr := c.root.Stat(dir); statErr == nil {
+	}
+	if info, err := into.Stat("/"); err == nil {
 		c.filled[info.ID()] = set
 	}
-	return err
+	return nil
+}
+
+// madeLink is a symbolic link of ours in an open directory.
+type madeLink struct {
+	dir  *rootfs.Root
+	name string
+}
+
+// addLink makes a link at a free name. It gives an earlier link with that target
+// one more name if it can, which takes half the time of making another.
+func (c *container) addLink(dir *rootfs.Root, name, target string) bool {
+	if earlier, ok := c.links[target]; ok && unix.Linkat(earlier.dir.FD(), earlier.name, dir.FD(), name, 0) == nil {
+		return true
+	}
+	if unix.Symlinkat(target, dir.FD(), name) != nil {
+		return false
+	}
+	c.links[target] = madeLink{dir, name}
+	return true
 }
 
 // holds returns the set that a directory was filled with, or nil.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path"
+	"slices"
 	"strings"
 
 	"nri-nvidia-driver/internal/elffile"
@@ -28,36 +29,50 @@ type librarySet struct {
 func (c *container) readSets(published fs.FS) (sets []*librarySet, err error) {
 	for i, machine := range c.machine.WithCompanion() {
 		dir := []string{tree.Lib, tree.Lib32}[i]
-		names, err := fs.ReadDir(published, dir)
+		set, err := readSet(published, dir, machine)
 		if i > 0 && errors.Is(err, fs.ErrNotExist) {
 			break
 		} else if err != nil {
 			return nil, fmt.Errorf("the published driver is gone: %w; create the container again", err)
 		}
-		sets = append(sets, newSet(machine, path.Join(tree.ContainerDir, dir), names))
+		sets = append(sets, set)
 	}
 	return sets, nil
 }
 
-// newSet opens no file: in our tree, a link with a version is a SONAME, and a file without one is its own.
-func newSet(machine elffile.Machine, dir string, names []fs.DirEntry) *librarySet {
-	set := &librarySet{machine: machine, dirs: []string{dir}, files: make(map[string]string, len(names)), sonames: map[string]string{}}
-	for _, entry := range names {
-		if entry.Type() == fs.ModeSymlink && entry.Name() != linkerName(entry.Name()) {
-			set.sonames[linkerName(entry.Name())] = entry.Name()
+// readSet opens no file: in our tree, a link with a version is a SONAME, and a file without one is its own.
+func readSet(published fs.FS, subdir string, machine elffile.Machine) (*librarySet, error) {
+	entries, err := fs.ReadDir(published, subdir)
+	if err != nil {
+		return nil, err
+	}
+	dir := path.Join(tree.ContainerDir, subdir)
+	set := &librarySet{machine: machine, dirs: []string{dir}, files: make(map[string]string, len(entries)), sonames: map[string]string{}}
+	var files []string
+	links := map[string][]string{}
+	for _, entry := range entries {
+		if entry.Type().IsRegular() {
+			files = append(files, entry.Name())
+		} else if file, err := fs.ReadLink(published, subdir+"/"+entry.Name()); err == nil {
+			links[file] = append(links[file], entry.Name())
 		}
 	}
-	for _, entry := range names {
-		if entry.IsDir() {
-			continue
+	for _, file := range files {
+		listed := slices.DeleteFunc(slices.Clone(links[file]), func(link string) bool { return link == tree.IndirectGLX })
+		soname := file
+		if i := slices.IndexFunc(listed, func(link string) bool { return link != linkerName(link) }); i >= 0 {
+			soname, set.sonames[linkerName(file)] = listed[i], listed[i]
+		} else {
+			listed = append(listed, file)
 		}
-		name, isLink := entry.Name(), entry.Type() == fs.ModeSymlink
-		set.files[name] = dir + "/" + name
-		if (isLink && name != tree.IndirectGLX) || (!isLink && set.sonames[linkerName(name)] == "") {
-			set.entries = append(set.entries, ldcache.Entry{Name: name, Path: set.files[name], Flags: ldcache.Flags(machine)})
+		for _, name := range listed {
+			set.entries = append(set.entries, ldcache.Entry{Name: name, Path: dir + "/" + name, Flags: ldcache.Flags(machine)})
+		}
+		for _, name := range append(links[file], file) {
+			set.files[name] = dir + "/" + soname
 		}
 	}
-	return set
+	return set, nil
 }
 
 // replacement returns the set's file for one of its names, or for another version's file of one of its libraries.

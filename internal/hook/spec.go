@@ -33,16 +33,19 @@ type spec struct {
 	} `json:"mounts"`
 }
 
+func (c *container) variable(name string) string {
+	for _, setting := range slices.Backward(c.spec.Process.Env) {
+		if key, value, _ := strings.Cut(setting, "="); key == name {
+			return value
+		}
+	}
+	return ""
+}
+
 // pathsIn returns the absolute paths in one of the container's variables. It
 // leaves out those that could not stand on a line of ld.so.conf.
 func (c *container) pathsIn(variable string) (unsafePaths []string) {
-	var list string
-	for _, setting := range slices.Backward(c.spec.Process.Env) {
-		if name, value, _ := strings.Cut(setting, "="); name == variable {
-			list = value
-			break
-		}
-	}
+	list := c.variable(variable)
 	if strings.Count(list, ":") >= maxListedPaths {
 		c.noteLimit(fmt.Errorf("%s is %w of %d paths", variable, rootfs.ErrLimit, maxListedPaths))
 		return nil

@@ -22,13 +22,21 @@ var hookPaths = []string{
 	"/opt/app/lib", "/opt/app/lib/libodd.so.1", "/usr/bin/nvidia-smi", imageLibDir + "/libcuda.so.1",
 	"/usr/local/nvidia", "/usr/local/nvidia/lib64/libcuda.so", "/usr/local/cuda/compat", "/usr/local/cuda/compat/libcuda.so.999.1",
 	"/usr/local/nvidia/lib64", "/usr/local/nvidia/bin", "/run/opengl-driver", "/run/opengl-driver/lib", "/nix/store", "/nix/store/a-glibc-2/etc",
-	"/opt/app/lib/glibc-hwcaps", imageLibDir + "/glibc-hwcaps/x86-64-v9", imageLibDir + "/gbm", "/usr/lib/xorg", "/opt/named", "/opt/named/nvidia_icd.json",
+	"/opt/app/lib/glibc-hwcaps", imageLibDir + "/glibc-hwcaps/x86-64-v9", imageLibDir + "/gbm", "/usr/lib/xorg", "/usr/share/X11", imageLibDir + "/nvidia", "/opt/named", "/opt/named/nvidia_icd.json",
 	"/usr/share/vulkan/icd.d", "/usr/share/vulkan/icd.d/nvidia_icd.json",
 	"/etc/vulkan", "/etc/OpenCL/vendors/nvidia.icd", "/usr/share/glvnd", "/etc/ld-musl-" + elffile.Native().String() + ".path",
 }
 
 // naming leads the hook to /opt/named by each kind of variable.
-var naming = []string{"LD_LIBRARY_PATH=/opt/named", "VK_DRIVER_FILES=/opt/named/nvidia_icd.json", "GBM_BACKENDS_PATH=/opt/named", "OCL_ICD_VENDORS=/opt/named"}
+var naming = []string{"LD_LIBRARY_PATH=/opt/named", "VK_DRIVER_FILES=/opt/named/nvidia_icd.json", "GBM_BACKENDS_PATH=/opt/named", "OCL_ICD_VENDORS=/opt/named",
+	"NVIDIA_DRIVER_CAPABILITIES=all"}
+
+// desktopFiles gives the simulated driver Xorg's modules and a DLL.
+func desktopFiles(n *node.Node) {
+	for _, name := range []string{"nvidia_drv.so", "libglxserver_nvidia.so." + node.Version, "nvidia/wine/nvngx.dll"} {
+		n.Copy(node.Tools+"/roots/build/filler", node.Talos113.Lib+"/"+name)
+	}
+}
 
 const canary = "/var/lib/canary"
 
@@ -69,7 +77,7 @@ func TestOddImageWorksOrGetsAClearError(t *testing.T) {
 	}
 	for name, plant := range oddities {
 		t.Run(name, func(t *testing.T) {
-			node.Test(t, node.Config{}, func(n *node.Node) {
+			node.Test(t, node.Config{Prepare: desktopFiles}, func(n *node.Node) {
 				n.Write(canary+"/file", "the host's")
 				var refused []string
 				for _, path := range hookPaths {
@@ -92,7 +100,7 @@ func TestOddImageWorksOrGetsAClearError(t *testing.T) {
 }
 
 func TestVolumesAreNeverWritten(t *testing.T) {
-	node.Test(t, node.Config{}, func(n *node.Node) {
+	node.Test(t, node.Config{Prepare: desktopFiles}, func(n *node.Node) {
 		n.Write(canary+"/file", "the host's")
 		// The runtime makes these in a volume at /etc.
 		for _, name := range []string{"hostname", "hosts", "resolv.conf"} {

@@ -41,6 +41,9 @@ func TestDebiansRealNvidiaSMILoadsTheRealNVML(t *testing.T) {
 		n.Run(node.Workload(`probe load libcuda.so.1 libnvidia-encode.so.1 libEGL_nvidia.so.0 libnvidia-api.so.1 libnvidia-ptxjitcompiler.so.1
 			test -s /usr/share/nvidia/nvoptix.bin; test -x /usr/bin/nvidia-cuda-mps-server; ldconfig; ldconfig -p`)).
 			OK("libnvidia-glcore.so.").Lacks("ldconfig:")
+		const xorg = "test -s " + libDir + "/xorg/modules/drivers/nvidia_drv.so; ls /usr/lib/xorg/modules/drivers"
+		n.Run(node.Workload(xorg)).Fails("No such file")
+		n.Run(node.Workload(xorg).WithEnv("NVIDIA_DRIVER_CAPABILITIES=compute, Display")).OK("nvidia_drv.so")
 		n.Command(node.Binary, "discover").OK("/usr/lib/nvidia/current/nvidia-smi").Lacks("which the host lacks")
 	})
 }

@@ -44,6 +44,7 @@ var onlyOurs = []difference{
 func inventory(n *node.Node, c node.Container) map[string]string {
 	c.Script = `find -L $(find / -path /proc -prune -o -path /sys -prune -o ! -type d -print) -maxdepth 0 -printf '%p %y%s\n' 2>/dev/null || true
 		ldconfig -p | sed -n 's/^\t\([^ ]*\) .*/\1 cached/p'; env | sed -n 's/^NVIDIA.*/$& set/p'`
+	c = c.WithEnv("NVIDIA_DRIVER_CAPABILITIES=all")
 	found := map[string]string{}
 	for line := range strings.Lines(n.RunOnceResolved(c).OK().Output) {
 		name, kind, _ := strings.Cut(strings.TrimSpace(line), " ")
