@@ -88,6 +88,31 @@ func TestCacheHasTheDriverThenTheImagesEntriesThenItsDirectories(t *testing.T) {
 	}
 }
 
+func TestEachDistributionsDefaultDirectoriesGetTheirOwnWordSize(t *testing.T) {
+	libc := func(machine elffile.Machine) string {
+		return string(elftest.Library{Machine: machine, SONAME: "libc.so.6"}.Bytes())
+	}
+	tree := os.DirFS(New(t, published, Files{"lib32/libcuda.so." + hostVersion: "", "lib32/libcuda.so.1": "-> libcuda.so." + hostVersion}))
+	for name, c := range map[string]struct {
+		links        Files
+		wide, narrow string
+	}{
+		"Debian":  {Files{"usr/lib64/": ""}, "/usr/lib/x86_64-linux-gnu", "/usr/lib/i386-linux-gnu"},
+		"Red Hat": {Files{"lib": "-> usr/lib", "lib64": "-> usr/lib64"}, "/usr/lib64", "/usr/lib"},
+		"Arch":    {Files{"lib": "-> usr/lib", "lib64": "-> usr/lib", "usr/lib64": "-> lib"}, "/usr/lib", "/usr/lib32"},
+	} {
+		dir := New(t, c.links, Files{c.wide + "/libc.so.6": libc(elffile.AMD64), c.narrow + "/libc.so.6": libc(elffile.I386)})
+		image := openImage(t, dir, elffile.AMD64)
+		image.spec.Process.Env = []string{"LD_LIBRARY_PATH=" + c.narrow + ":" + c.wide}
+		Must(t, image.install(tree, ""))
+		for libDir, want := range map[string]string{c.wide: "lib64", c.narrow: "lib32"} {
+			if target, _ := os.Readlink(dir + libDir + "/libcuda.so.1"); target != "/usr/lib/nri-nvidia-driver/"+want+"/libcuda.so.1" {
+				t.Errorf("%s: %s leads to %q", name, libDir, target)
+			}
+		}
+	}
+}
+
 func TestCompatWinsOnlyWhenNewerAndSupported(t *testing.T) {
 	for _, c := range []struct {
 		version, note, hostDriver, hostCUDA string

@@ -32,7 +32,7 @@ func (c *container) builtInDirs(machine elffile.Machine) []string {
 			switch top := strings.TrimPrefix(dir, "/usr"); {
 			case c.sameFile(dir, "/usr/lib"):
 				// As on Arch, where the other names are links to it.
-				dirs = []string{"/usr/lib", "/usr/lib", "/lib"}
+				dirs = []string{"/usr/lib", "/lib"}
 			case top == "/lib64" || top == "/lib":
 				dirs = []string{top, "/usr" + top}
 			default:
@@ -49,7 +49,7 @@ func (c *container) builtInDirs(machine elffile.Machine) []string {
 func (c *container) defaultDir(machine elffile.Machine) string {
 	switch dirs := c.builtInDirs(machine); {
 	case dirs != nil:
-		return dirs[1]
+		return "/usr" + strings.TrimPrefix(dirs[0], "/usr")
 	case machine != c.machine:
 		return ""
 	case c.hasMusl():

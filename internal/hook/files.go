@@ -1,0 +1,81 @@
+package hook
+
+import (
+	"errors"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"nri-nvidia-driver/internal/tree"
+)
+
+// installFiles places all that is no library one by one, so that the files of
+// the image and of other vendors stay visible.
+func (c *container) installFiles(published fs.FS, set *librarySet) error {
+	bin := "/usr/bin"
+	if _, err := c.root.Stat(bin); onVolume(err) {
+		bin = gkeDir + "/bin"
+	}
+	places := map[string]string{tree.Bin: bin, tree.Share: "/usr/share"}
+	if c.isDesktop() {
+		places[path.Join(tree.Lib, tree.WineDir)] = path.Join(c.defaultDir(c.machine), tree.WineDir)
+		places[path.Join(tree.Lib, tree.XorgDir)] = c.xorgModuleDir()
+	}
+	for from, to := range places {
+		err := fs.WalkDir(published, from, func(name string, entry fs.DirEntry, err error) error {
+			if name == from && errors.Is(err, fs.ErrNotExist) {
+				return nil
+			} else if err != nil || entry.IsDir() {
+				return err
+			}
+			return c.installFile(published, name, to+strings.TrimPrefix(name, from), set)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *container) installFile(published fs.FS, name, place string, set *librarySet) error {
+	data := strings.TrimPrefix(name, tree.Share+"/")
+	registry, isManifest := registries[path.Dir(data)]
+	if !isManifest && data != tree.XorgConfig {
+		err := c.root.Symlink(path.Join(tree.ContainerDir, name), place)
+		if place == "/usr/bin/nvidia-smi" {
+			return optional(place, err)
+		}
+		return extra(place, err)
+	}
+	content, err := fs.ReadFile(published, name)
+	if err != nil {
+		return err
+	}
+	if isManifest {
+		return c.register(&manifest{registry: registry, name: data, content: content, set: set})
+	}
+	if !c.isDesktop() || len(c.read(place, maxConfSize)) > 0 {
+		return nil
+	}
+	return c.writeAsImage(place, content)
+}
+
+// isDesktop is true of an image with an X server, and of one that may install it after its start.
+func (c *container) isDesktop() bool {
+	return c.root.Has(c.xorgModuleDir(), unix.S_IFDIR) ||
+		slices.ContainsFunc(strings.Split(strings.ToLower(c.variable("NVIDIA_DRIVER_CAPABILITIES")), ","), func(capability string) bool {
+			return slices.Contains([]string{"all", "display", "graphics"}, strings.TrimSpace(capability))
+		})
+}
+
+// xorgModuleDir guesses for an image in which the server is yet to be installed.
+func (c *container) xorgModuleDir() string {
+	usual, redHats := "/usr/lib/"+tree.XorgDir, "/usr/lib64/"+tree.XorgDir
+	if !c.root.Has(usual, unix.S_IFDIR) && c.defaultDir(c.machine) == "/usr/lib64" {
+		return redHats
+	}
+	return usual
+}
