@@ -176,6 +176,7 @@ func FuzzImageConfiguration(f *testing.F) {
 func FuzzManifestsAndVariables(f *testing.F) {
 	f.Add(`{"ICD": {"library_path": "/x/libGLX_nvidia.so.0"}}`, "/usr/share/vulkan/icd.d/nvidia_icd.json:/opt")
 	f.Add(`{"layers": [{"library_path": "libGLX_nvidia.so.0"}]}`, "/../etc/vulkan/icd.d")
+	f.Add("", "/etc/\x00")
 	const ours = `{"ICD": {"library_path": "libGLX_nvidia.so.0"}}`
 	tree := os.DirFS(New(f, published, Files{"share/vulkan/icd.d/nvidia_icd.json": ours, "lib64/libGLX_nvidia.so.0": "-> libGLX_nvidia.so." + hostVersion}))
 	f.Fuzz(func(t *testing.T, shipped, paths string) {

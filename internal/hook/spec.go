@@ -51,7 +51,7 @@ func (c *container) pathsIn(variable string) (unsafePaths []string) {
 		return nil
 	}
 	for item := range strings.SplitSeq(list, ":") {
-		if path.IsAbs(item) && len(item) <= maxConfLength && !strings.ContainsAny(item, "\n\r#=") {
+		if path.IsAbs(item) && len(item) <= maxConfLength && !strings.ContainsAny(item, "\x00\n\r#=") {
 			unsafePaths = append(unsafePaths, path.Clean(item))
 		}
 	}
