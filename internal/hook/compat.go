@@ -62,7 +62,7 @@ func hasName(name string) func(ldcache.Entry) bool {
 }
 
 func isDriverLibrary(name string) bool {
-	return strings.HasPrefix(name, "libcuda") || strings.HasPrefix(name, "libnvidia-")
+	return strings.HasPrefix(name, "libcuda.") || strings.HasPrefix(name, "libcudadebugger.") || strings.HasPrefix(name, "libnvidia-")
 }
 
 // isCompatDir is false of a whole driver, which has NVML, and of a directory that has other libraries too.

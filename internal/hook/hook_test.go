@@ -136,6 +136,29 @@ func TestCompatWinsOnlyWhenNewerAndSupported(t *testing.T) {
 	}
 }
 
+func TestNamedDirectoryWithCUDAsRuntimeIsNoCompatSet(t *testing.T) {
+	dir := New(t, Files{"opt/libcuda.so.590.44": lib("libcuda.so.1"), "opt/libcuda.so.1": "-> libcuda.so.590.44", "opt/libcudart.so.13": lib("libcudart.so.13")})
+	image := openImage(t, dir, elffile.Native())
+	image.spec.Process.Env = []string{"LD_LIBRARY_PATH=/opt"}
+	Must(t, image.install(os.DirFS(New(t, published)), hostVersion))
+	if got := winners(t, dir)["libcudart.so.13"]; got != "" {
+		t.Errorf("the cache has %s", got)
+	}
+}
+
+func TestNamedDirectoryGetsEachOfEGLsPlatforms(t *testing.T) {
+	const dir = "share/egl/egl_external_platform.d/"
+	image := openImage(t, New(t), elffile.Native())
+	image.spec.Process.Env = []string{"__EGL_EXTERNAL_PLATFORM_CONFIG_DIRS=/opt/platforms"}
+	Must(t, image.install(os.DirFS(New(t, published, Files{
+		dir + "10_nvidia_wayland.json": `{"ICD": {"library_path": "libnvidia-egl-wayland.so.1"}}`,
+		dir + "15_nvidia_gbm.json":     `{"ICD": {"library_path": "libnvidia-egl-gbm.so.1"}}`,
+	})), ""))
+	if got := image.list("/opt/platforms"); len(got) != 2 {
+		t.Errorf("got %v", got)
+	}
+}
+
 func TestCompatLinkCannotLeaveTheRoot(t *testing.T) {
 	outside := New(t, Files{"compat/libcuda.so.999.1": lib("libcuda.so.1")})
 	image := New(t, Files{"usr/local/cuda": "-> " + outside})

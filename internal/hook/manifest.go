@@ -114,8 +114,11 @@ func (c *container) expectedIn(m *manifest, unsafePlaces []string, fallback stri
 		}
 	}
 	for _, place := range unsafePlaces {
-		isDir := path.Ext(place) != path.Ext(m.name)
-		if fallback == "" && isDir && (slices.Contains(m.usual, place) || c.filesIn([]string{place}, path.Ext(m.name)) == nil) {
+		if fallback != "" || path.Ext(place) == path.Ext(m.name) {
+			continue
+		}
+		foreign := func(file string) bool { return !strings.Contains(path.Base(file), "nvidia") }
+		if slices.Contains(m.usual, place) || !slices.ContainsFunc(c.filesIn([]string{place}, path.Ext(m.name)), foreign) {
 			return path.Join(place, path.Base(m.name))
 		}
 	}
