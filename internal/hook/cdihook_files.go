@@ -55,10 +55,7 @@ func updateLDCache(flags *flag.FlagSet) func(*container) error {
 		var dirs []string
 		var libraries []ldcache.Entry
 		if compat := strings.TrimSpace(string(c.read(compatConf, maxConfLength))); compat != "" {
-			dirs, libraries = []string{compat}, c.compatEntries(compat)
-			if i := slices.IndexFunc(libraries, hasName("libcuda.so.1")); i >= 0 && !slices.ContainsFunc(libraries, hasName("libcuda.so")) {
-				libraries = append(libraries, ldcache.Entry{Name: "libcuda.so", Path: libraries[i].Path, Flags: libraries[i].Flags})
-			}
+			dirs, libraries = []string{compat}, c.compatEntries(compat, func(bare string) bool { return bare == "libcuda.so" })
 		}
 		for _, folder := range *folders {
 			if folder = path.Clean("/" + folder); slices.Contains(dirs, folder) {

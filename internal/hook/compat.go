@@ -38,17 +38,13 @@ func (c *container) preferCompat(set *librarySet, hostDriver string) {
 		if (chosen && !c.isCompatDir(dir)) || !c.compatHelps(dir, hostDriver, "", chosen) || len(c.list(dir)) > maxCompatFiles {
 			continue
 		}
-		entries := c.compatEntries(dir)
+		entries := c.compatEntries(dir, func(bare string) bool { return set.files[bare] != "" })
 		for _, entry := range entries {
 			set.files[entry.Name] = entry.Path
-			// A linker must come upon the same version.
-			if bare := linkerName(entry.Name); set.files[bare] != "" && !slices.ContainsFunc(entries, hasName(bare)) {
-				set.files[bare], entries = entry.Path, append(entries, ldcache.Entry{Name: bare, Path: entry.Path, Flags: entry.Flags})
-			}
 		}
 		// With these beside the host's, a later ldconfig points no link back at the older file.
 		for _, file := range c.list(dir) {
-			if file.Type().IsRegular() && isDriverLibrary(file.Name()) {
+			if file.Type().IsRegular() && isCompatLibrary(file.Name()) {
 				set.files[file.Name()] = path.Join(dir, file.Name())
 			}
 		}
@@ -57,11 +53,7 @@ func (c *container) preferCompat(set *librarySet, hostDriver string) {
 	}
 }
 
-func hasName(name string) func(ldcache.Entry) bool {
-	return func(entry ldcache.Entry) bool { return entry.Name == name }
-}
-
-func isDriverLibrary(name string) bool {
+func isCompatLibrary(name string) bool {
 	return strings.HasPrefix(name, "libcuda.") || strings.HasPrefix(name, "libcudadebugger.") || strings.HasPrefix(name, "libnvidia-")
 }
 
@@ -69,7 +61,7 @@ func isDriverLibrary(name string) bool {
 func (c *container) isCompatDir(unsafeDir string) bool {
 	return c.root.Has(unsafeDir+"/libcuda.so.1", unix.S_IFREG) && !slices.ContainsFunc(c.list(unsafeDir), func(entry fs.DirEntry) bool {
 		name := entry.Name()
-		return isLibraryName(name) && (!isDriverLibrary(name) || strings.HasPrefix(name, "libnvidia-ml."))
+		return isLibraryName(name) && (!isCompatLibrary(name) || strings.HasPrefix(name, "libnvidia-ml."))
 	})
 }
 
@@ -101,10 +93,19 @@ func (c *container) compatHelps(unsafeDir, hostDriver, hostCUDA string, chosen b
 	return slices.Contains(note.Drivers, branch) && dotted.Compare(versions[0], hostDriver) > 0
 }
 
-func (c *container) compatEntries(unsafeDir string) []ldcache.Entry {
-	return slices.DeleteFunc(c.scan(unsafeDir, "", nil), func(entry ldcache.Entry) bool {
-		return !isDriverLibrary(entry.Name) || entry.Flags != ldcache.Flags(c.machine)
+// compatEntries lists a directory's libraries. It adds the wanted linker's names
+// that the directory lacks, so that a linker comes upon the same version.
+func (c *container) compatEntries(unsafeDir string, wanted func(bare string) bool) []ldcache.Entry {
+	entries := slices.DeleteFunc(c.scan(unsafeDir, "", nil), func(entry ldcache.Entry) bool {
+		return !isCompatLibrary(entry.Name) || entry.Flags != ldcache.Flags(c.machine)
 	})
+	for _, entry := range entries {
+		entry.Name = linkerName(entry.Name)
+		if wanted(entry.Name) && !slices.ContainsFunc(entries, func(known ldcache.Entry) bool { return known.Name == entry.Name }) {
+			entries = append(entries, entry)
+		}
+	}
+	return entries
 }
 
 // readCompatNote returns a nil note for a sound library that has none.

@@ -7,8 +7,6 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
-
-	"nri-nvidia-driver/internal/rootfs"
 )
 
 // linkDRMByPath names the container's NVIDIA DRM nodes as udev does on a host.
@@ -56,9 +54,9 @@ func (c *container) unlockSockets() error {
 			continue
 		}
 		// The image's links and the pod's volumes may lead from there to another mount.
-		var source unix.Stat_t
+		source, sourceErr := hostID(mount.Source)
 		top, err := c.withVolumes.Stat(dir)
-		if err != nil || unix.Stat(mount.Source, &source) != nil || top.ID() != (rootfs.FileID{Device: source.Dev, Inode: source.Ino}) {
+		if err != nil || sourceErr != nil || top.ID() != source {
 			continue
 		}
 		socket, err := c.withVolumes.Lstat(dir + "/socket")

@@ -119,8 +119,7 @@ func (c *container) linkDirectories(set *librarySet, dirs ...string) (toFill []s
 		whole = set.dirs[0]
 	}
 	for _, dir := range dirs {
-		_, err := c.root.Lstat(dir)
-		absent := errors.Is(err, fs.ErrNotExist)
+		absent := c.isFree(dir)
 		if absent && whole != "" && !slices.Contains(c.pathsIn("LD_LIBRARY_PATH"), dir) {
 			if err := extra(dir, c.root.Symlink(whole, dir)); err != nil {
 				return nil, err

@@ -28,14 +28,21 @@ func openContainer(stateFile string, stdin io.Reader) (*container, error) {
 	if err != nil {
 		return nil, err
 	}
-	var host unix.Stat_t
-	if info, err := root.Stat("/"); err != nil || unix.Stat("/", &host) != nil || info.ID() == (rootfs.FileID{Device: host.Dev, Inode: host.Ino}) {
+	host, hostErr := hostID("/")
+	if info, err := root.Stat("/"); err != nil || hostErr != nil || info.ID() == host {
 		root.Close()
 		return nil, fmt.Errorf("%q is the host's root and not a container's; run this as a createContainer hook", dir)
 	}
 	c := newContainer(root, elffile.Native())
 	c.spec = config
 	return c, nil
+}
+
+// hostID identifies a file of the host, which is in view until the runtime changes the root.
+func hostID(hostPath string) (rootfs.FileID, error) {
+	var stat unix.Stat_t
+	err := unix.Stat(hostPath, &stat)
+	return rootfs.FileID{Device: stat.Dev, Inode: stat.Ino}, err
 }
 
 func findRoot(stateFile string, stdin io.Reader) (dir string, config spec, err error) {

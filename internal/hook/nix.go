@@ -1,8 +1,6 @@
 package hook
 
 import (
-	"errors"
-	"io/fs"
 	"path"
 	"strings"
 
@@ -25,7 +23,7 @@ func (c *container) teachNix(sets []*librarySet, entries []ldcache.Entry) error 
 	if !c.hasNixStore() {
 		return nil
 	}
-	content := new(ldcache.Cache).With(c.machine, entries, nil)
+	content := ldcache.Marshal(entries)
 	for _, entry := range c.list(nixStore) {
 		prefix := path.Join(nixStore, entry.Name())
 		if !strings.Contains(entry.Name(), "-glibc-") || !c.root.Has(prefix+"/lib/libc.so.6", unix.S_IFREG) {
@@ -37,8 +35,7 @@ func (c *container) teachNix(sets []*librarySet, entries []ldcache.Entry) error 
 				return err
 			}
 		}
-		cache := prefix + ldcache.Path
-		if _, err := c.root.Lstat(cache); errors.Is(err, fs.ErrNotExist) {
+		if cache := prefix + ldcache.Path; c.isFree(cache) {
 			if err := extra(cache, c.root.WriteFile(cache, content, 0o444)); err != nil {
 				return err
 			}

@@ -10,8 +10,14 @@ import (
 	"nri-nvidia-driver/internal/rootfs"
 )
 
+// isFree reports whether neither the image nor a volume has taken a path.
+func (c *container) isFree(unsafePath string) bool {
+	_, err := c.root.Lstat(unsafePath)
+	return errors.Is(err, fs.ErrNotExist)
+}
+
 func (c *container) linkIfAbsent(target, link string) error {
-	if _, err := c.root.Lstat(link); !errors.Is(err, fs.ErrNotExist) {
+	if !c.isFree(link) {
 		return nil
 	}
 	return extra(link, c.root.Symlink(target, link))

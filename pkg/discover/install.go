@@ -162,15 +162,13 @@ func (s *search) places(l *layout, patterns []string) []place {
 	return places
 }
 
-// ownLayouts are those that the rest of the driver may come from. Another known
-// layout may hold another version, but the user's roots belong together.
-func (s *search) ownLayouts() []layout {
-	return slices.DeleteFunc(slices.Clone(s.layouts), func(l layout) bool { return l.root != s.Root && len(s.options.DriverRoots) == 0 })
-}
-
+// ownPlaces expands directories of the layouts that the rest of the driver may come from.
 func (s *search) ownPlaces(patterns func(*layout) []string) (places []place) {
-	for _, l := range s.ownLayouts() {
-		places = append(places, s.places(&l, patterns(&l))...)
+	for i := range s.layouts {
+		// Another known layout may hold another version, but the user's roots belong together.
+		if l := &s.layouts[i]; l.root == s.Root || len(s.options.DriverRoots) > 0 {
+			places = append(places, s.places(l, patterns(l))...)
+		}
 	}
 	return places
 }

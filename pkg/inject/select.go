@@ -1,7 +1,6 @@
 package inject
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -41,7 +40,7 @@ type selection struct {
 }
 
 func serve(policy Policy, catalog *cdi.Catalog, r *request, g grant) (*api.ContainerAdjustment, []string, error) {
-	if volume := cmp.Or(r.volumeOver(tree.ContainerDir), r.volumeOver(tree.ContainerDir+"/"+tree.Lib)); volume != nil {
+	if volume := r.volumeOver(tree.ContainerDir + "/" + tree.Lib); volume != nil {
 		return nil, nil, unavailableError{&discover.Error{
 			Cause: fmt.Sprintf("a volume is mounted at %q, and the driver needs %s", volume.GetDestination(), tree.ContainerDir),
 			Fix:   "mount it elsewhere",
