@@ -59,6 +59,9 @@ func TestRunningContainer(t *testing.T) {
 		"a library by hand": {func(w *world) {
 			w.spec.Mounts = []*api.Mount{{Source: "/elsewhere", Destination: "/app/libcuda.so.1"}}
 		}, reported + "we cannot prove…"},
+		"its linker's name by hand": {func(w *world) {
+			w.spec.Mounts = []*api.Mount{{Source: "/elsewhere", Destination: "/usr/lib64/libnvidia-ml.so"}}
+		}, reported + "we cannot prove…"},
 		"a tenant":                    {func(w *world) { w.byVariable("team", "all") }, ""},
 		"by variable":                 {func(w *world) { w.byVariable("trusted", "all") }, restarted},
 		"an installer":                {func(w *world) { w.byVariable("trusted", "all"); w.loaded = time.Now() }, ""},

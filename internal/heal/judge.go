@@ -138,7 +138,7 @@ func (h *Healer) look(s *suspect, patience time.Duration) (sight inside.Sight, d
 func seesDriver(mounts []*api.Mount, driver *discover.Driver) bool {
 	return slices.ContainsFunc(mounts, func(mount *api.Mount) bool {
 		dir := strings.TrimSuffix(path.Clean(mount.GetSource()), "/") + "/"
-		return strings.HasPrefix(driver.NVML().Source, dir) || inside.IsDriverLibrary(path.Base(mount.GetDestination())) ||
+		return strings.HasPrefix(driver.NVML().Source, dir) || tree.IsCoreLibrary(path.Base(mount.GetDestination())) ||
 			dir == path.Dir(tree.OperatorRoot)+"/" || strings.HasPrefix(dir, tree.OperatorRoot+"/")
 	})
 }

@@ -29,8 +29,7 @@ var libraries = []string{cuda, "libnvidia-ml.so."}
 
 var errMayBeCompat = errors.New("it has a libcuda that is newer than the module, which may work")
 
-// IsDriverLibrary reports whether a file of this name means a driver.
-func IsDriverLibrary(name string) bool {
+func isDriverLibrary(name string) bool {
 	return slices.ContainsFunc(libraries, func(library string) bool { return strings.HasPrefix(name, library) })
 }
 
@@ -45,7 +44,7 @@ func mountsDriver(process *rootfs.Root) (bool, error) {
 		// Elsewhere they may be our own binds, seen through a volume from the host.
 		dir, name := path.Split(m.Mountpoint)
 		inPlace := strings.HasPrefix(dir, "/usr/") || strings.HasPrefix(dir, "/lib")
-		driver := m.Mountpoint == tree.ContainerDir || (inPlace && IsDriverLibrary(name))
+		driver := m.Mountpoint == tree.ContainerDir || (inPlace && isDriverLibrary(name))
 		return !driver, driver
 	})
 	return len(found) > 0, err
@@ -86,7 +85,7 @@ func libraryDirs(root *rootfs.Root, libraryPath string) (unsafeDirs []string, er
 	// The loader passes over a damaged cache too.
 	parsed, _ := ldcache.Parse(cache)
 	for entry := range parsed.All() {
-		if IsDriverLibrary(entry.Name) && len(unsafeDirs) < maxLibraryDirs {
+		if isDriverLibrary(entry.Name) && len(unsafeDirs) < maxLibraryDirs {
 			unsafeDirs = append(unsafeDirs, path.Dir(entry.Path))
 		}
 	}

@@ -2,6 +2,8 @@
 // publisher, the CDI description and the hook must agree on.
 package tree
 
+import "strings"
+
 const (
 	// ContainerDir is where a container sees a generation's usr. No package
 	// owns it, so installing one never meets a mount point.
@@ -35,6 +37,11 @@ const (
 	// HookName is the file name of the hook.
 	HookName = "nri-nvidia-hook"
 )
+
+// IsCoreLibrary reports whether a file name is libcuda's or NVML's, with or without a version.
+func IsCoreLibrary(name string) bool {
+	return strings.HasPrefix(name, "libcuda.so") || strings.HasPrefix(name, "libnvidia-ml.so")
+}
 
 // BackEnds are the paths, under a library directory, at which GBM and VDPAU look for a library.
 var BackEnds = [...]struct{ Path, Library string }{

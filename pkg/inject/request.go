@@ -96,7 +96,7 @@ func (r *request) readMount(source, destination string) {
 		r.gkeSource = path.Clean(source)
 	case destination == tree.ContainerDir:
 		r.hasDriver = r.hasDriver || path.Base(path.Dir(path.Dir(source))) == tree.Generations
-	case strings.HasPrefix(name, "libcuda.so") || strings.HasPrefix(name, "libnvidia-ml.so"):
+	case tree.IsCoreLibrary(name):
 		r.mountsLibrary = true
 	}
 }
