@@ -50,7 +50,9 @@ func (c *container) unlockSockets() error {
 	for _, mount := range c.spec.Mounts {
 		dir := path.Clean(mount.Destination)
 		isDaemons := dir == "/var/run/nvidia-persistenced" || dir == "/var/run/nvidia-fabricmanager"
-		if !isDaemons || !strings.HasSuffix(mount.Source, strings.TrimPrefix(dir, "/var")) {
+		// A pod can mount the same directory itself, but cannot ask for this option.
+		isOurs := slices.Contains(mount.Options, "nosuid") && strings.HasSuffix(mount.Source, strings.TrimPrefix(dir, "/var"))
+		if !isDaemons || !isOurs {
 			continue
 		}
 		// The image's links and the pod's volumes may lead from there to another mount.

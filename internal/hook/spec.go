@@ -28,8 +28,9 @@ type spec struct {
 		} `json:"capabilities"`
 	} `json:"process"`
 	Mounts []struct {
-		Source      string `json:"source"`
-		Destination string `json:"destination"`
+		Source      string   `json:"source"`
+		Destination string   `json:"destination"`
+		Options     []string `json:"options"`
 	} `json:"mounts"`
 }
 

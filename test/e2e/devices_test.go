@@ -172,10 +172,12 @@ func TestNestedRuntimeCanPassTheSocketsOn(t *testing.T) {
 		}
 
 		// A volume of the pod's own stays as the pod has it.
-		n.Must(os.Rename("/run/nvidia-fabricmanager", "/run/other"))
-		rootless.Script, rootless.Mounts, rootless.ReadOnlyMounts = untouchable, map[string]string{"/var/run/nvidia-persistenced": "/run/other"}, true
-		rootless.Devices, rootless.Env = nil, []string{"NVIDIA_VISIBLE_DEVICES=none"}
-		n.Run(rootless).OK("Read-only")
+		for _, c := range []node.Container{rootless, node.Validator(""), rootless.WithEnv("NVIDIA_VISIBLE_DEVICES=none")} {
+			for _, source := range []string{"/run/nvidia-persistenced", "/run/nvidia-fabricmanager"} {
+				c.Script, c.Mounts, c.ReadOnlyMounts = untouchable, map[string]string{"/var/run/nvidia-persistenced": source}, true
+				n.Run(c).OK("Read-only")
+			}
+		}
 	})
 }
 
