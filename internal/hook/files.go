@@ -1,6 +1,7 @@
 package hook
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"path"
@@ -23,6 +24,9 @@ func (c *container) installFiles(published fs.FS, set *librarySet) error {
 	if c.isDesktop() {
 		places[path.Join(tree.Lib, tree.WineDir)] = path.Join(c.defaultDir(c.machine), tree.WineDir)
 		places[path.Join(tree.Lib, tree.XorgDir)] = c.xorgModuleDir()
+		if err := c.replaceBakedXorgModules(published); err != nil {
+			return err
+		}
 	}
 	for from, to := range places {
 		err := fs.WalkDir(published, from, func(name string, entry fs.DirEntry, err error) error {
@@ -61,6 +65,20 @@ func (c *container) installFile(published fs.FS, name, place string, set *librar
 		return nil
 	}
 	return c.writeAsImage(place, content)
+}
+
+// replaceBakedXorgModules fills the directory that Ubuntu's and Arch's packages put first in the server's path.
+func (c *container) replaceBakedXorgModules(published fs.FS) error {
+	dir := path.Join(c.defaultDir(c.machine), "nvidia/xorg")
+	if !c.root.Has(dir, unix.S_IFDIR) {
+		return nil
+	}
+	modules, err := fs.Glob(published, path.Join(tree.Lib, tree.XorgDir, "*/*"))
+	for _, module := range modules {
+		link := path.Join(dir, path.Base(module))
+		err = cmp.Or(err, extra(link, c.root.Symlink(path.Join(tree.ContainerDir, module), link)))
+	}
+	return err
 }
 
 // isDesktop is true of an image with an X server, and of one that may install it after its start.

@@ -120,7 +120,8 @@ func (c *container) linkDirectories(set *librarySet, dirs ...string) (toFill []s
 	}
 	for _, dir := range dirs {
 		absent := c.isFree(dir)
-		if absent && whole != "" && !slices.Contains(c.pathsIn("LD_LIBRARY_PATH"), dir) {
+		named := slices.Contains(c.pathsIn("LD_LIBRARY_PATH"), dir) || (path.Dir(dir) == nixDriverDir && c.hasNixStore())
+		if absent && whole != "" && !named {
 			if err := extra(dir, c.root.Symlink(whole, dir)); err != nil {
 				return nil, err
 			}
@@ -145,6 +146,9 @@ func (c *container) fill(dir string, set *librarySet) error {
 			links[entry.Name()] = target
 		}
 	}
+	if c.hasOwnIndirectGLX(set.machine) {
+		delete(links, tree.IndirectGLX)
+	}
 	if err := c.root.MkdirAll(dir); err != nil {
 		return extra(dir, err)
 	}
@@ -168,6 +172,12 @@ func (c *container) fill(dir string, set *librarySet) error {
 		c.filled[info.ID()] = set
 	}
 	return nil
+}
+
+// hasOwnIndirectGLX is true of an image that gives this name to another vendor, as Mesa's packages do.
+func (c *container) hasOwnIndirectGLX(machine elffile.Machine) bool {
+	file, err := c.root.RealPath(path.Join(c.defaultDir(machine), tree.IndirectGLX))
+	return err == nil && !strings.Contains(path.Base(file), "nvidia")
 }
 
 // madeLink is a symbolic link of ours in an open directory.

@@ -84,11 +84,17 @@ func (c *container) sameEntry(a, b string) bool {
 }
 
 // moveIfMisplaced finds another directory for a manifest that could not be
-// written, as on a volume, or whose directory is searched under two names.
+// written, as on a volume, or that the loader would come upon in two ways.
 func (c *container) moveIfMisplaced(m *manifest, unsafeFile string, unsafePlaces []string) error {
 	dir := path.Dir(unsafeFile)
-	isAlias := func(place string) bool { return place != dir && c.sameFile(place, dir) }
-	if c.root.Has(unsafeFile, unix.S_IFREG) && !slices.ContainsFunc(unsafePlaces, isAlias) {
+	// The loader drops a place that is repeated letter for letter.
+	ways := map[string]bool{}
+	for _, place := range unsafePlaces {
+		if c.sameFile(place, dir) || c.sameEntry(place, unsafeFile) {
+			ways[place] = true
+		}
+	}
+	if c.root.Has(unsafeFile, unix.S_IFREG) && len(ways) <= 1 {
 		return nil
 	}
 	for _, place := range slices.Backward(unsafePlaces) {
@@ -109,7 +115,8 @@ func (c *container) moveIfMisplaced(m *manifest, unsafeFile string, unsafePlaces
 // expectedIn passes over a variable that names only other vendors' files, as that is a choice.
 func (c *container) expectedIn(m *manifest, unsafePlaces []string, fallback string) string {
 	for _, place := range unsafePlaces {
-		if m.resembles(place) {
+		// A file that is there already has been read, and is not NVIDIA's.
+		if m.resembles(place) && !c.root.Has(place, unix.S_IFREG) {
 			return place
 		}
 	}

@@ -1,6 +1,9 @@
 package hook
 
-import "slices"
+import (
+	"path"
+	"slices"
+)
 
 // registry says where one loader looks. Its key in registries is its directory under each root.
 type registry struct {
@@ -42,7 +45,7 @@ func vulkanRoots(c *container) (home string, roots []string) {
 		}
 		return defaults
 	}
-	user, config := or("HOME", "/root")[0], or("XDG_CONFIG_DIRS", "/etc/xdg")
+	user, config := c.homeDir(), or("XDG_CONFIG_DIRS", "/etc/xdg")
 	home, builtIn := "/etc", []string{"/etc"}
 	if c.hasNixStore() {
 		// Nix's loader has that in place of /etc, and the image may have a loader of each kind.
@@ -50,6 +53,6 @@ func vulkanRoots(c *container) (home string, roots []string) {
 			builtIn = append(builtIn, "/etc")
 		}
 	}
-	return home, slices.Concat(or("XDG_CONFIG_HOME", user+"/.config"), or("XDG_DATA_HOME", user+"/.local/share"),
+	return home, slices.Concat(or("XDG_CONFIG_HOME", path.Join(user, ".config")), or("XDG_DATA_HOME", path.Join(user, ".local/share")),
 		config, builtIn, or("XDG_DATA_DIRS", "/usr/local/share", "/usr/share"))
 }

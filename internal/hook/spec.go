@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 
 	"nri-nvidia-driver/internal/rootfs"
@@ -41,6 +42,21 @@ func (c *container) variable(name string) string {
 		}
 	}
 	return ""
+}
+
+// homeDir returns the program's HOME, which the runtime takes from the image if the pod sets none.
+func (c *container) homeDir() string {
+	if named := c.pathsIn("HOME"); named != nil {
+		return named[0]
+	}
+	users, _ := c.root.ReadFile("/etc/passwd", maxConfSize)
+	user := strconv.FormatUint(uint64(c.spec.Process.User.UID), 10)
+	for line := range strings.Lines(string(users)) {
+		if fields := strings.Split(line, ":"); len(fields) == 7 && fields[2] == user {
+			return path.Join("/", fields[5])
+		}
+	}
+	return "/"
 }
 
 // pathsIn returns the absolute paths in one of the container's variables. It

@@ -98,6 +98,7 @@ var calledNVIDIA = regexp.MustCompile(`calling init: \S*/lib(GLX|EGL)_nvidia`)
 
 func vulkan(r realImage) {
 	const inEtc, inShare = "/etc/vulkan/icd.d/nvidia_icd.json", "/usr/share/vulkan/icd.d/nvidia_icd.json"
+	const atHome = "/.local/share/vulkan/icd.d/nvidia_icd.json"
 	r.Write("/var/lib/config-map/nvidia_icd.json", manifestOf("libGLX_nvidia.so.0"))
 	r.Write("/var/lib/red-hat/nvidia_icd.json", manifestOf("/usr/lib64/libGLX_nvidia.so.0"))
 	r.Write("/var/lib/ubuntu/nvidia_icd.json", manifestOf(imageLibDir+"/libGLX_nvidia.so.0"))
@@ -108,6 +109,7 @@ func vulkan(r realImage) {
 		files           map[string]string
 		variable, first string
 		mounts          map[string]string
+		user            int64
 	}{
 		"nothing":                            {},
 		"a variable, /usr/share":             {variable: "VK_ICD_FILENAMES=" + inShare},
@@ -128,7 +130,7 @@ func vulkan(r realImage) {
 		"a volume over ours":                 {mounts: map[string]string{"/etc/vulkan": "/var/lib/config-map"}},
 		"a volume with another host's path":  {mounts: map[string]string{"/usr/share/vulkan/icd.d": "/var/lib/red-hat"}},
 		"a volume with a path that holds":    {mounts: map[string]string{"/usr/share/vulkan/icd.d": "/var/lib/ubuntu"}},
-		"one in the home directory":          {files: map[string]string{"/home/u/.local/share/vulkan/icd.d/nvidia_icd.json": ours}, variable: "HOME=/home/u"},
+		"one in the home directory":          {files: map[string]string{"/home/u" + atHome: ours}, variable: "HOME=/home/u"},
 		"a variable with an empty directory": {variable: "VK_DRIVER_FILES=/opt/conda/share/vulkan/icd.d"},
 		"a variable with a directory, then unset": {
 			files: map[string]string{"/usr/share/vulkan/icd.d/other.json": "{}"}, variable: "VK_DRIVER_FILES=/usr/share/vulkan/icd.d", first: "unset VK_DRIVER_FILES;",
@@ -139,13 +141,21 @@ func vulkan(r realImage) {
 		},
 		"one for 32 bits":       {files: map[string]string{inShare: strings.Replace(ours, `"api_version"`, `"library_arch": "32", "api_version"`, 1)}},
 		"one made at the start": {first: generate},
+
+		"a variable that adds a usual file":      {variable: "VK_ADD_DRIVER_FILES=" + inShare},
+		"a variable that adds its own":           {files: map[string]string{inShare: ours}, variable: "VK_ADD_DRIVER_FILES=" + inShare},
+		"a variable that adds a usual directory": {variable: "VK_ADD_DRIVER_FILES=/etc/vulkan/icd.d"},
+		"one in another user's home":             {files: map[string]string{"/root" + atHome: ours}, user: 1000},
+		"one in a home that only passwd names": {
+			files: map[string]string{"/home/u" + atHome: ours, "/etc/passwd": "root:x:0:0::/root:/bin/sh\nu:x:1000:1000::/home/u:/bin/sh\n"}, user: 1000,
+		},
 	} {
 		image := r
 		if c.files != nil {
 			image = r.with(c.files)
 		}
 		workload := node.Workload(c.first + "VK_LOADER_DEBUG=driver " + traced + "vulkaninfo --summary || true").From(image.debian)
-		if workload.Mounts = c.mounts; c.variable != "" {
+		if workload.Mounts, workload.User = c.mounts, c.user; c.variable != "" {
 			workload = workload.WithEnv(c.variable)
 		}
 		// The loader searches anew for each call, and says so.
@@ -168,6 +178,9 @@ func egl(r realImage) {
 	for _, variable := range []string{"__EGL_VENDOR_LIBRARY_FILENAMES=/etc/glvnd/egl_vendor.d/10_nvidia.json", "__EGL_VENDOR_LIBRARY_DIRS=/etc/glvnd/egl_vendor.d"} {
 		r.run(query, variable).OK(started("libEGL_nvidia.so.0"))
 	}
+	const mesaOnly = "/opt/egl/no_nvidia.json"
+	r.with(map[string]string{mesaOnly: manifestOf("libEGL_mesa.so.0")}).run(query, "__EGL_VENDOR_LIBRARY_FILENAMES="+mesaOnly).
+		OK("libEGL_mesa.so.0").Lacks("libEGL_nvidia")
 	r.run("cat /usr/share/egl/egl_external_platform.d/*").OK("libnvidia-egl-gbm.so.1", "libnvidia-egl-wayland.so.1")
 }
 
@@ -197,6 +210,13 @@ func xorg(r realImage) {
 		"/usr/lib/xorg/modules/libglxservernvidia.so": "-> extensions/libglxserver_nvidia.so",
 	}).run(traced+"timeout 60 /usr/lib/xorg/Xorg -logfile /tmp/log :9 || cat /tmp/log /usr/share/X11/xorg.conf.d/nvidia*; command -v nvidia-xconfig").
 		OK("NVIDIA dlloader X Driver", "calling init: /usr/lib/xorg/modules/libglxservernvidia.so", `MatchDriver "nvidia-drm"`)
+	// Ubuntu's packages put their modules first in the server's path.
+	ubuntus := imageLibDir + "/nvidia/xorg"
+	r.with(map[string]string{
+		"/etc/X11/xorg.conf":       "Section \"Device\"\nIdentifier \"gpu\"\nDriver \"nvidia\"\nEndSection\n",
+		ubuntus + "/nvidia_drv.so": "an older one", ubuntus + "/libglxserver_nvidia.so": "an older one",
+	}).run("timeout 60 /usr/lib/xorg/Xorg -modulepath "+ubuntus+",/usr/lib/xorg/modules -logfile /tmp/log :9 || cat /tmp/log; readlink -f "+ubuntus+"/libglx*").
+		OK("NVIDIA dlloader X Driver", libDir+"/xorg/modules/extensions/libglxserver_nvidia.so")
 }
 
 // Proton looks beside the file that libGLX_nvidia really is.
@@ -220,8 +240,9 @@ func realTreesAreUnchanged(r realImage) {
 	// The loader only lists what it would load, so that no library runs.
 	const everyName = `for file in ` + "/usr/lib/*-gnu/lib*.so* /opt/conda/lib/lib*.so*" + `; do name=${file##*/}
 		case $name in *nvidia*|libcuda*|libnvcuvid*|libnvoptix*|*.so.*.*.*) continue; esac
-		LD_PRELOAD=$name LD_TRACE_LOADED_OBJECTS=1 /bin/true 2>&1 | { read -r _; read -r line; echo "$line"; }; done`
+		LD_PRELOAD=$name LD_TRACE_LOADED_OBJECTS=1 /bin/true 2>&1 | { read -r _; read -r name arrow file _; echo "$name $arrow $(readlink -f "$file")"; }; done`
 	requireCacheOfLdconfig(r.Node, "Debian", node.Workload("").From(r.debian))
+	r.run(inPython(`CDLL("libGLX_indirect.so.0"); print(open("/proc/self/maps").read())`), cudaPath).OK("libGLX_mesa").Lacks("libGLX_nvidia")
 	withConda := func(more func(dir string)) string {
 		return r.LayeredOn(r.debian, func(dir string) {
 			for _, file := range r.Glob(node.Tools + "/conda/lib/lib*.so*") {

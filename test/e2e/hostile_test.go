@@ -24,6 +24,7 @@ var hookPaths = []string{
 	"/usr/local/nvidia/lib64", "/usr/local/nvidia/bin", "/run/opengl-driver", "/run/opengl-driver/lib", "/nix/store", "/nix/store/a-glibc-2/etc",
 	"/opt/app/lib/glibc-hwcaps", imageLibDir + "/glibc-hwcaps/x86-64-v9", imageLibDir + "/gbm", "/usr/lib/xorg", "/usr/share/X11", imageLibDir + "/nvidia", "/opt/named", "/opt/named/nvidia_icd.json",
 	"/usr/share/vulkan/icd.d", "/usr/share/vulkan/icd.d/nvidia_icd.json",
+	imageLibDir + "/libGLX_indirect.so.0", imageLibDir + "/nvidia/xorg", imageLibDir + "/nvidia/xorg/nvidia_drv.so",
 	"/etc/vulkan", "/etc/OpenCL/vendors/nvidia.icd", "/usr/share/glvnd", "/etc/ld-musl-" + elffile.Native().String() + ".path",
 }
 

@@ -85,6 +85,8 @@ func TestNixImageLoadsCUDAAndItsCompiler(t *testing.T) {
 		run(node.Workload(""), "", "/run/opengl-driver/etc/OpenCL/vendors/nvidia.icd").Fails("too short")
 		// Nix's Vulkan loader does not look in /etc, and any other not in /run.
 		run(node.Workload(""), "", "/etc/xdg/vulkan/icd.d/nvidia_icd.json").Fails("invalid ELF header")
+		// Their entry points put links there themselves.
+		n.Run(node.Workload("ln -sf " + imageLibDir + "/libcuda.so.1 /run/opengl-driver/lib/").From(n.Image(func(dir string) { n.Mkdir(dir + "/nix/store") }))).OK()
 		smi := node.Workload("").From(image)
 		smi.Command = []string{"nvidia-smi"}
 		n.Run(smi).OK(gpu0)
