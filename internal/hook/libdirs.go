@@ -146,7 +146,7 @@ func (c *container) fill(dir string, set *librarySet) error {
 			links[entry.Name()] = target
 		}
 	}
-	if c.hasOwnIndirectGLX(set.machine) {
+	if c.hasOwnIndirectGLX(dir, c.defaultDir(set.machine)) {
 		delete(links, tree.IndirectGLX)
 	}
 	if err := c.root.MkdirAll(dir); err != nil {
@@ -175,9 +175,11 @@ func (c *container) fill(dir string, set *librarySet) error {
 }
 
 // hasOwnIndirectGLX is true of an image that gives this name to another vendor, as Mesa's packages do.
-func (c *container) hasOwnIndirectGLX(machine elffile.Machine) bool {
-	file, err := c.root.RealPath(path.Join(c.defaultDir(machine), tree.IndirectGLX))
-	return err == nil && !strings.Contains(path.Base(file), "nvidia")
+func (c *container) hasOwnIndirectGLX(dirs ...string) bool {
+	return slices.ContainsFunc(append(dirs, c.pathsIn("LD_LIBRARY_PATH")...), func(dir string) bool {
+		file, err := c.root.RealPath(path.Join(dir, tree.IndirectGLX))
+		return err == nil && !strings.Contains(path.Base(file), "nvidia")
+	})
 }
 
 // madeLink is a symbolic link of ours in an open directory.

@@ -86,22 +86,16 @@ func (c *container) sameEntry(a, b string) bool {
 // moveIfMisplaced finds another directory for a manifest that could not be
 // written, as on a volume, or that the loader would come upon in two ways.
 func (c *container) moveIfMisplaced(m *manifest, unsafeFile string, unsafePlaces []string) error {
-	dir := path.Dir(unsafeFile)
-	// The loader drops a place that is repeated letter for letter.
-	ways := map[string]bool{}
-	for _, place := range unsafePlaces {
-		if c.sameFile(place, dir) || c.sameEntry(place, unsafeFile) {
-			ways[place] = true
-		}
-	}
-	if c.root.Has(unsafeFile, unix.S_IFREG) && len(ways) <= 1 {
+	if c.root.Has(unsafeFile, unix.S_IFREG) && !c.isReachedTwice(m, unsafeFile) {
 		return nil
 	}
+	added := c.pathsIn(m.besides)
 	for _, place := range slices.Backward(unsafePlaces) {
-		if c.sameFile(place, dir) || !strings.HasSuffix(place, path.Dir(m.name)) {
+		moved := path.Join(place, path.Base(m.name))
+		addedAgain := slices.Contains(m.usual, place) && (slices.Contains(added, place) || slices.Contains(added, moved))
+		if addedAgain || c.sameFile(place, path.Dir(unsafeFile)) || !strings.HasSuffix(place, path.Dir(m.name)) {
 			continue
 		}
-		moved := path.Join(place, path.Base(m.name))
 		if err := c.writeAsImage(moved, m.content); err != nil {
 			return err
 		}
@@ -110,6 +104,18 @@ func (c *container) moveIfMisplaced(m *manifest, unsafeFile string, unsafePlaces
 		}
 	}
 	return nil
+}
+
+// isReachedTwice allows for a loader that drops repeats among its usual directories.
+// It compares what a variable adds letter for letter, so that is counted in any case.
+func (c *container) isReachedTwice(m *manifest, unsafeFile string) bool {
+	ways := 0
+	for _, place := range append(c.pathsIn(m.besides), slices.Compact(slices.Sorted(slices.Values(m.usual)))...) {
+		if c.sameFile(place, path.Dir(unsafeFile)) || c.sameEntry(place, unsafeFile) {
+			ways++
+		}
+	}
+	return ways > 1
 }
 
 // expectedIn passes over a variable that names only other vendors' files, as that is a choice.

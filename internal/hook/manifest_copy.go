@@ -85,8 +85,8 @@ func (c *container) examine(m *manifest, unsafeFile string) (found manifestCopy,
 	content, err := root.ReadFile(unsafeFile, maxManifestSize)
 	ourKey, ours := libraryIn(m.content)
 	key, theirs := libraryIn(content)
-	if theirs == "" {
-		// An empty file is what a mount leaves in an image that was saved from a container.
+	if !strings.Contains(theirs, ".so") {
+		// A mount leaves an empty file in an image that was saved from a container, and NVIDIA's template has a placeholder.
 		return found, !found.onVolume && m.resembles(unsafeFile) && !errors.Is(err, rootfs.ErrLimit) && !info.Is(unix.S_IFDIR)
 	}
 	// Vulkan's driver is in both, and a headless image may choose EGL's.

@@ -145,6 +145,8 @@ func vulkan(r realImage) {
 		"a variable that adds a usual file":      {variable: "VK_ADD_DRIVER_FILES=" + inShare},
 		"a variable that adds its own":           {files: map[string]string{inShare: ours}, variable: "VK_ADD_DRIVER_FILES=" + inShare},
 		"a variable that adds a usual directory": {variable: "VK_ADD_DRIVER_FILES=/etc/vulkan/icd.d"},
+		"the same, with a slash":                 {variable: "VK_ADD_DRIVER_FILES=/etc/vulkan/icd.d/:/usr/share/vulkan/icd.d/"},
+		"NVIDIA's unfilled template":             {files: map[string]string{inShare: manifestOf("__NV_VK_ICD__")}, variable: "VK_ICD_FILENAMES=" + inShare},
 		"one in another user's home":             {files: map[string]string{"/root" + atHome: ours}, user: 1000},
 		"one in a home that only passwd names": {
 			files: map[string]string{"/home/u" + atHome: ours, "/etc/passwd": "root:x:0:0::/root:/bin/sh\nu:x:1000:1000::/home/u:/bin/sh\n"}, user: 1000,
@@ -242,7 +244,12 @@ func realTreesAreUnchanged(r realImage) {
 		case $name in *nvidia*|libcuda*|libnvcuvid*|libnvoptix*|*.so.*.*.*) continue; esac
 		LD_PRELOAD=$name LD_TRACE_LOADED_OBJECTS=1 /bin/true 2>&1 | { read -r _; read -r name arrow file _; echo "$name $arrow $(readlink -f "$file")"; }; done`
 	requireCacheOfLdconfig(r.Node, "Debian", node.Workload("").From(r.debian))
-	r.run(inPython(`CDLL("libGLX_indirect.so.0"); print(open("/proc/self/maps").read())`), cudaPath).OK("libGLX_mesa").Lacks("libGLX_nvidia")
+	indirect := inPython(`CDLL("libGLX_indirect.so.0"); print(open("/proc/self/maps").read())`)
+	r.run(indirect, cudaPath).OK("libGLX_mesa").Lacks("libGLX_nvidia")
+	for _, dir := range []string{"/opt/mesa/lib", "/run/opengl-driver/lib"} {
+		r.with(map[string]string{imageLibDir + "/.wh.libGLX_indirect.so.0": "", dir + "/libGLX_indirect.so.0": "-> " + imageLibDir + "/libGLX_mesa.so.0"}).
+			run(indirect, cudaPath+":"+dir).OK("libGLX_mesa").Lacks("libGLX_nvidia")
+	}
 	withConda := func(more func(dir string)) string {
 		return r.LayeredOn(r.debian, func(dir string) {
 			for _, file := range r.Glob(node.Tools + "/conda/lib/lib*.so*") {
