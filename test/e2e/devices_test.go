@@ -172,7 +172,9 @@ func TestNestedRuntimeCanPassTheSocketsOn(t *testing.T) {
 		}
 
 		// A volume of the pod's own stays as the pod has it.
-		for _, c := range []node.Container{rootless, node.Validator(""), rootless.WithEnv("NVIDIA_VISIBLE_DEVICES=none")} {
+		noDevice := rootless
+		noDevice.Devices, noDevice.Env = nil, []string{"NVIDIA_VISIBLE_DEVICES=none"}
+		for _, c := range []node.Container{rootless, node.Validator(""), noDevice} {
 			for _, source := range []string{"/run/nvidia-persistenced", "/run/nvidia-fabricmanager"} {
 				c.Script, c.Mounts, c.ReadOnlyMounts = untouchable, map[string]string{"/var/run/nvidia-persistenced": source}, true
 				n.Run(c).OK("Read-only")
