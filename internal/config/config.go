@@ -74,6 +74,10 @@ func New() *Config {
 	f.Var(one(&c.CDIDir, "/var/run/cdi", "dir", hostPath), "cdi-dir", "where CDI specs are written")
 	f.Var(many(&c.Policy.TrustedNamespaces, "name", namespace), "trusted-namespace",
 		"namespace whose containers may ask for any device (repeatable)")
+	f.Var(many(&c.Policy.SharedGPUNamespaces, "pattern", namespacePattern), "shared-gpu-namespace",
+		"namespaces in which NVIDIA_VISIBLE_DEVICES alone grants GPUs, past any quota; * and ? match (repeatable)")
+	f.Var(many(&c.Policy.ServedHandlers, "name", handler), "serve-handler",
+		"runtime handler that is plain runc on this node, such as nvidia (repeatable)")
 	f.Var(many(&c.Policy.AllowedClasses, "class", oneOf(discover.Classes()...)), "allow-device-class",
 		fmt.Sprintf("device class that GPU holders may ask for, of %v (repeatable)", discover.Classes()))
 	f.Var(one(&c.Discover.NVML, discover.NVMLAuto, "mode", nvmlMode), "nvml",

@@ -26,6 +26,7 @@ func load(t *testing.T, file string, environ []string, args ...string) (string, 
 
 var samples = map[string]string{
 	"host-root": "/host", "driver-root": "/a,/b", "allow-untrusted-driver": "true", "nri-socket": "/s", "state-dir": "/state", "cdi-dir": "/cdi",
+	"shared-gpu-namespace": "lab-*,team-?", "serve-handler": "nvidia,nvidia-cdi",
 	"trusted-namespace": "one,two", "allow-device-class": "gds,imex", "nvml-timeout": "5s", "release-after": "2m", "listen": ":1",
 	"log-level": "debug", "log-format": "json", "log-file": "/log", "nvml": "off",
 	"nri-keep-connected": "true", "cri-socket": "/cri", "restart-missed": "true", "restart-max-age": "1m", "kubernetes-api": "true", "kubeconfig": "/kubeconfig",
@@ -110,6 +111,8 @@ func TestBadInputIsNamed(t *testing.T) {
 		"state-dir: run":                           `key "state-dir": bad value "run": give an absolute path`,
 		"state-dir: [/a, /b]":                      "takes one value",
 		"allow-device-class: [all]":                "give one of [mig-config",
+		"shared-gpu-namespace: lab-.*":             "* for any text",
+		"serve-handler: nvidia*":                   "no wildcard",
 		"trusted-namespace: '*'":                   "no wildcard",
 		"nvml-timeout: 30":                         "such as 30s",
 		"listen: 9402":                             ":PORT",

@@ -78,11 +78,26 @@ func hostPath(text string) (string, error) {
 	return path.Clean(text), nil
 }
 
-var namespaceForm = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`)
+// labelForm is that of namespaces and of runtime handlers.
+var labelForm = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`)
 
 func namespace(text string) (string, error) {
-	if text = strings.ToLower(text); !namespaceForm.MatchString(text) {
+	if text = strings.ToLower(text); !labelForm.MatchString(text) {
 		return "", errors.New("give the exact name of a namespace: letters, digits and hyphens, with no wildcard")
+	}
+	return text, nil
+}
+
+func namespacePattern(text string) (string, error) {
+	if text = strings.ToLower(text); !labelForm.MatchString(strings.NewReplacer("*", "x", "?", "x").Replace(text)) {
+		return "", errors.New("give a namespace: up to 63 letters, digits and hyphens, with * for any text and ? for one character")
+	}
+	return text, nil
+}
+
+func handler(text string) (string, error) {
+	if text = strings.ToLower(text); !labelForm.MatchString(text) {
+		return "", errors.New("give the exact handler of a RuntimeClass: letters, digits and hyphens, with no wildcard")
 	}
 	return text, nil
 }

@@ -85,7 +85,8 @@ func (h *Healer) judge(ctx context.Context, s *suspect, moduleLoaded func() (tim
 
 // onlyByVariable is true where nobody assigned a GPU, so the variable may be just inherited.
 func onlyByVariable(decision inject.Decision) bool {
-	return decision.Reason == inject.ReasonPrivileged || decision.Reason == inject.ReasonTrustedNamespace
+	return decision.Reason == inject.ReasonPrivileged || decision.Reason == inject.ReasonTrustedNamespace ||
+		decision.Reason == inject.ReasonSharedNamespace
 }
 
 // hasEnded covers for a notice that was lost, or overtook the one of its start.

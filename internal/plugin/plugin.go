@@ -24,7 +24,7 @@ type Plugin struct{ healer *heal.Healer }
 func New(healer *heal.Healer) *Plugin {
 	// An alert on the first failure needs the series to exist before it.
 	for _, reason := range []inject.Reason{inject.ReasonDriverRootMount, inject.ReasonAnnotation, inject.ReasonPrivileged,
-		inject.ReasonDeviceNode, inject.ReasonDeviceMount, inject.ReasonTrustedNamespace} {
+		inject.ReasonDeviceNode, inject.ReasonDeviceMount, inject.ReasonTrustedNamespace, inject.ReasonSharedNamespace} {
 		healer.Monitor.Decisions(string(inject.OutcomeFailed), string(reason))
 	}
 	return &Plugin{healer}

@@ -2,7 +2,10 @@
 // publisher, the CDI description and the hook must agree on.
 package tree
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 const (
 	// ContainerDir is where a container sees a generation's usr. No package
@@ -41,6 +44,11 @@ const (
 // IsCoreLibrary reports whether a file name is libcuda's or NVML's, with or without a version.
 func IsCoreLibrary(name string) bool {
 	return strings.HasPrefix(name, "libcuda.so") || strings.HasPrefix(name, "libnvidia-ml.so")
+}
+
+// IsToolkitHook reports whether a hook's arguments are those of one in a CDI spec of NVIDIA's.
+func IsToolkitHook(args []string) bool {
+	return slices.Contains(args, "update-ldcache") || slices.Contains(args, "create-symlinks")
 }
 
 // BackEnds are the paths, under a library directory, at which GBM and VDPAU look for a library.

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -22,6 +23,25 @@ type Policy struct {
 	TrustedNamespaces []string
 	// AllowedClasses may be asked for by any container that holds a GPU.
 	AllowedClasses []discover.Class
+	// SharedGPUNamespaces are patterns of [path.Match]. There the variable alone grants
+	// GPUs and MIG devices, and never a device class or the management kind.
+	SharedGPUNamespaces []string
+	// ServedHandlers are runtime handlers that are plain runc, whatever their names suggest.
+	ServedHandlers []string
+}
+
+// apply adds to a request what the administrator says of its pod.
+func (p Policy) apply(r *request, pod *api.PodSandbox) {
+	if namespace := pod.GetNamespace(); namespace != "" {
+		r.trusted = slices.Contains(p.TrustedNamespaces, namespace)
+		r.shared = slices.ContainsFunc(p.SharedGPUNamespaces, func(pattern string) bool {
+			matched, _ := path.Match(pattern, namespace)
+			return matched
+		})
+	}
+	if slices.ContainsFunc(p.ServedHandlers, func(name string) bool { return strings.EqualFold(name, pod.GetRuntimeHandler()) }) {
+		r.foreignRuntime = false
+	}
 }
 
 // Snapshot is the node's driver at one moment. The zero value has none.
@@ -46,6 +66,7 @@ const (
 	ReasonDeviceMount      Reason = "device-mount"
 	ReasonTrustedNamespace Reason = "trusted-namespace"
 	ReasonNoDevice         Reason = "no-device"
+	ReasonSharedNamespace  Reason = "shared-namespace"
 	ReasonNotEntitled      Reason = "not-entitled"
 	ReasonNoRequest        Reason = "no-request"
 )
@@ -110,7 +131,7 @@ func Decide(policy Policy, snapshot Snapshot, pod *api.PodSandbox, container *ap
 		snapshot.Catalog = nil
 	}
 	r := readRequest(pod, container)
-	r.trusted = pod.GetNamespace() != "" && slices.Contains(policy.TrustedNamespaces, pod.GetNamespace())
+	policy.apply(r, pod)
 	g := entitle(r, snapshot.Catalog)
 	decision := Decision{Reason: g.reason}
 	if !g.driver {
@@ -166,6 +187,8 @@ func entitle(r *request, catalog *cdi.Catalog) grant {
 		return grant{reason: ReasonTrustedNamespace, driver: true, names: r.visible}
 	case strings.EqualFold(wholeList(r.visible), "none"):
 		return grant{reason: ReasonNoDevice, driver: true}
+	case r.shared && len(r.visible) > 0 && !slices.ContainsFunc(r.visible, reachesPastGPUs):
+		return grant{reason: ReasonSharedNamespace, driver: true, names: r.visible}
 	case len(r.visible) > 0 || len(r.annotated) > 0:
 		return grant{reason: ReasonNotEntitled}
 	}

@@ -18,7 +18,10 @@ import (
 const ourTree = "/run/state/generations/1/usr"
 
 var (
-	policy   = Policy{TrustedNamespaces: []string{"trusted"}, AllowedClasses: []discover.Class{discover.ClassGDRCopy}}
+	policy = Policy{
+		TrustedNamespaces: []string{"trusted"}, AllowedClasses: []discover.Class{discover.ClassGDRCopy},
+		SharedGPUNamespaces: []string{"shared", "lab-*", "trusted"}, ServedHandlers: []string{"nvidia-plain"},
+	}
 	serving  = snapshotOf(3)
 	unusable = Snapshot{Err: errors.New("cause; fix")}
 )
@@ -108,6 +111,10 @@ func TestWhoGetsWhat(t *testing.T) {
 		{"privileged sees:all cdi:k8s.gpu.nvidia.com/gpu=x", ReasonHasDriver, "", false},
 		{"holds:0 cdi:example.com/gpu=x", ReasonDeviceNode, "ctl drm0", true},
 		{"holds:0 handler:kata-qemu", ReasonRuntimeHandler, "", false},
+		{"holds:0 handler:nvidia-plain", ReasonDeviceNode, "ctl drm0", true},
+		{"holds:0 handler:nvidia", ReasonRuntimeHandler, "", false},
+		{"holds:0 handler:nvidia-plain2", ReasonRuntimeHandler, "", false},
+		{"sees:all handler:nvidia-plain", ReasonNotEntitled, "", false},
 		{"holds:0 sees:void mount:/gke>/usr/local/nvidia", ReasonDriverRootMount, "ctl drm0", false},
 		{"holds:0 sees:void mount:/emptydir>/usr/local/nvidia", ReasonVoid, "", false},
 		{"mount:/gke>/usr/local/nvidia", ReasonNoRequest, "", false},
@@ -131,6 +138,18 @@ func TestWhoGetsWhat(t *testing.T) {
 		{granting + "../0", ReasonNoRequest, "", false},
 		{"mount:/emptydir>" + deviceMountDir + "/0", ReasonNoRequest, "", false},
 		{"in:trusted sees:2:0,nvidia.com/nvswitch=all", ReasonTrustedNamespace, "ctl gpu2 gi ci switch", false},
+		{"in:shared sees:all", ReasonSharedNamespace, "ctl gpu0 drm0 gpu1 drm1 gpu2 gi ci", false},
+		{"in:lab-1 sees:Runtime.nvidia.com/gpu=GPU-1,MIG-a", ReasonSharedNamespace, "ctl gpu1 drm1 gpu2 gi ci", false},
+		{"in:lab-1 sees:0000:01:00.0,2:0", ReasonSharedNamespace, "ctl gpu1 drm1 gpu2 gi ci", false},
+		{"in:shared sees:0 env:NVIDIA_GDRCOPY=enabled env:NVIDIA_MIG_CONFIG_DEVICES=all", ReasonSharedNamespace, "ctl gpu0 drm0", false},
+		{"in:shared sees:all holds:0 env:NVIDIA_GDRCOPY=enabled", ReasonDeviceNode, "ctl drm0 gdrdrv", true},
+		{"in:shared sees:none", ReasonNoDevice, "", false},
+		{"in:shared sees:management.nvidia.com/gpu=all", ReasonNotEntitled, "", false},
+		{"in:shared sees:Management.nvidia.com/gpu=0", ReasonNotEntitled, "", false},
+		{"in:shared sees:0,nvidia.com/gpu=imex/0", ReasonNotEntitled, "", false},
+		{"in:shared annotation:nvidia.com/gpu=0", ReasonNotEntitled, "", false},
+		{"in:shared", ReasonNoRequest, "", false},
+		{"in:lab sees:all", ReasonNotEntitled, "", false},
 		{"sees:all", ReasonNotEntitled, "", false},
 		{"sees:all,none", ReasonNotEntitled, "", false},
 		{"sees:0,None env:NVIDIA_GDRCOPY=enabled env:NVIDIA_REQUIRE_CUDA=cuda>=13", ReasonNoDevice, "", false},
@@ -204,22 +223,49 @@ func wantOnlyGranted(t *testing.T, holder bool, words []string) {
 	}
 }
 
+// wantOnlyGPUs checks the same tenant in a namespace that shares GPUs.
+func wantOnlyGPUs(t *testing.T, words []string) (served bool) {
+	d := decide(serving, append(words, "in:shared")...)
+	allowed := strings.Fields("ctl gpu0 drm0 gpu1 drm1 gpu2 gi ci")
+	if slices.ContainsFunc(added(d), func(name string) bool { return !slices.Contains(allowed, name) }) {
+		t.Fatalf("%q got %v in a shared namespace", words, added(d))
+	}
+	return len(added(d)) > 1
+}
+
+func TestPatternForAllNamespacesLeavesOutContainersOfNoPod(t *testing.T) {
+	for namespace, want := range map[string]Reason{"": ReasonNotEntitled, "any": ReasonSharedNamespace} {
+		pod, container := build("in:"+namespace, "sees:all")
+		if got := Decide(Policy{SharedGPUNamespaces: []string{"[", "*"}}, serving, pod, container).Reason; got != want {
+			t.Errorf("%q: got %s", namespace, got)
+		}
+	}
+}
+
 func TestNoTenantGainsADevice(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 1))
+	random, shared := rand.New(rand.NewPCG(1, 1)), 0
 	pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
 	name := func() string {
-		return pick("", "", "nvidia.com/gpu=", "management.nvidia.com/gpu=", "nvidia.com/nvswitch=", "nvidia.com/imex-channel=", "imex/", "cdi/nvidia.com/gpu/", "../") +
+		return pick("", "", "nvidia.com/gpu=", "management.nvidia.com/gpu=", "nvidia.com/nvswitch=", "nvidia.com/imex-channel=", "imex/", "cdi/nvidia.com/gpu/", "../",
+			"MANAGEMENT.Nvidia.com/GPU=", " management.nvidia.com/gpu=", "runtime.nvidia.com/gpu=", "nvidia.com/gpu=IMEX/", "nvidia.com/gdrcopy=", "İmex/") +
 			pick("all", "none", "void", "0", "1", "2:0", "GPU-1", "MIG-a", "0000:01:00.0", "enabled", deviceMountDir)
 	}
 	for range 20_000 {
 		var words []string
 		for range random.IntN(6) {
 			names := name() + pick("", ","+name())
-			words = append(words, pick("sees:"+names, "annotation:"+names, "in:"+pick("Trusted", "trusted2", ""),
+			words = append(words, pick("sees:"+names, "annotation:"+names, "in:"+pick("Trusted", "trusted2", "", "Shared", "shared2", "lab", "a-lab-1", "*"),
+				"handler:nvidia-plain", "env:NVIDIA_"+pick("NVSWITCH=enabled", "GDRCOPY=enabled", "MIG_CONFIG_DEVICES=all", "IMEX_CHANNELS=0"),
 				"env:NVIDIA_"+pick("IMEX_CHANNELS", "MIG_CONFIG_DEVICES", "NVSWITCH", "GDRCOPY", "DRIVER_CAPABILITIES")+"="+names,
 				"mount:/var/lib/kubelet/pods/x/"+pick("volume", "dev/null")+">"+pick(deviceMountDir+"/"+name(), gkeDriverDir, "/dev/nvidia1", "/dev/null")))
 		}
 		wantOnlyGranted(t, random.IntN(2) == 0, words)
+		if wantOnlyGPUs(t, words) {
+			shared++
+		}
+	}
+	if shared < 200 {
+		t.Errorf("only %d containers of the shared namespace got a GPU", shared)
 	}
 }
 
@@ -239,6 +285,7 @@ func FuzzDecide(f *testing.F) {
 	f.Fuzz(func(t *testing.T, holder bool, visible, annotation, variable, destination string) {
 		words := []string{"sees:" + visible, "annotation:" + annotation, "env:" + variable, "mount:/volume>" + destination}
 		wantOnlyGranted(t, holder, words)
+		wantOnlyGPUs(t, words)
 		if d := decide(serving, append(words, "privileged", "mount:/dev/null>"+destination)...); d.Err != nil && (d.Adjustment != nil || strings.Contains(d.Err.Error(), "\n")) {
 			t.Errorf("%+v", d)
 		}

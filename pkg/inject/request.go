@@ -27,12 +27,12 @@ const (
 var foreignRuntimes = []string{"nvidia", "kata", "runsc", "gvisor", "firecracker", "kuasar"}
 
 // request is what a container's spec says. Tenants control all of it but
-// privileged, trusted, device nodes and the sources of mounts.
+// privileged, trusted, shared, device nodes and the sources of mounts.
 type request struct {
-	container           *api.Container
-	privileged, trusted bool
-	hasDriver           bool
-	foreignRuntime      bool
+	container                   *api.Container
+	privileged, trusted, shared bool
+	hasDriver                   bool
+	foreignRuntime              bool
 
 	// env holds the last value of each variable that starts with NVIDIA_.
 	env  map[string]string
@@ -103,9 +103,7 @@ func (r *request) readMount(source, destination string) {
 
 // hasToolkitHook finds what a CDI spec of NVIDIA's leaves in a container, as not every runtime names the CDI devices.
 func hasToolkitHook(hooks *api.Hooks) bool {
-	return slices.ContainsFunc(hooks.GetCreateContainer(), func(hook *api.Hook) bool {
-		return slices.Contains(hook.GetArgs(), "update-ldcache") || slices.Contains(hook.GetArgs(), "create-symlinks")
-	})
+	return slices.ContainsFunc(hooks.GetCreateContainer(), func(hook *api.Hook) bool { return tree.IsToolkitHook(hook.GetArgs()) })
 }
 
 // wholeList returns the first "all" or "none", which stands for the whole list as in the toolkit.

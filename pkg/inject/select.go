@@ -56,7 +56,7 @@ func serve(policy Policy, catalog *cdi.Catalog, r *request, g grant) (*api.Conta
 		err = s.addHeld()
 	}
 	if err == nil {
-		err = s.addClasses(policy)
+		err = s.addClasses(policy, g)
 	}
 	if err != nil {
 		return nil, nil, err
@@ -109,11 +109,22 @@ func (s *selection) addNamed(names []string) error {
 	return nil
 }
 
-func (s *selection) addOne(name string) error {
+func splitName(name string) (kind, id string) {
 	kind, id, qualified := strings.Cut(strings.ToLower(name), "=")
 	if !qualified {
-		kind, id = cdi.KindGPU, kind
+		return cdi.KindGPU, kind
 	}
+	return kind, id
+}
+
+// reachesPastGPUs is false only for a name of GPUs or MIG devices.
+func reachesPastGPUs(name string) bool {
+	kind, id := splitName(name)
+	return !isGPUKind(kind) || kind == cdi.KindManagement || strings.HasPrefix(id, "imex/")
+}
+
+func (s *selection) addOne(name string) error {
+	kind, id := splitName(name)
 	var device *cdi.Device
 	switch {
 	case isGPUKind(kind) && id == "none":
@@ -189,12 +200,13 @@ func (s *selection) addHeldMIG(gpu *discover.GPU) error {
 }
 
 // addClasses adds the devices that reach past one GPU.
-func (s *selection) addClasses(policy Policy) error {
-	holder := len(s.gpus) > 0
+func (s *selection) addClasses(policy Policy, g grant) error {
+	// To share a GPU is not to hold it.
+	holder := len(s.gpus) > 0 && g.reason != ReasonSharedNamespace
 	allowed := func(class discover.Class) bool {
 		ok := s.privileged || s.trusted || (holder && slices.Contains(policy.AllowedClasses, class))
 		if !ok {
-			s.notes = append(s.notes, fmt.Sprintf("device class %s is withheld; --allow-device-class=%[1]s gives it to containers that hold a GPU", class))
+			s.notes = append(s.notes, fmt.Sprintf("device class %s is withheld; --allow-device-class=%[1]s gives it to containers that were allotted a GPU", class))
 		}
 		return ok
 	}
