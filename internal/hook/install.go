@@ -36,6 +36,9 @@ func (c *container) install(published fs.FS, compatFor string) error {
 	if err != nil {
 		return err
 	}
+	if c.servedByToolkit(sets[0]) {
+		return c.withdraw()
+	}
 	c.preferCompat(sets[0], compatFor)
 	toFill, err := c.linkDirectories(sets[0], gkeDir+"/lib64", nixDriverDir+"/lib")
 	if err != nil {

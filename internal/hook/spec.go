@@ -33,6 +33,11 @@ type spec struct {
 		Destination string   `json:"destination"`
 		Options     []string `json:"options"`
 	} `json:"mounts"`
+	// Hooks are by their stage.
+	Hooks map[string][]struct {
+		Path string   `json:"path"`
+		Args []string `json:"args"`
+	} `json:"hooks"`
 }
 
 func (c *container) variable(name string) string {

@@ -1,0 +1,61 @@
+package hook
+
+import (
+	"fmt"
+	"os"
+	"path"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/tree"
+)
+
+// servedByToolkit reports whether NVIDIA's runtime, or a plugin after us, has given the container a
+// driver. Both act after our decision, so only here is it certain, whatever the runtime's config says.
+func (c *container) servedByToolkit(set *librarySet) bool {
+	// Without the spec, which always names a root, the mounts alone decide.
+	if c.spec.Root.Path != "" && !c.hasToolkitHook() {
+		return false
+	}
+	// The legacy hook is on every container of its runtime, also those to which it gives nothing.
+	root, err := c.root.Stat("/")
+	if err != nil {
+		return false
+	}
+	table, _ := os.ReadFile("/proc/self/mountinfo")
+	for line := range strings.Lines(string(table)) {
+		const parentID, mountPoint = 1, 4
+		// Our own binds, and any that a volume shows, lie on other mounts than the root.
+		if fields := strings.Fields(line); len(fields) > mountPoint && fields[parentID] == strconv.FormatUint(root.Mnt_id, 10) {
+			// The toolkit mounts each library under its full version.
+			name := path.Base(fields[mountPoint])
+			if _, version, _ := strings.Cut(name, ".so."); set.files[name] != "" && strings.Contains(version, ".") {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (c *container) hasToolkitHook() bool {
+	for _, hooks := range c.spec.Hooks {
+		for _, hook := range hooks {
+			if tree.IsToolkitHook(hook.Args) || strings.HasPrefix(path.Base(hook.Path), "nvidia-container-") {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// withdraw takes our driver out of the container again.
+func (c *container) withdraw() error {
+	err := c.withVolumes.WithHandle(tree.ContainerDir, func(fd int) error { return unix.Unmount(rootfs.ProcPath(fd), unix.MNT_DETACH) })
+	if err != nil {
+		return fmt.Errorf("NVIDIA's toolkit serves this container, and our driver cannot be taken out again: %w; serve it by one of the two", err)
+	}
+	return nil
+}
