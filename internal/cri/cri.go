@@ -1,5 +1,5 @@
 // Package cri asks the runtime for what NRI cannot do or does not tell. It kills
-// containers, and reads their status. Nothing here runs while a container waits.
+// containers, and reads their status and its own. Nothing here runs while a container waits.
 package cri
 
 import (
@@ -56,13 +56,18 @@ type question func(ctx context.Context, client api.RuntimeServiceClient, all []*
 // ask puts a question to the runtime that has a container, or with no id has any that has not ended.
 // A node may have another, such as Docker's. If none has, there is no question and no error.
 func (r Runtime) ask(ctx context.Context, id string, question question) error {
+	return r.askOr(ctx, id, question, func(context.Context, api.RuntimeServiceClient, []*api.Container) error { return nil })
+}
+
+// askOr has another question, for the first runtime that answers, in case none has such a container.
+func (r Runtime) askOr(ctx context.Context, id string, question, otherwise question) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	sockets, failure := usualSockets, error(nil)
 	if r.Socket != "" {
 		sockets = []string{r.Socket}
 	}
-	answered := false
+	var answered api.RuntimeServiceClient
 	for _, socket := range sockets {
 		conn, err := grpc.NewClient("passthrough:///localhost",
 			grpc.WithTransportCredentials(insecure.NewCredentials()),
@@ -80,10 +85,12 @@ func (r Runtime) ask(ctx context.Context, id string, question question) error {
 		if len(all) > 0 {
 			return question(ctx, client, all)
 		}
-		answered, failure = answered || err == nil, cmp.Or(failure, err)
+		if failure = cmp.Or(failure, err); err == nil && answered == nil {
+			answered = client
+		}
 	}
-	if answered {
-		return nil
+	if answered != nil {
+		return otherwise(ctx, answered, nil)
 	}
 	return problem.Wrap(fmt.Errorf("cannot reach the runtime through CRI: %w", failure),
 		"give --cri-socket the socket that the kubelet uses")

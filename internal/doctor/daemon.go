@@ -37,6 +37,7 @@ func (e *exam) checkRuntime() {
 	}
 	e.checkLink(report.Link)
 	e.checkMissed(report)
+	e.skipped = report.Skipped
 	switch trouble := report.API; {
 	case trouble == nil:
 	case trouble.Cause != "":

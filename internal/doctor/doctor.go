@@ -14,6 +14,7 @@ import (
 	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/publish"
 	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/status"
 )
 
 const waitInterval = 500 * time.Millisecond
@@ -55,6 +56,8 @@ type exam struct {
 	stateErr error
 	seen     plan.Observation
 	outcome  plan.Outcome
+	// skipped is what the daemon has told.
+	skipped []status.Skipped
 }
 
 // Examine runs every check.
@@ -75,6 +78,7 @@ func Examine(ctx context.Context, cfg *config.Config) (Report, error) {
 	e.checkOperatorRoot()
 	e.checkRuntime()
 	e.checkCRI(ctx)
+	e.checkSkipped(e.checkHandlers(ctx))
 	e.checkSpecs()
 	e.checkSELinux()
 	return e.report(), nil

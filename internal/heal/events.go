@@ -34,7 +34,8 @@ type ungranted struct {
 }
 
 const notEntitled = "This container gets no GPU, as " + visibleVariable + " or an annotation alone grants none. " +
-	"Request the resource nvidia.com/gpu. If it does, have the device plugin pass device nodes (compatWithCPUManager)"
+	"Request the resource nvidia.com/gpu. If it does, have the device plugin pass device nodes (compatWithCPUManager). " +
+	"Otherwise nri-nvidia-driver doctor, on its node, names the setting that would serve it"
 
 // noteUngranted tells a pod that asked for a GPU why it gets none.
 func (h *Healer) noteUngranted(c container, decision inject.Decision) {

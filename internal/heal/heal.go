@@ -74,6 +74,8 @@ type Healer struct {
 	suspects map[string]*suspect
 	// refused has the containers that we served, and then refused all the same, until their successor starts.
 	refused map[place]bool
+	// skipped are those, by ID, that have started and that another setting would have served.
+	skipped map[string]status.Skipped
 }
 
 // New returns a healer that does not run yet.
@@ -81,6 +83,7 @@ func New(settings Settings, node Node) *Healer {
 	return &Healer{
 		Node: node, settings: settings, wake: make(chan struct{}, 1), ungranted: make(chan ungranted, maxUngranted),
 		created: map[string]inject.Outcome{}, suspects: map[string]*suspect{}, refused: map[place]bool{},
+		skipped: map[string]status.Skipped{},
 	}
 }
 
@@ -102,7 +105,7 @@ func (h *Healer) Listed(pods []*api.PodSandbox, specs []*api.Container) {
 	for _, pod := range pods {
 		podByID[pod.GetId()] = pod
 	}
-	found := map[string]*suspect{}
+	found, skipped := map[string]*suspect{}, map[string]status.Skipped{}
 	for _, spec := range specs {
 		s := &suspect{container: container{podByID[spec.GetPodSandboxId()], spec}, cause: causeAway, since: time.Now()}
 		if spec.GetState() == api.ContainerState_CONTAINER_CREATED {
@@ -111,8 +114,13 @@ func (h *Healer) Listed(pods []*api.PodSandbox, specs []*api.Container) {
 				continue
 			}
 		}
-		if spec.GetState() != api.ContainerState_CONTAINER_STOPPED && lacksDriver(h.decide(s.container)) {
+		if spec.GetState() == api.ContainerState_CONTAINER_STOPPED {
+			continue
+		}
+		if decision := h.decide(s.container); lacksDriver(decision) {
 			found[spec.GetId()] = s
+		} else if skip, asked := h.skipOf(s.container, decision.Reason); asked {
+			skipped[spec.GetId()] = skip
 		}
 	}
 	h.mutex.Lock()
@@ -122,10 +130,11 @@ func (h *Healer) Listed(pods []*api.PodSandbox, specs []*api.Container) {
 			found[id] = known
 		}
 	}
-	h.suspects = found
+	h.suspects, h.skipped = found, skipped
 	clear(h.created)
 	clear(h.refused)
 	h.showMissed()
+	h.showSkipped()
 	h.Review()
 }
 
@@ -148,6 +157,10 @@ func (h *Healer) Ended(id string) {
 	if h.suspects[id] != nil {
 		delete(h.suspects, id)
 		h.showMissed()
+	}
+	if _, listed := h.skipped[id]; listed {
+		delete(h.skipped, id)
+		h.showSkipped()
 	}
 }
 

@@ -36,6 +36,7 @@ func (h *Healer) Starting(pod *api.PodSandbox, spec *api.Container) error {
 	h.mutex.Unlock()
 
 	h.noteUngranted(c, decision)
+	h.noteSkipped(c, decision)
 	if !lacksDriver(decision) {
 		return nil
 	}

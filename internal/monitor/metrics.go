@@ -25,6 +25,7 @@ type Monitor struct {
 	outcome atomic.Pointer[plan.Outcome]
 	link    atomic.Pointer[status.Link]
 	missed  atomic.Pointer[[]status.Missed]
+	skipped atomic.Pointer[[]status.Skipped]
 	api     atomic.Pointer[status.Trouble]
 
 	// nriBeat is nil until the NRI loop has begun.
@@ -44,6 +45,7 @@ func New(version string, droppedLines func() uint64) *Monitor {
 	m.outcome.Store(&plan.Outcome{})
 	m.SetLink(status.Link{})
 	m.SetMissed(nil)
+	m.SetSkipped(nil)
 	m.registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	auto := promauto.With(m.registry)
 	gauge := func(name, help string, labels ...string) *prometheus.GaugeVec {

@@ -29,9 +29,12 @@ func (m *Monitor) SetLink(link status.Link) { m.link.Store(&link) }
 // SetMissed records all containers that are missed now.
 func (m *Monitor) SetMissed(missed []status.Missed) { m.missed.Store(&missed) }
 
+// SetSkipped records all running containers that asked in vain.
+func (m *Monitor) SetSkipped(skipped []status.Skipped) { m.skipped.Store(&skipped) }
+
 // Status is what doctor is told.
 func (m *Monitor) Status() status.Report {
-	return status.Report{Link: *m.link.Load(), Missed: *m.missed.Load(), API: m.api.Load()}
+	return status.Report{Link: *m.link.Load(), Missed: *m.missed.Load(), Skipped: *m.skipped.Load(), API: m.api.Load()}
 }
 
 // containerSeries is a gauge with one series for each container of a list.

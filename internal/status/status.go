@@ -10,8 +10,9 @@ import (
 
 // Report is a daemon's view of the runtime and its containers.
 type Report struct {
-	Link   Link     `json:"link"`
-	Missed []Missed `json:"missed"`
+	Link    Link      `json:"link"`
+	Missed  []Missed  `json:"missed"`
+	Skipped []Skipped `json:"skipped"`
 	// API is nil if the daemon does not use the Kubernetes API.
 	API *Trouble `json:"api"`
 }
@@ -60,6 +61,15 @@ func (n Names) Recreate() string {
 type Large struct {
 	Names
 	Bytes int `json:"bytes"`
+}
+
+// Skipped is a running container that asked for a GPU, and that the settings leave without our driver.
+type Skipped struct {
+	Names
+	// Handler is its runtime handler, if that is among the reasons.
+	Handler string `json:"handler"`
+	// Flags would serve it.
+	Flags []string `json:"flags"`
 }
 
 // Missed is a running container that lacks the driver it is entitled to.

@@ -1,0 +1,87 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"nri-nvidia-driver/internal/cri"
+	"nri-nvidia-driver/internal/problem"
+	"nri-nvidia-driver/internal/status"
+)
+
+// checkHandlers holds the settings against what the runtime really runs. It returns no handlers if it cannot tell.
+func (e *exam) checkHandlers(ctx context.Context) cri.Handlers {
+	const name = "handlers"
+	handlers, err := cri.Runtime{Host: e.root, Socket: e.cfg.CRISocket}.Handlers(ctx)
+	if err != nil {
+		// Podman's and Docker's hosts have no CRI, and lack nothing.
+		if len(e.cfg.Policy.ServedHandlers) > 0 {
+			e.explain(name, Warn, problem.Extend(err, "so --serve-handler is not checked"))
+		}
+		return handlers
+	}
+	before := len(e.checks)
+	if usual := handlers.ByName[handlers.Default]; usual.Kind == cri.NVIDIA {
+		e.warn(name, fmt.Sprintf("the default handler %q is NVIDIA's runtime (%q), which serves containers in our stead, "+
+			"and gives any of them the GPUs that its NVIDIA_VISIBLE_DEVICES names", handlers.Default, usual.Program),
+			"make runc or crun the default in the runtime's config, and restart it")
+	}
+	for _, served := range e.cfg.Policy.ServedHandlers {
+		switch handler := handlers.ByName[served]; handler.Kind {
+		case cri.Plain:
+		case cri.Unknown:
+			e.warn(name, fmt.Sprintf("the runtime has no handler %q, so no pod that asks for it starts here", served),
+				"add it to the runtime's config as a copy of the default one, or drop it from --serve-handler")
+		case cri.NVIDIA:
+			e.warn(name, fmt.Sprintf("handler %q is still NVIDIA's runtime (%q), so its containers get the toolkit's driver", served, handler.Program),
+				"to move this node over, make that handler a copy of the runc one in the runtime's config, and restart it")
+		case cri.Other:
+			e.warn(name, fmt.Sprintf("handler %q runs %q, which is not known as plain runc", served, handler.Program),
+				"unless its containers run on the host's kernel, drop it from --serve-handler")
+		}
+	}
+	if len(e.checks) == before {
+		e.pass(name, fmt.Sprintf("the default is %q, and neither it nor a served one is NVIDIA's runtime", handlers.Default))
+	}
+	return handlers
+}
+
+// checkSkipped lists the running containers that asked in vain.
+func (e *exam) checkSkipped(handlers cri.Handlers) {
+	slices.SortFunc(e.skipped, func(a, b status.Skipped) int { return a.Compare(b.Names) })
+	for _, skipped := range e.skipped {
+		detail, fix := "asks by NVIDIA_VISIBLE_DEVICES or an annotation alone, and gets nothing from us", "if it should have a GPU, "
+		switch kind := handlers.ByName[skipped.Handler].Kind; {
+		case skipped.Handler == "":
+		case kind == cri.Other:
+			// A sandbox has a kernel of its own, and no setting would help.
+			continue
+		case kind == cri.NVIDIA:
+			detail, fix = fmt.Sprintf("is left to NVIDIA's runtime, which is the handler %q", skipped.Handler), "once that handler is plain runc, "
+		default:
+			detail = fmt.Sprintf("asks for a GPU under the handler %q, and gets nothing from us", skipped.Handler)
+			if kind == cri.Unknown {
+				fix = "if that handler is plain runc, "
+			}
+		}
+		e.warn("skipped", skipped.String()+" "+detail, fix+"set "+describeFlags(skipped.Flags)+", and "+skipped.Recreate())
+	}
+}
+
+// grantFlags has each flag's key in the chart, and what it gives away.
+var grantFlags = map[string]string{
+	"--serve-handler":        "chart: serveHandlers",
+	"--shared-gpu-namespace": "chart: sharedGPUNamespaces; its pods then bypass quota",
+	"--trusted-namespace":    "chart: trustedNamespaces; its pods may then take any device",
+}
+
+func describeFlags(flags []string) string {
+	described := make([]string, len(flags))
+	for i, flag := range flags {
+		name, _, _ := strings.Cut(flag, "=")
+		described[i] = fmt.Sprintf("%q (%s)", flag, grantFlags[name])
+	}
+	return strings.Join(described, " and ")
+}
