@@ -52,7 +52,8 @@ func (r *request) hasRoomFor(destination string) bool {
 }
 
 // usable reports whether a container's node has the live numbers and lets any user in.
+// CRI-O gives no mode, which runc and crun take for 0666.
 func usable(have *api.LinuxDevice, want *specs.DeviceNode) bool {
 	return have.GetType() == want.Type && have.GetMajor() == want.Major && have.GetMinor() == want.Minor &&
-		have.GetFileMode().GetValue()&0o666 == 0o666
+		(have.GetFileMode() == nil || have.GetFileMode().GetValue()&0o666 == 0o666)
 }
