@@ -13,9 +13,21 @@ driverRoots: []
 allowUntrustedDriver: false
 # Namespaces whose unprivileged containers may ask for any device. Never name one with tenants.
 trustedNamespaces: []
+# Namespaces in which NVIDIA_VISIBLE_DEVICES alone grants GPUs, past any quota. * and ? match.
+sharedGPUNamespaces: []
 # Device classes that any container holding a GPU may ask for:
 # mig-config, mig-monitor, imex, nvswitch, infiniband, gds, gdrcopy.
 allowDeviceClasses: []
+
+# For pods that say "runtimeClassName: nvidia". Another's class of that name is left as it is
+# if its pods would be served, and otherwise the install fails and says what to do.
+runtimeClass:
+  create: false
+  name: nvidia
+  # The runtime's default handler. CRI-O's is usually crun.
+  handler: runc
+# Handlers to serve though their name contains "nvidia", as they are, or will be, plain runc.
+serveHandlers: []
 
 # Write Events on pods, and read the restart policy of those that were missed. With false
 # the pod has no token and no role, and restarts nothing.

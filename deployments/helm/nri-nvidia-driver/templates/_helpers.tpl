@@ -75,6 +75,8 @@ containers:
       {{- end }}
       {{- range $name, $value := dict
         "CRI_SOCKET" .Values.criSocket
+        "SHARED_GPU_NAMESPACE" (join "," .Values.sharedGPUNamespaces)
+        "SERVE_HANDLER" (join "," .Values.serveHandlers)
         "KUBERNETES_API" (include "nri-nvidia-driver.usesAPI" .)
         "RESTART_MISSED" (include "nri-nvidia-driver.restarts" .)
         "RESTART_MAX_AGE" (and (include "nri-nvidia-driver.restarts" .) .Values.restartMaxAge) }}
