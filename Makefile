@@ -9,13 +9,14 @@ export CGO_CFLAGS := -O2 -g -Wno-deprecated-declarations
 # gRPC's trace pages use templates, with which the linker must keep every method: 8 MB more.
 GO_BUILD := go build -trimpath -tags grpcnotrace
 GO_TEST_NODE := go test -tags node -count=1 -timeout 60m
-# What the older and the newest containerd are tested with.
+# What the older and the newest containerd, and CRI-O, are tested with.
 CORE_TESTS := ^TestCore
+OPERATOR_TESTS := ^TestOperator|^TestDRA
 FUZZ_TIME := 1m
 # So that a later make without sudo can replace these.
 GIVE_BACK = test -z "$$SUDO_UID" || chown -R "$$SUDO_UID:$$SUDO_GID"
 
-.PHONY: build image demo test test-unit test-e2e test-compat test-cluster test-vm test-arm64 soak fuzz bench gpu-bundle check-gpu lint vulncheck manifest clean root node vm extras
+.PHONY: build image demo test test-unit test-e2e test-compat test-cluster test-operator test-crio test-vm test-arm64 soak fuzz bench gpu-bundle check-gpu lint vulncheck manifest clean root node vm extras
 
 build:
 	@echo "==> Building bin/nri-nvidia-driver and bin/nri-nvidia-hook"
@@ -37,7 +38,7 @@ demo: node
 	@go build -o $(TOOLS)/demo ./test/demo
 	@$(TOOLS)/demo
 
-test: root test-unit test-arm64 test-e2e test-compat test-cluster test-vm
+test: root test-unit test-arm64 test-e2e test-crio test-compat test-cluster test-operator test-vm
 
 test-unit:
 	go test -race ./...
@@ -47,11 +48,17 @@ test-e2e: node extras gpu-bundle $(TOOLS)/containerd-1.7/done $(TOOLS)/container
 	TEST_CONTAINERD=1.7 $(GO_TEST_NODE) -run '$(CORE_TESTS)' ./test/e2e
 	TEST_CONTAINERD=2.4 $(GO_TEST_NODE) -run '$(CORE_TESTS)' ./test/e2e
 
+test-crio: node $(addsuffix /done,$(addprefix $(TOOLS)/,conda cri-o toolkit))
+	TEST_CRIO=1 $(GO_TEST_NODE) -run '$(CORE_TESTS)' ./test/e2e
+
 test-compat: node releases $(TOOLS)/apidiff/done $(TOOLS)/conda/done
 	$(GO_TEST_NODE) ./test/compat
 
 test-cluster: node image $(TOOLS)/conda/done $(TOOLS)/device-plugin/done
-	$(GO_TEST_NODE) ./test/cluster
+	$(GO_TEST_NODE) -skip '$(OPERATOR_TESTS)' ./test/cluster
+
+test-operator: node image $(addsuffix /done,$(addprefix $(TOOLS)/,conda device-plugin operator dra-driver toolkit exporter))
+	$(GO_TEST_NODE) -run '$(OPERATOR_TESTS)' ./test/cluster
 
 test-vm: vm extras gpu-bundle
 	$(GO_TEST_NODE) -v ./test/vm

@@ -1,7 +1,7 @@
 # What the tests, the demo and the benchmark run on.
 
 SIMULATED_VERSIONS := 550.120 550.90.07 580.95.05
-CONDA_PACKAGES := crun=1.27 runc=1.4.1 cni-plugins=1.3.0 etcd=3.4.16 golangci-lint=2.12.2 kubernetes-helm=4.2.0 \
+CONDA_PACKAGES := conmon=2.2.1 crun=1.27 runc=1.4.1 cni-plugins=1.3.0 etcd=3.4.16 golangci-lint=2.12.2 kubernetes-helm=4.2.0 \
 	kubernetes-client=1.34.3 kubernetes-node=1.34.3 kubernetes-server=1.34.3 prometheus=2.34.0
 
 root:
@@ -17,11 +17,21 @@ extras:
 $(TOOLS)/%/done: hack/tools/%/go.mod
 	@echo "==> Building $* (once; up to a few minutes)"
 	@cd $(<D) && go build $(TOOL_FLAGS) -o $(@D)/ tool
+	@cd $(<D) && $(TOOL_EXTRAS)
 	@touch $@
+
+TOOL_EXTRAS := true
+# $(call source,MODULE) is its directory, and $(call unpack,MODULE,DIRS) copies some of it beside the programs.
+source = "$$(go list -m -f '{{.Dir}}' $1)"
+unpack = rm -rf $(@D)/source && mkdir $(@D)/source && tar -C $(call source,$1) -c --mode=u+w $2 | tar -C $(@D)/source -x
 
 $(TOOLS)/containerd-%/done: export CGO_ENABLED := 0
 $(TOOLS)/containerd-%/done: TOOL_FLAGS := -tags no_aufs,no_btrfs,no_devmapper,no_zfs
-$(TOOLS)/toolkit/done $(TOOLS)/device-plugin/done: TOOL_FLAGS := -ldflags=-extldflags=-Wl,-z,lazy
+$(patsubst %,$(TOOLS)/%/done,toolkit device-plugin operator dra-driver): TOOL_FLAGS := -ldflags='-s -extldflags=-Wl,-z,lazy'
+$(TOOLS)/operator/done: TOOL_EXTRAS = $(call unpack,github.com/NVIDIA/gpu-operator,assets deployments manifests validator)
+$(TOOLS)/dra-driver/done: TOOL_EXTRAS = $(call unpack,sigs.k8s.io/dra-driver-nvidia-gpu,deployments hack/kubelet-plugin-prestart.sh templates)
+$(TOOLS)/cri-o/done: TOOL_FLAGS := -ldflags=-s -tags containers_image_openpgp,exclude_graphdriver_btrfs
+$(TOOLS)/cri-o/done: TOOL_EXTRAS = $(CC) -O1 -o $(@D)/pinns $(call source,github.com/cri-o/cri-o)/pinns/src/*.c
 
 .PHONY: releases
 releases: $(patsubst %,$(TOOLS)/release-%/done,$(shell cat test/compat/releases.txt))
@@ -46,6 +56,10 @@ $(TOOLS)/roots/done: $(wildcard test/sim/*) hack/copy-programs.sh test/gpucheck/
 	@echo "==> Building the simulated node's root and the test images"
 	@hack/need.sh which:debianutils find:findutils mount:mount unshare:util-linux
 	@test/sim/build-roots.sh $(@D)
+
+$(TOOLS)/exporter/done: test/exporter/main.go
+	@go build -o $(@D)/ ./test/exporter
+	@touch $@
 
 $(TOOLS)/debian/done: hack/fetch-debian-driver.sh hack/debian.sh
 	@echo "==> Unpacking Debian's NVIDIA packages (about 230 MB)"

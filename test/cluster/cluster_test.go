@@ -68,11 +68,13 @@ type control struct {
 	kubelet *node.Process
 	// cutOff makes the API server's service swallow new connections.
 	cutOff atomic.Bool
+	// features are the labels of NVIDIA's feature discovery that the node has.
+	features string
 }
 
 // test runs body on a cluster of one node, with our image loaded and nothing installed.
 func test(t *testing.T, config node.Config, body func(c cluster)) {
-	config.NoPlugin, config.Runtime, config.Needs = true, "runc", []string{"conda", "device-plugin"}
+	config.NoPlugin, config.Runtime, config.Needs = true, "runc", append(config.Needs, "conda", "device-plugin")
 	node.Test(t, config, func(n *node.Node) {
 		// Make no pod through CRI: the kubelet kills any that is not its own.
 		c := cluster{n, &control{}}
@@ -86,6 +88,7 @@ func test(t *testing.T, config node.Config, body func(c cluster)) {
 			if t.Failed() {
 				t.Log(c.kubectl("get", "pods,events", "--all-namespaces").Output, c.kubectl("logs", namespace, "daemonset/nri-nvidia-driver").Output,
 					c.kubectl("logs", "device-plugin", "--tail=20").Output)
+				c.logPods(inOperator)
 			}
 		}()
 		body(c)

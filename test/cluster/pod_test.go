@@ -16,7 +16,11 @@ type pod struct {
 	name, image, script string
 	privileged          bool
 	gpus                int
-	env                 map[string]string
+	// resource is what those are of, by default "gpu".
+	resource string
+	// class is its runtime class.
+	class string
+	env   map[string]string
 	// hostPaths maps paths in the container to host paths, with HostToContainer propagation.
 	hostPaths map[string]string
 	// node is set for a pod that must not wait for the scheduler.
@@ -66,6 +70,7 @@ kind: Pod
 metadata: {name: %s, annotations: {%s}}
 spec:
   nodeName: %q
+  runtimeClassName: %s
   restartPolicy: %s
   terminationGracePeriodSeconds: 0
   automountServiceAccountToken: false
@@ -73,10 +78,10 @@ spec:
   initContainers: [%s]
   containers:
     - {name: main, image: %q, command: [sh, -ec, %q], securityContext: {privileged: %t},
-       resources: {limits: {nvidia.com/gpu: %d}}, env: [%s], volumeMounts: [%s]}
+       resources: {limits: {nvidia.com/%s: %d}}, env: [%s], volumeMounts: [%s]}
     %s
-`, p.name, annotations, p.node, cmp.Or(p.policy, "Never"), &volumes, delay, cmp.Or(p.image, node.BaseImage), p.script, p.privileged,
-		p.gpus, &env, &mounts, sidecar))
+`, p.name, annotations, p.node, cmp.Or(p.class, "null"), cmp.Or(p.policy, "Never"), &volumes, delay, cmp.Or(p.image, node.BaseImage), p.script, p.privileged,
+		cmp.Or(p.resource, "gpu"), p.gpus, &env, &mounts, sidecar))
 }
 
 func delayContainer(name string) string {

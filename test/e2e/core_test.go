@@ -1,15 +1,18 @@
 //go:build node
 
 // Package e2e tests the plugin on real containerd. Tests named TestCore run on
-// every supported version of it.
+// every supported version of it, and on CRI-O.
 package e2e
 
 import (
 	"encoding/json"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
+
+	specs "github.com/opencontainers/runtime-spec/specs-go"
 
 	"nri-nvidia-driver/test/node"
 )
@@ -86,7 +89,13 @@ func TestCoreOrdinaryContainerIsUnchanged(t *testing.T) {
 			n.Must(err)
 			defer n.Remove(id)
 			n.Wait(id).OK()
-			text, err := json.Marshal(n.Spec(id))
+			spec := n.Spec(id)
+			if node.OnCRIO() {
+				// These have the time and a layer's name, and its order of mounts is by chance.
+				spec.Annotations, spec.Root.Path = nil, ""
+				slices.SortFunc(spec.Mounts, func(a, b specs.Mount) int { return strings.Compare(a.Destination, b.Destination) })
+			}
+			text, err := json.Marshal(spec)
 			n.Must(err)
 			return strings.ReplaceAll(string(text), id, "ID")
 		}
@@ -154,8 +163,8 @@ func TestCoreUnusableDriverFailsOnlyGrantedContainers(t *testing.T) {
 		n.Run(node.Workload("true")).Fails("cannot serve this GPU container", "module is version "+node.Version, node.NewerVersion+" in /usr/local/lib", "reboot the node")
 		n.Run(node.Validator(noDriver)).OK()
 		n.Run(node.Container{Script: "true"}).OK()
-		if specs, _ := os.ReadDir("/run/cdi"); len(specs) > 0 {
-			t.Errorf("specs of an unusable driver: %v", specs)
+		if files, _ := os.ReadDir("/run/cdi"); len(files) > 0 {
+			t.Errorf("specs of an unusable driver: %v", files)
 		}
 	})
 }

@@ -109,6 +109,19 @@ func TestContainersStartedAcrossARestartAreServedOrReported(t *testing.T) {
 	})
 }
 
+// requireRefusal starts a container that was created without us. CRI-O ignores a refusal, so there it must be reported.
+func requireRefusal(n *node.Node, id string) {
+	n.Helper()
+	err := n.Begin(id)
+	if node.OnCRIO() {
+		n.Must(err)
+		n.Eventually("doctor to name it", func() bool { return strings.Contains(doctor(n).Output, "was created without the driver") })
+		n.Remove(id)
+	} else if !strings.Contains(fmt.Sprint(err), "created without the driver") || n.Wait(id).Code != 128 {
+		n.Fatalf("its start gave %v", err)
+	}
+}
+
 func TestCoreContainerCreatedWithoutUsIsRefusedAtItsStart(t *testing.T) {
 	node.Test(t, node.Config{}, func(n *node.Node) {
 		served := n.Create(node.Workload(""))
@@ -119,9 +132,7 @@ func TestCoreContainerCreatedWithoutUsIsRefusedAtItsStart(t *testing.T) {
 		spared := []string{served, n.Create(optedOut), n.Create(node.Container{}), n.Create(node.Container{Env: node.Workload("").Env})}
 		n.Plugin = n.StartPlugin(node.Listening...)
 		for _, id := range missed {
-			if err := n.Begin(id); !strings.Contains(fmt.Sprint(err), "created without the driver") || n.Wait(id).Code != 128 {
-				t.Errorf("its start gave %v", err)
-			}
+			requireRefusal(n, id)
 		}
 		for _, id := range spared {
 			n.Must(n.Begin(id))

@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"context"
-	"fmt"
 	"net"
 	"os"
 	"os/exec"
@@ -63,7 +62,7 @@ func TestCoreDoctorHoldsUpNoContainer(t *testing.T) {
 			n.Plugin.Await("has yet to list")
 			n.Command(node.Binary, "doctor").Fails("grace period")
 		}
-		n.Ctr("tasks", "kill", "--signal=KILL", stopping).OK()
+		n.Must(syscall.Kill(n.PID(stopping), syscall.SIGKILL))
 		<-stopped
 		n.Plugin.Await("connected to the runtime")
 
@@ -121,9 +120,7 @@ func TestCoreContainerThatWeWereTooSlowForIsRefused(t *testing.T) {
 		if !kept {
 			n.Plugin.AwaitCount("connected to the runtime", 2)
 		}
-		if err := n.Begin(late); !strings.Contains(fmt.Sprint(err), "created without the driver") {
-			t.Errorf("its start gave %v", err)
-		}
+		requireRefusal(n, late)
 		n.Exec(ordinary, "true").OK()
 		n.Run(node.Workload("nvidia-smi")).OK(gpu0)
 		if lost := strings.Contains(n.Plugin.Log(), "lost the runtime"); lost == kept {

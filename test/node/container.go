@@ -157,10 +157,19 @@ func (n *Node) Remove(id string) {
 }
 
 // Spec returns the OCI spec that a container was created with.
-func (n *Node) Spec(id string) *specs.Spec {
-	var info struct{ RuntimeSpec *specs.Spec }
+func (n *Node) Spec(id string) *specs.Spec { return n.info(id).RuntimeSpec }
+
+// PID returns a container's first process.
+func (n *Node) PID(id string) int { return n.info(id).PID }
+
+type containerInfo struct {
+	RuntimeSpec *specs.Spec
+	PID         int
+}
+
+func (n *Node) info(id string) (info containerInfo) {
 	n.Must(json.Unmarshal([]byte(n.status(id, true).GetInfo()["info"]), &info))
-	return info.RuntimeSpec
+	return info
 }
 
 func (n *Node) status(id string, verbose bool) *cri.ContainerStatusResponse {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/containerd/nri/pkg/api"
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
@@ -45,12 +46,16 @@ root = "%[5]s/lib/containerd"
 [plugins."io.containerd.grpc.v1.cri".cni]
   bin_dir = "` + Tools + `/conda/lib/cni"
   conf_dir = "%[5]s/lib/cni-config"
+[plugins."io.containerd.grpc.v1.cri".containerd]
+  default_runtime_name = %[11]q
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
   runtime_type = "io.containerd.runc.v2"
+  base_runtime_spec = %[12]q
   options = { BinaryName = %[3]q, SystemdCgroup = %[6]t }
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.nvidia]
   runtime_type = "io.containerd.runc.v2"
-  options = { BinaryName = %[3]q, SystemdCgroup = %[6]t }
+  base_runtime_spec = %[12]q
+  options = { BinaryName = %[10]q, SystemdCgroup = %[6]t }
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.crun]
   runtime_type = "io.containerd.runc.v2"
   options = { BinaryName = "` + CrunPath + `" }
@@ -76,23 +81,18 @@ func (n *Node) TryContainerd() (running bool) {
 			}
 		})
 	}
-	m := n.machine
-	configFile := m.Var + "/lib/containerd.toml"
-	n.Write(configFile, fmt.Sprintf(containerdConfig, n.config.NRIOff, BaseImage, m.Runtime, n.config.NRIValidator,
-		m.Var, m.Systemd, cmp.Or(n.config.NRITimeout, m.allow(api.DefaultPluginRequestTimeout)), m.allow(api.DefaultPluginRegistrationTimeout),
-		cmp.Or(n.config.NRIConfigDir, "/etc/nri/conf.d")))
-	n.Write(m.Var+"/lib/cni-config/pods.conflist", cniConfig)
-	if m.Systemd {
-		n.Command("systemctl", "start", "containerd").OK()
+	n.Write(n.machine.Var+"/lib/cni-config/pods.conflist", cniConfig)
+	socket := Socket
+	if OnCRIO() {
+		n.Containerd, socket = n.spawnCRIO(), crioSocket
 	} else {
-		n.Must(os.Setenv("PATH", m.Containerd+":"+strings.TrimPrefix(os.Getenv("PATH"), m.Containerd+":")))
-		n.Containerd = n.Spawn(m.Containerd+"/containerd", "--config", configFile)
+		n.spawnContainerd()
 	}
 	n.Eventually("containerd", func() bool {
 		if n.Containerd != nil && n.Containerd.Ended() {
 			return true
 		}
-		conn, err := grpc.NewClient("unix://"+Socket, grpc.WithTransportCredentials(insecure.NewCredentials()))
+		conn, err := grpc.NewClient("unix://"+socket, grpc.WithTransportCredentials(insecure.NewCredentials()))
 		n.Must(err)
 		n.CRI, n.images = cri.NewRuntimeServiceClient(conn), cri.NewImageServiceClient(conn)
 		if _, err = n.CRI.ListContainers(context.Background(), &cri.ListContainersRequest{}); err != nil {
@@ -103,6 +103,25 @@ func (n *Node) TryContainerd() (running bool) {
 	})
 	return running
 }
+
+func (n *Node) spawnContainerd() {
+	m := n.machine
+	configFile := m.Var + "/lib/containerd.toml"
+	n.Write(configFile, fmt.Sprintf(containerdConfig, n.config.NRIOff, BaseImage, m.Runtime, n.config.NRIValidator, m.Var, m.Systemd,
+		n.nriTimeout(), m.allow(api.DefaultPluginRegistrationTimeout), n.nriConfigDir(), n.nvidiaHandler(), n.defaultHandler(), n.baseSpec()))
+	if m.Systemd {
+		n.Command("systemctl", "start", "containerd").OK()
+	} else {
+		n.Must(os.Setenv("PATH", m.Containerd+":"+strings.TrimPrefix(os.Getenv("PATH"), m.Containerd+":")))
+		n.Containerd = n.Spawn(m.Containerd+"/containerd", "--config", configFile)
+	}
+}
+
+func (n *Node) nriTimeout() time.Duration {
+	return cmp.Or(n.config.NRITimeout, n.machine.allow(api.DefaultPluginRequestTimeout))
+}
+
+func (n *Node) nriConfigDir() string { return cmp.Or(n.config.NRIConfigDir, "/etc/nri/conf.d") }
 
 // Ctr runs containerd's own client.
 func (n *Node) Ctr(args ...string) Result {
@@ -150,7 +169,11 @@ func (n *Node) importOn(base []v1.Descriptor, name string, config v1.ImageConfig
 // Import loads an image archive, and waits until CRI knows the image.
 func (n *Node) Import(archive, name string) {
 	n.Helper()
-	n.Ctr("images", "import", archive).OK()
+	if OnCRIO() {
+		n.importIntoCRIO(archive, name)
+	} else {
+		n.Ctr("images", "import", archive).OK()
+	}
 	n.Eventually("image "+name, func() bool { return n.HasImage(name) })
 }
 

@@ -134,9 +134,12 @@ func Information(minor int) string { return procDir + "/gpus/" + BusID(minor) + 
 // AddMIG creates a MIG device, and returns the paths of its capability nodes.
 func (k *Kernel) AddMIG(minor, gi, ci int) (giNode, ciNode string) {
 	k.SteerNVML(fmt.Sprint("mig ", minor, gi, ci))
-	dir, giMinor := fmt.Sprintf("gpu%d/mig/gi%d", minor, gi), 3+135*minor+9*gi
+	dir, giMinor := fmt.Sprintf("gpu%d/mig/gi%d", minor, gi), migMinor(minor, gi)
 	return k.capability(dir+"/access", giMinor, 0o444), k.capability(fmt.Sprintf("%s/ci%d/access", dir, ci), giMinor+1+ci, 0o444)
 }
+
+// migMinor is that of a GPU instance's capability. Those of its compute instances follow it.
+func migMinor(minor, gi int) int { return 3 + 135*minor + 9*gi }
 
 // RemoveMIG destroys a GPU instance.
 func (k *Kernel) RemoveMIG(minor, gi int) {

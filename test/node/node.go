@@ -2,8 +2,8 @@ package node
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -44,6 +44,8 @@ type Config struct {
 	NRITimeout time.Duration
 	// NRIConfigDir is where containerd looks for the configs of plugins that it starts.
 	NRIConfigDir string
+	// KernelInContainers shows containers the simulated module too, as NVIDIA's own programs look for it.
+	KernelInContainers bool
 	// Flags are the plugin's.
 	Flags []string
 	// Needs names the directories of .tools that not every machine can build.
@@ -61,13 +63,15 @@ type Reporter interface {
 type Node struct {
 	Reporter
 	// Kernel is nil where the module is real.
-	Kernel     *Kernel
+	Kernel *Kernel
+	// Containerd is CRI-O where that stands in its place.
 	Containerd *Process
 	Plugin     *Process
 	CRI        cri.RuntimeServiceClient
 
 	config    Config
 	machine   Machine
+	handlers  Handlers
 	images    cri.ImageServiceClient
 	processes []*Process
 	pods      map[string]*sandbox
@@ -85,7 +89,7 @@ func On(reporter Reporter, machine Machine, config Config) *Node {
 func Start(reporter Reporter, config Config) *Node {
 	n := On(reporter, simulated(config.Runtime), config)
 	n.Kernel = &Kernel{node: n, GPUs: 2, UVMMajor: 481}
-	host := cmp.Or(config.Host, Talos113)
+	host := config.host()
 	n.Change(func() {
 		n.Write("/etc/os-release", "ID="+host.ID+"\n")
 		n.Mkdir("/home")
@@ -125,20 +129,28 @@ func (n *Node) Must(err error) {
 // Eventually waits until a condition holds.
 func (n *Node) Eventually(what string, holds func() bool) {
 	n.Helper()
+	n.Within(patience, what, holds)
+}
+
+// Within is Eventually for what has long waits of its own.
+func (n *Node) Within(limit time.Duration, what string, holds func() bool) {
+	n.Helper()
 	for start := time.Now(); !holds(); time.Sleep(min(time.Since(start)/8+2*time.Millisecond, 250*time.Millisecond)) {
-		if time.Since(start) > n.machine.allow(patience) {
+		if time.Since(start) > n.machine.allow(limit) {
 			n.Fatalf("gave up waiting for %s", what)
 		}
 	}
 }
 
-// Mounts lists the node's mount points, less those of containerd and the kubelet.
+var othersMounts = regexp.MustCompile(`^/run/(net|uts|ipc)ns|^/var/lib/kubelet|/containers/storage/`)
+
+// Mounts lists the node's mount points, less those of the runtime and the kubelet.
 func (n *Node) Mounts() []string {
 	var points []string
 	for line := range strings.Lines(n.Read("/proc/self/mountinfo")) {
 		point := strings.Fields(line)[4]
 		ofPod := strings.HasPrefix(point, "/run/containerd/") && !strings.Contains(point, "/rootfs/")
-		if !ofPod && !strings.HasPrefix(point, "/run/netns") && !strings.HasPrefix(point, "/var/lib/kubelet") {
+		if !ofPod && !othersMounts.MatchString(point) {
 			points = append(points, point)
 		}
 	}

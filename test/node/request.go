@@ -17,9 +17,10 @@ func (n *Node) Request(c Container) *cri.CreateContainerRequest {
 	if c.Command == nil {
 		c.Command = []string{"sh", "-ec", c.Script}
 	}
+	image := cmp.Or(c.Image, BaseImage)
 	config := &cri.ContainerConfig{
 		Metadata: &cri.ContainerMetadata{Name: name},
-		Image:    &cri.ImageSpec{Image: cmp.Or(c.Image, BaseImage)},
+		Image:    &cri.ImageSpec{Image: image, UserSpecifiedImage: image},
 		Command:  c.Command,
 		LogPath:  name + ".log",
 		Linux: &cri.LinuxContainerConfig{SecurityContext: &cri.LinuxContainerSecurityContext{
@@ -32,6 +33,7 @@ func (n *Node) Request(c Container) *cri.CreateContainerRequest {
 	}
 	config.Labels = map[string]string{
 		"io.kubernetes.pod.namespace": pod.config.GetMetadata().GetNamespace(), "io.kubernetes.pod.name": pod.config.GetMetadata().GetName(),
+		"io.kubernetes.container.name": name,
 	}
 	for _, variable := range c.Env {
 		key, value, _ := strings.Cut(variable, "=")

@@ -24,3 +24,4 @@ for plain in libnvidia-ptxjitcompiler libnvidia-allocator libnvcuvid libnvidia-e
 	library $plain 1 /dev/null
 done
 $cc -O1 -std=gnu11 -DVERSION="\"$version\"" -o "$out/nvidia-smi" "$src/smi.c" -ldl
+$cc -O1 -std=gnu11 -o "$out/nvidia-cuda-mps-control" "$src/mps-control.c"

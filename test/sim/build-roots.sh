@@ -15,9 +15,9 @@ $cc -shared -fPIC -Wl,-soname,libfill000.so.1 -o "$out/build/filler" -x c /dev/n
 # Ubuntu's ldconfig is a script around the real one.
 cp "$(which ldconfig.real || which ldconfig)" "$out/build/ldconfig"
 
-# The kubelet needs mount, and NVIDIA's toolkit ldconfig. There is no shell.
+# The kubelet needs mount, CRI-O nsenter, and NVIDIA's toolkit ldconfig. There is no shell.
 # shellcheck disable=SC2046
-"$copy" "$out/node" $(programs mount umount)
+"$copy" "$out/node" $(programs mount umount nsenter)
 cp "$out/build/ldconfig" "$out/node/usr/sbin/"
 
 # shellcheck disable=SC2046

@@ -1,9 +1,10 @@
-// A simulated libnvidia-ml, with the calls that we and NVIDIA's device plugin make.
+// A simulated libnvidia-ml, with the calls that we and NVIDIA's programs for Kubernetes make.
 //
 // A test steers it through the plain file /tmp/nvidia-sim, one setting a line:
 // hang, crash, nonsense, trace, "brand N", "lost MINOR", "busy MINOR", "mig MINOR GI CI",
 // "version V" to stand in among other files, "gfx GI" for the instance that has graphics,
-// or "dead MINOR" for a GPU that does not initialise.
+// or "dead MINOR" for a GPU that does not initialise. Where that file is not in view, as in a
+// container, the MIG devices are those in the module's procfs whose capabilities are granted.
 #include "sim.h"
 #include <glob.h>
 #include <stdlib.h>
@@ -102,6 +103,23 @@ static void make_nodes(void) {
 	globfree(&listed);
 }
 
+static void find_mig_devices(void) {
+	char text[64];
+	int minor, gi, ci;
+	glob_t listed;
+	if (glob("/proc/driver/nvidia/capabilities/gpu*/mig/gi*/ci*/access", 0, NULL, &listed))
+		return;
+	for (size_t i = 0; i < listed.gl_pathc; i++) {
+		sscanf(listed.gl_pathv[i], "/proc/driver/nvidia/capabilities/gpu%d/mig/gi%d/ci%d", &minor, &gi, &ci);
+		snprintf(text, sizeof text, "/dev/nvidia-caps/nvidia-cap%d", field(listed.gl_pathv[i], "DeviceFileMinor:"));
+		if (granted(text)) {
+			snprintf(text, sizeof text, "mig %d %d %d", minor, gi, ci);
+			obey(text);
+		}
+	}
+	globfree(&listed);
+}
+
 int nvmlInit_v2(void) {
 	int minors[MAX_GPUS];
 	char line[64];
@@ -116,8 +134,12 @@ int nvmlInit_v2(void) {
 		obey(line);
 	if (settings)
 		fclose(settings);
+	else
+		find_mig_devices();
 	return SUCCESS;
 }
+
+int nvmlInitWithFlags(unsigned flags) { return nvmlInit_v2(); }
 
 const char *nvmlErrorString(int code) {
 	return code == DRIVER_NOT_LOADED ? "Driver Not Loaded" : code == GPU_IS_LOST ? "GPU is lost" : code == NOT_FOUND ? "Not Found" : "Simulated error";
@@ -137,9 +159,13 @@ int nvmlDeviceGetUUID(device *d, char *uuid, unsigned size) {
 }
 
 int nvmlDeviceGetHandleByUUID(const char *uuid, device **out) {
-	int minor = -1;
-	sscanf(uuid, "GPU-51a00000-0000-0000-8000-%x", &minor);
-	return handle(by_minor(minor), out);
+	int minor = -1, gi, ci;
+	sscanf(uuid, "%*3s-51a00000-%x-%x-8000-%x", &gi, &ci, &minor);
+	device *gpu = by_minor(minor), *found = strncmp(uuid, "MIG", 3) ? gpu : NULL;
+	for (int i = 0; gpu && !found && i < gpu->mig_count; i++)
+		if (gpu->mig[i].gi == gi && gpu->mig[i].ci == ci)
+			found = &gpu->mig[i];
+	return handle(found, out);
 }
 
 int nvmlDeviceGetHandleByPciBusId_v2(const char *id, device **out) {
@@ -172,11 +198,30 @@ int nvmlDeviceGetGpuInstanceId(device *d, unsigned *id) { *id = d->gi; return SU
 int nvmlDeviceGetComputeInstanceId(device *d, unsigned *id) { *id = d->ci; return SUCCESS; }
 
 // A GPU instance's handle is its number plus one. A profile's ID is not its kind.
-enum { KIND_1_SLICE_GFX = 10, ID_1_SLICE = 14, ID_1_SLICE_GFX = 47 };
+enum { KIND_1_SLICE_GFX = 10, ID_1_SLICE = 14, ID_1_SLICE_GFX = 47, SLICE_MEBIBYTES = 2048 };
+typedef struct { unsigned id, peer_to_peer, slices, counts[7]; unsigned long long mebibytes; } profile_info;
 typedef struct { device *device; unsigned id, profile_id; } instance_info;
 int nvmlDeviceGetGpuInstanceById(device *d, unsigned id, long *instance) { *instance = id + 1; return SUCCESS; }
 int nvmlGpuInstanceGetInfo(long instance, instance_info *info) { info->profile_id = instance - 1 == graphics_gi ? ID_1_SLICE_GFX : ID_1_SLICE; return SUCCESS; }
-int nvmlDeviceGetGpuInstanceProfileInfo(device *d, unsigned kind, unsigned *id) { *id = ID_1_SLICE_GFX; return kind == KIND_1_SLICE_GFX ? SUCCESS : NOT_SUPPORTED; }
+
+int nvmlDeviceGetGpuInstanceProfileInfo(device *d, unsigned kind, profile_info *info) {
+	*info = (profile_info){.id = kind ? ID_1_SLICE_GFX : ID_1_SLICE, .slices = 1, .mebibytes = SLICE_MEBIBYTES};
+	return kind == 0 || kind == KIND_1_SLICE_GFX ? SUCCESS : NOT_SUPPORTED;
+}
+
+// Every MIG device is one slice, with one compute instance of profile 0.
+typedef struct { unsigned engines[6], gpu_slices, compute_slices; unsigned long long mebibytes; } attributes;
+int nvmlDeviceGetAttributes_v2(device *d, attributes *out) { *out = (attributes){{14}, 1, 1, SLICE_MEBIBYTES}; return SUCCESS; }
+int nvmlDeviceIsMigDeviceHandle(device *d, unsigned *is_mig) { *is_mig = d->is_mig; return SUCCESS; }
+int nvmlDeviceGetDeviceHandleFromMigDeviceHandle(device *d, device **out) { return handle(by_minor(d->minor), out); }
+int nvmlGpuInstanceGetComputeInstanceById(long instance, unsigned id, long *compute) { *compute = id + 1; return SUCCESS; }
+int nvmlComputeInstanceGetInfo_v2(long compute, void *info) { return SUCCESS; }
+int nvmlGpuInstanceGetComputeInstanceProfileInfo(long instance, unsigned kind, unsigned engine, void *info) { return kind ? NOT_SUPPORTED : SUCCESS; }
+
+// What feature discovery and the DRA driver ask: an Ampere GPU with no fabric.
+int nvmlDeviceGetArchitecture(device *d, unsigned *architecture) { *architecture = 7; return SUCCESS; }
+int nvmlDeviceGetGpuFabricInfo(device *d, void *info) { return NOT_SUPPORTED; }
+int nvmlDeviceGetGpuInstancePossiblePlacements_v2(device *d, unsigned profile, void *placements, unsigned *n) { *n = 0; return NOT_SUPPORTED; }
 
 // The device plugin's choice among GPUs: they share a host bridge and have no NVLink.
 int nvmlDeviceGetTopologyCommonAncestor(device *a, device *b, int *level) { *level = 30; return SUCCESS; }

@@ -1,0 +1,131 @@
+//go:build node
+
+package e2e
+
+import (
+	"syscall"
+	"testing"
+
+	"github.com/containerd/nri/pkg/api"
+
+	"nri-nvidia-driver/test/node"
+)
+
+// These succeed only in a container that has one driver, and that one.
+const (
+	oneLibcuda = `nvidia-smi; cuda-check; test "$(grep -c '/libcuda.so.` + node.Version + ` ' /proc/mounts)" = 1; `
+	ourDriver  = oneLibcuda + "test -e " + libDir + "/libcuda.so.1"
+	theirs     = oneLibcuda + "! ldconfig -p | grep " + mounted + " && test ! -e " + libDir
+)
+
+func under(handler string, c node.Container) node.Container {
+	c.Handler = handler
+	return c
+}
+
+func doctor(n *node.Node, flags ...string) node.Result {
+	n.Helper()
+	return n.Command(node.Binary, append([]string{"doctor"}, flags...)...)
+}
+
+func TestCoreNoContainerGetsTwoDrivers(t *testing.T) {
+	const serve = "--serve-handler=nvidia"
+	node.Test(t, node.Config{Host: node.FlatcarPrebuilt, Needs: []string{"toolkit"}, Flags: []string{serve}}, func(n *node.Node) {
+		n.Run(under("nvidia", node.Workload(ourDriver))).OK(gpu0).Lacks(gpu1)
+		doctor(n, serve).OK(`the default is "runc"`)
+		doctor(n, "--serve-handler=absent").OK(`no handler "absent"`)
+
+		n.InstallToolkit()
+		for i, handlers := range []node.Handlers{{Toolkit: true}, {Toolkit: true, ToolkitIsDefault: true}} {
+			n.RemovePods()
+			n.SetHandlers(handlers)
+			n.Plugin.AwaitCount("connected to the runtime", i+2)
+			n.Run(under("nvidia", node.Workload(theirs))).OK(gpu0).Lacks(gpu1)
+			n.Run(under("nvidia", node.Validator(theirs))).OK(gpu0, gpu1)
+			n.Run(under("runc", node.Workload(ourDriver))).OK(gpu0)
+			// The toolkit gives this one nothing.
+			n.Run(under("nvidia", node.Container{Devices: []string{"/dev/nvidia0"}, Script: ourDriver})).OK(gpu0)
+			if report := doctor(n, serve).OK(`"nvidia" is still NVIDIA's runtime`); handlers.ToolkitIsDefault {
+				report.Has(`the default handler "nvidia" is NVIDIA's runtime`)
+				n.Run(node.Workload(theirs)).OK(gpu0)
+			} else {
+				report.Lacks("the default handler")
+			}
+		}
+	})
+}
+
+// The toolkit's legacy mode is a C program that cannot be built here. A neighbour leaves what it does: a hook and mounts.
+func TestLegacyHookTakesOverOnlyWhereItMountsADriver(t *testing.T) {
+	for name, mounts := range map[string]bool{"with a driver": true, "with nothing": false} {
+		t.Run(name, func(t *testing.T) {
+			node.Test(t, node.Config{}, func(n *node.Node) {
+				const hook, library = "/var/lib/nvidia-container-runtime-hook", "/libcuda.so." + node.Version
+				n.Copy(node.Tools+"/roots/image/usr/bin/true", hook)
+				startNeighbour(n, "95", func(a *api.ContainerAdjustment) {
+					a.AddHooks(&api.Hooks{Prestart: []*api.Hook{{Path: hook, Args: []string{hook, "prestart"}}}})
+					if mounts {
+						a.AddMount(&api.Mount{Source: node.Talos113.Lib + library, Destination: imageLibDir + library, Type: "bind", Options: []string{"bind", "ro"}})
+					}
+				})
+				// A volume that shows the published driver is no sign of the toolkit.
+				c := node.Workload("nvidia-smi")
+				c.Mounts = map[string]string{"/usr/host-driver": "/run/nvidia/driver"}
+				if mounts {
+					c.Script = "test -s " + imageLibDir + library + " && test ! -e " + libDir + " && ! command -v nvidia-smi"
+				}
+				n.Run(c).OK()
+			})
+		})
+	}
+}
+
+func TestCoreSharedNamespaceGetsGPUsAndNothingMore(t *testing.T) {
+	flags := []string{"--shared-gpu-namespace=lab-*", "--allow-device-class=mig-config"}
+	node.Test(t, node.Config{Flags: flags}, func(n *node.Node) {
+		sharing := func(namespace, devices, script string) node.Container {
+			return node.Container{Namespace: namespace, Script: script}.WithEnv("NVIDIA_VISIBLE_DEVICES="+devices, "NVIDIA_MIG_CONFIG_DEVICES=all")
+		}
+		n.Run(sharing("lab-1", gpu1, "nvidia-smi; cuda-check; test ! -e /dev/nvidia-caps")).OK(gpu1, "CUDA works on 1 GPUs").Lacks(gpu0)
+		n.Run(sharing("lab-2", "all", "nvidia-smi; test ! -e /dev/nvidia-caps")).OK(gpu0, gpu1)
+		n.Run(sharing("lab-1", "management.nvidia.com/gpu=all", noDriver)).OK()
+		n.Run(sharing("office", "all", noDriver)).OK()
+	})
+}
+
+func TestCoreDoctorNamesTheSettingForEachSkippedContainer(t *testing.T) {
+	node.Test(t, node.Config{}, func(n *node.Node) {
+		asking := func(namespace, devices string) node.Container {
+			return node.Container{Namespace: namespace}.WithEnv("NVIDIA_VISIBLE_DEVICES=" + devices)
+		}
+		skipped := []node.Container{
+			under("nvidia", node.Workload("")), asking("sharers", "0"), under("nvidia", asking("both", "all")),
+			asking("managers", "management.nvidia.com/gpu=all"),
+		}
+		for _, c := range skipped {
+			n.Background(c)
+		}
+		n.Background(under("nvidia", node.Container{Namespace: "unasked"}))
+		n.Background(under("nvidia", asking("unasked", "void")))
+		n.Remove(n.Background(asking("ended", "0")))
+
+		flags := []string{"--serve-handler=nvidia", "--shared-gpu-namespace=sharers", "--shared-gpu-namespace=both", "--trusted-namespace=managers"}
+		requireList := func() {
+			doctor(n).OK(flags...).Has(`(chart: serveHandlers) and "--shared-gpu-namespace=both"`).
+				Lacks("unasked", `"ended"`, "--shared-gpu-namespace=default", "--shared-gpu-namespace=managers")
+		}
+		requireList()
+		// A new instance learns of them from the runtime's listing.
+		n.Plugin.Stop(syscall.SIGTERM)
+		plugin := n.StartPlugin()
+		requireList()
+
+		plugin.Stop(syscall.SIGTERM)
+		n.RemovePods()
+		n.StartPlugin(flags...)
+		for _, c := range skipped {
+			n.Exec(n.Background(c), "nvidia-smi").OK("GPU 0")
+		}
+		doctor(n, flags...).OK().Lacks("skipped")
+	})
+}
