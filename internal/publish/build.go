@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/selinux"
 	"nri-nvidia-driver/internal/tree"
 	"nri-nvidia-driver/pkg/discover"
 )
@@ -33,6 +34,10 @@ func (s *State) build(g *Generation) error {
 		return err
 	}
 	defer files.Close()
+	if s.label != "" {
+		// As in labelAll, a refusal stops nothing.
+		_ = selinux.SetLabel(files, "/", s.label)
+	}
 	binds := map[string]*os.File{}
 	defer func() {
 		for _, bind := range binds {

@@ -31,6 +31,7 @@ import (
 
 	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/selinux"
 	"nri-nvidia-driver/internal/tree"
 )
 
@@ -54,6 +55,8 @@ type State struct {
 	dir  string
 	root *rootfs.Root
 	lock *os.File
+	// label is empty unless SELinux has one for what we make.
+	label selinux.Label
 }
 
 // Open mounts the state directory if need be and locks it against other instances.
@@ -83,6 +86,7 @@ func open(host *rootfs.Root, dir string) (*State, error) {
 		s.Close()
 		return nil, fmt.Errorf("state directory %q: %w", dir, explainDenied(err))
 	}
+	s.labelAll()
 	return s, nil
 }
 
