@@ -27,6 +27,8 @@ func TestFindingsHaveTheirCauseAndFixApart(t *testing.T) {
 		{whole(Files{"proc/devices": ""}), []string{"fail uvm"}},
 		{whole(Files{hosttest.Information: ""}), []string{"fail gpus: the driver does not let us read", "=> look for NVRM"}},
 		{whole(Files{"etc/cdi/a.yaml": "kind: nvidia.com/gpu"}), []string{`warn cdi: "/etc/cdi/a.yaml" defines`}},
+		{whole(Files{"sys/fs/selinux/enforce": "1"}), []string{"warn selinux: SELinux is enforcing, and cannot be asked", "setenforce 0"}},
+		{whole(Files{"sys/fs/selinux/enforce": "0", "sys/fs/selinux/class/file/": ""}), []string{"ok selinux: not enforcing; if it were"}},
 		{whole(Files{"a; b/format": "2"}), []string{`fail plugin: state directory "/a; b" was written`, "1) => run that release"}},
 	} {
 		cfg := config.New()

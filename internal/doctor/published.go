@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -94,13 +93,5 @@ func (e *exam) checkSpecs() {
 	}
 	if len(e.checks) == before {
 		e.pass("cdi", "no other spec defines our kinds")
-	}
-}
-
-func (e *exam) checkSELinux() {
-	if mode, _ := e.root.ReadFile("/sys/fs/selinux/enforce", 16); strings.TrimSpace(string(mode)) == "1" {
-		e.warn("selinux", "SELinux is enforcing, which is unsupported: it is expected to deny containers the driver's mount", e.system.relaxSELinux)
-	} else {
-		e.pass("selinux", "not enforcing")
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"path"
 
 	"golang.org/x/sys/unix"
@@ -74,6 +75,27 @@ func contents(install *discover.Install) map[string]discover.File {
 		}
 	}
 	return files
+}
+
+// Sources maps the paths in a generation of an install to the host's files that are bound there.
+func Sources(install *discover.Install) map[string]string {
+	sources := map[string]string{}
+	for name, file := range contents(install) {
+		if file.Content == nil {
+			sources[name] = file.Source
+		}
+	}
+	return sources
+}
+
+// Sources is that of g, whose record does not keep the contents of manifests.
+func (g *Generation) Sources() map[string]string {
+	sources := Sources(&g.Install)
+	maps.DeleteFunc(sources, func(name, _ string) bool {
+		_, bound := g.Binds[name]
+		return !bound
+	})
+	return sources
 }
 
 // GenerationsPath returns the host path of the directory that holds them.
