@@ -16,7 +16,8 @@ fi
 
 # The loaders are for the GPU check's graphics steps.
 unshare --mount --pid --fork mmdebstrap --quiet --mode=root --variant=essential \
-	--include=systemd,udev,dbus,kmod,busybox-static,libvulkan1,libegl1,libxext6 "$release" "$root" "$apt_source"
+	--include=systemd,udev,dbus,kmod,busybox-static,libvulkan1,libegl1,libxext6 \
+	--include=selinux-policy-default,checkpolicy,semodule-utils,gawk,m4,make,zstd "$release" "$root" "$apt_source"
 
 find "$driver" -type f \( -name 'lib*.so.*' -exec cp -t "$root/usr/local/lib" {} + -o -name 'nvidia-*' -perm -100 -exec cp -t "$root/usr/local/bin" {} + \)
 for manifest in vulkan/icd.d/nvidia_icd.json glvnd/egl_vendor.d/10_nvidia.json; do
@@ -52,7 +53,18 @@ echo '127.0.0.1 localhost node' >"$root/etc/hosts"
 echo 0123456789abcdef0123456789abcdef >"$root/etc/machine-id"
 cp "$src"/guest/*.service "$root/etc/systemd/system/"
 chroot "$root" systemctl --quiet enable containerd test-agent
-chroot "$root" systemctl --quiet mask getty.target systemd-logind.service
+chroot "$root" systemctl --quiet mask getty.target systemd-logind.service selinux-autorelabel-mark.service
+
+# Debian 12 has the SELinux module for containers only as source. Nothing is loaded
+# here: systemd does that, in a machine that boots with SELinux.
+unpack "$root/policy" selinux-policy-dev selinux-policy-src
+cp "$src"/guest/*.cil "$root/policy/"
+chroot "$root" sh -ec 'cd /policy
+	tar -xf usr/src/selinux-policy-src.tar.* --wildcards --transform="s|.*/||" "*/container.te" "*/container.fc"
+	make -f usr/share/selinux/devel/include/Makefile HEADERDIR=usr/share/selinux/devel/include container.pp
+	semodule --noreload --store default --install container.pp *.cil' >"$work/log" 2>&1 ||
+	{ tail -n 40 "$work/log" >&2; exit 1; }
+rm -r "$root/policy"
 
 mkdir -p "$work/initramfs/dev" "$work/initramfs/root"
 cp "$root/bin/busybox" "$src/guest/init" "$work/initramfs/"

@@ -27,14 +27,16 @@ const (
 // machine is QEMU, seen from outside.
 type machine struct {
 	// disk is a copy with no name, so it goes when this process does.
-	disk    *os.File
-	qemu    *exec.Cmd
-	console strings.Builder
-	port    net.Conn
-	replies *json.Decoder
+	disk *os.File
+	// kernelFlags are added to the usual ones.
+	kernelFlags string
+	qemu        *exec.Cmd
+	console     strings.Builder
+	port        net.Conn
+	replies     *json.Decoder
 }
 
-func newMachine() (*machine, error) {
+func newMachine(kernelFlags string) (*machine, error) {
 	disk, err := os.CreateTemp("/var/tmp", "nri-nvidia-vm-")
 	if err != nil {
 		return nil, err
@@ -44,7 +46,7 @@ func newMachine() (*machine, error) {
 	if err := errors.Join(os.Remove(disk.Name()), cp.Run()); err != nil {
 		return nil, errors.Join(fmt.Errorf("cannot copy the disk to /var/tmp: %w", err), disk.Close())
 	}
-	return &machine{disk: disk}, nil
+	return &machine{disk: disk, kernelFlags: kernelFlags}, nil
 }
 
 func (m *machine) boot() error {
@@ -58,7 +60,7 @@ func (m *machine) boot() error {
 	}
 	ours, theirs := os.NewFile(uintptr(pair[0]), "port"), os.NewFile(uintptr(pair[1]), "port")
 	defer ours.Close()
-	m.qemu = exec.Command("qemu-system-x86_64", qemuArguments(program)...)
+	m.qemu = exec.Command("qemu-system-x86_64", qemuArguments(program, m.kernelFlags)...)
 	m.qemu.Dir, m.qemu.ExtraFiles = node.FindRepo(), []*os.File{theirs, m.disk}
 	m.qemu.Stdout, m.qemu.Stderr, m.qemu.SysProcAttr = &m.console, &m.console, isolate.Attributes()
 	if m.port, err = net.FileConn(ours); err == nil {
@@ -73,16 +75,16 @@ func (m *machine) boot() error {
 	return err
 }
 
-func qemuArguments(program string) []string {
+func qemuArguments(program, kernelFlags string) []string {
 	// NVIDIA's module is not built for indirect branch tracking.
-	const kernelFlags = "console=ttyS0 quiet loglevel=3 ibt=off mitigations=off panic=-1 no_timer_check"
+	const usualFlags = "console=ttyS0 quiet loglevel=3 ibt=off mitigations=off panic=-1 no_timer_check "
 	share := func(tag, dir string) string {
 		return "local,security_model=none,readonly=on,multidevs=remap,mount_tag=" + tag + ",path=" + strings.ReplaceAll(dir, ",", ",,")
 	}
 	return []string{
 		"-nodefaults", "-no-reboot", "-display", "none", "-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "4G",
 		"-kernel", ".tools/vm-kernel/vmlinuz", "-initrd", ".tools/vm-root/initramfs",
-		"-append", kernelFlags + " systemd.setenv=TEST_VM_PROGRAM=/tests/" + filepath.Base(program),
+		"-append", usualFlags + kernelFlags + " systemd.setenv=TEST_VM_PROGRAM=/tests/" + filepath.Base(program),
 		"-drive", "file=/dev/fd/4,format=raw,if=virtio,cache=unsafe",
 		"-virtfs", share("repo", "."), "-virtfs", share("tests", filepath.Dir(program)),
 		"-device", "secondary-vga,addr=" + gpuSlots[0], "-device", "secondary-vga,addr=" + gpuSlots[1],

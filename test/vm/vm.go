@@ -46,6 +46,18 @@ func Main(m *testing.M) {
 // the next. Of config it takes Needs, NoPlugin and Flags, and Prepare for the first stage.
 func Test(t *testing.T, config node.Config, stages ...func(n *node.Node)) {
 	t.Helper()
+	testOn(t, "", config, stages)
+}
+
+// TestWithSELinux is Test in a machine that enforces Debian's policy on containers.
+// guest/unconfined_host.cil exempts all else.
+func TestWithSELinux(t *testing.T, config node.Config, stages ...func(n *node.Node)) {
+	t.Helper()
+	testOn(t, "security=selinux enforcing=1", config, stages)
+}
+
+func testOn(t *testing.T, kernelFlags string, config node.Config, stages []func(n *node.Node)) {
+	t.Helper()
 	if stage, err := strconv.Atoi(os.Getenv(stageVariable)); err == nil {
 		if stage > 0 {
 			config.Prepare = nil
@@ -54,6 +66,10 @@ func Test(t *testing.T, config node.Config, stages ...func(n *node.Node)) {
 		return
 	}
 	node.Need(t, append(config.Needs, "vm-root")...)
+	if running != nil && running.kernelFlags != kernelFlags {
+		running.discard()
+		running = nil
+	}
 	// A case that failed, or that set something up to outlast a reboot, has spoilt the machine.
 	defer func() {
 		if running == nil || (!t.Failed() && len(stages) == 1) {
@@ -67,7 +83,7 @@ func Test(t *testing.T, config node.Config, stages ...func(n *node.Node)) {
 	for stage := range stages {
 		node.Rerun(t, func(args []string) (output string, err error) {
 			if running == nil {
-				if running, err = newMachine(); err == nil {
+				if running, err = newMachine(kernelFlags); err == nil {
 					err = running.boot()
 				}
 			} else if stage > 0 {
