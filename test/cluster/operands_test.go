@@ -18,6 +18,8 @@ const (
 	inOperator     = "--namespace=gpu-operator"
 	operatorValues = node.Repo + "/deployments/gpu-operator/"
 	featuresDir    = "/etc/kubernetes/node-feature-discovery/features.d"
+	// operatorPatience covers the operands' own waits, and the kubelet's back-off for one that has failed.
+	operatorPatience = 5 * time.Minute
 )
 
 // withOperator describes a node for NVIDIA's own programs.
@@ -103,7 +105,7 @@ var policyState = []string{"get", "clusterpolicy/cluster-policy", "--output=json
 // awaitPolicy waits until the policy is ready, with every operand up to date.
 func (c cluster) awaitPolicy() {
 	c.Helper()
-	c.Within(5*time.Minute, "the policy to be ready", func() bool {
+	c.Within(operatorPatience, "the policy to be ready", func() bool {
 		c.copyFeatures()
 		return c.kubectl(policyState...).Output == "[ready]" && c.operandsSettled()
 	})
@@ -133,7 +135,7 @@ func (c cluster) copyFeatures() {
 // awaitResource waits until the node offers so many of one of NVIDIA's resources.
 func (c cluster) awaitResource(name string, count int) {
 	c.Helper()
-	c.Within(5*time.Minute, fmt.Sprint(count, " of ", name), func() bool {
+	c.Within(operatorPatience, fmt.Sprint(count, " of ", name), func() bool {
 		c.copyFeatures()
 		path := strings.ReplaceAll("nvidia.com/"+name, ".", `\.`)
 		return c.kubectl("get", "node/node", "--output=jsonpath={.status.allocatable."+path+"}").Output == fmt.Sprint(count)
