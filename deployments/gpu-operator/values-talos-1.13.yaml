@@ -8,3 +8,7 @@ hostPaths:
   driverInstallDir: /usr/local
 cdi:
   nriPluginEnabled: true
+operator:
+  # In this mode the operator uses no RuntimeClass, and deletes the one named here.
+  # Its default is "nvidia", which workloads need.
+  runtimeClass: gpu-operator-unused
