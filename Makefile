@@ -54,7 +54,7 @@ test-crio: node $(addsuffix /done,$(addprefix $(TOOLS)/,conda cri-o toolkit))
 test-compat: node releases $(TOOLS)/apidiff/done $(TOOLS)/conda/done
 	$(GO_TEST_NODE) ./test/compat
 
-test-cluster: node image $(TOOLS)/conda/done $(TOOLS)/device-plugin/done
+test-cluster: node image $(addsuffix /done,$(addprefix $(TOOLS)/,conda device-plugin exporter))
 	$(GO_TEST_NODE) -skip '$(OPERATOR_TESTS)' ./test/cluster
 
 test-operator: node image $(addsuffix /done,$(addprefix $(TOOLS)/,conda device-plugin operator dra-driver toolkit exporter))

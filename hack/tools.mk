@@ -27,7 +27,9 @@ unpack = rm -rf $(@D)/source && mkdir $(@D)/source && tar -C $(call source,$1) -
 
 $(TOOLS)/containerd-%/done: export CGO_ENABLED := 0
 $(TOOLS)/containerd-%/done: TOOL_FLAGS := -tags no_aufs,no_btrfs,no_devmapper,no_zfs
-$(patsubst %,$(TOOLS)/%/done,toolkit device-plugin operator dra-driver): TOOL_FLAGS := -ldflags='-s -extldflags=-Wl,-z,lazy'
+# NVML's symbols are resolved only once it is loaded. The DRA driver does not start without a version.
+$(patsubst %,$(TOOLS)/%/done,toolkit device-plugin operator dra-driver): TOOL_FLAGS := \
+	-ldflags='-extldflags=-Wl,-z,lazy -X sigs.k8s.io/dra-driver-nvidia-gpu/internal/info.version=v26.4.0'
 $(TOOLS)/operator/done: TOOL_EXTRAS = $(call unpack,github.com/NVIDIA/gpu-operator,assets deployments manifests validator)
 $(TOOLS)/dra-driver/done: TOOL_EXTRAS = $(call unpack,sigs.k8s.io/dra-driver-nvidia-gpu,deployments hack/kubelet-plugin-prestart.sh templates)
 $(TOOLS)/cri-o/done: TOOL_FLAGS := -ldflags=-s -tags containers_image_openpgp,exclude_graphdriver_btrfs

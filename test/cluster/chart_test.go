@@ -30,7 +30,7 @@ func TestDefaultInstallPassesTheOperatorsValidation(t *testing.T) {
 		root string
 	}{
 		"Talos":   {node.Config{Host: node.Talos112}, "/run/nvidia/driver"},
-		"Flatcar": {node.Config{Host: node.Flatcar, Prepare: func(n *node.Node) { n.Ldconfig("/opt/nvidia/current/usr/lib64") }}, "/"},
+		"Flatcar": {node.Config{Host: node.Flatcar, Prepare: flatcarCache}, "/"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			test(t, host.Config, func(c cluster) {

@@ -89,6 +89,7 @@ func test(t *testing.T, config node.Config, body func(c cluster)) {
 				t.Log(c.kubectl("get", "pods,events", "--all-namespaces").Output, c.kubectl("logs", namespace, "daemonset/nri-nvidia-driver").Output,
 					c.kubectl("logs", "device-plugin", "--tail=20").Output)
 				c.logPods(inOperator)
+				c.logPods(inDRA)
 			}
 		}()
 		body(c)

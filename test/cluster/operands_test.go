@@ -17,7 +17,6 @@ const (
 	operatorSource = node.Tools + "/operator/source"
 	inOperator     = "--namespace=gpu-operator"
 	operatorValues = node.Repo + "/deployments/gpu-operator/"
-	featuresDir    = "/etc/kubernetes/node-feature-discovery/features.d"
 	// operatorPatience covers the operands' own waits, and the kubelet's back-off for one that has failed.
 	operatorPatience = 5 * time.Minute
 )
@@ -25,7 +24,7 @@ const (
 // withOperator describes a node for NVIDIA's own programs.
 func withOperator(host *node.Host, prepare func(n *node.Node)) node.Config {
 	return node.Config{Host: host, KernelInContainers: true, Needs: []string{"operator", "exporter", "toolkit"}, Prepare: func(n *node.Node) {
-		n.Mount(featuresDir, 0, "")
+		n.Mkdir("/etc/kubernetes/node-feature-discovery/features.d")
 		n.Copy(node.DriverFile(node.Version, "nvidia-cuda-mps-control"), host.Bin+"/nvidia-cuda-mps-control")
 		if prepare != nil {
 			prepare(n)
@@ -71,7 +70,8 @@ func (c cluster) loadOperands() {
 	c.image("k8s-mig-manager", "all", map[string]string{"/usr/bin/nvidia-mig-manager": "/tmp/mig-manager"})
 
 	c.kubectl("apply", "-f", operatorValues+"namespace.yaml").OK()
-	// Node Feature Discovery would set these.
+	// Node Feature Discovery would bring these.
+	c.kubectl("apply", "-f", operatorSource+"/deployments/gpu-operator/charts/node-feature-discovery/crds").OK()
 	c.kubectl("label", "node/node", "feature.node.kubernetes.io/pci-10de.present=true",
 		"feature.node.kubernetes.io/system-os_release.ID=test", "feature.node.kubernetes.io/system-os_release.VERSION_ID=1").OK()
 }
@@ -126,9 +126,10 @@ func (c cluster) operandsSettled() bool {
 
 // copyFeatures does Node Feature Discovery's part for the labels that NVIDIA's feature discovery has written.
 func (c cluster) copyFeatures() {
-	if features, _ := os.ReadFile(featuresDir + "/gfd"); len(features) > 0 && string(features) != c.features {
-		c.kubectl(append([]string{"label", "--overwrite", "node/node"}, strings.Fields(string(features))...)...).OK()
-		c.features = string(features)
+	features := c.kubectl("get", inOperator, "nodefeature/nvidia-features-for-node", "--output=jsonpath={.spec.labels}")
+	if features.Code == 0 && features.Output != c.features {
+		c.kubectl("patch", "node/node", `--patch={"metadata": {"labels": `+features.Output+"}}").OK()
+		c.features = features.Output
 	}
 }
 

@@ -111,8 +111,8 @@ func TestOperatorGivesEachPodItsMIGDevice(t *testing.T) {
 		c.install("--set=runtimeClass.create=true")
 		c.setOperator(noExporter, "--set=mig.strategy=mixed")
 		c.awaitResource("mig-1g.2gb", 2)
-		c.await("nvidia-cap1 granted", "logs", inOperator, "daemonset/nvidia-mig-manager").Has(node.MIGUUID(0, 1, 0))
 		c.awaitPolicy()
+		c.await("nvidia-cap1 granted", "logs", inOperator, "daemonset/nvidia-mig-manager").Has(node.MIGUUID(0, 1, 0))
 
 		for _, name := range []string{"first", "second"} {
 			c.start(pod{name: name, class: "nvidia", gpus: 1, resource: "mig-1g.2gb", script: allotted + "sleep infinity"})

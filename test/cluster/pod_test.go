@@ -168,13 +168,18 @@ func (c cluster) runValidatorsUntil(what string, holds func() bool) {
 // startDevicePlugin runs NVIDIA's own device plugin, as the operator does.
 func (c cluster) startDevicePlugin(strategy string) {
 	c.Helper()
+	c.startDevicePluginWith(strategy, strategy == "envvar")
+}
+
+func (c cluster) startDevicePluginWith(strategy string, passNodes bool) {
+	c.Helper()
 	image := c.Image(func(dir string) {
 		c.Copy(node.Tools+"/device-plugin/nvidia-device-plugin", dir+"/usr/bin/nvidia-device-plugin")
 	})
 	c.start(pod{
 		name: "device-plugin", image: image, script: "exec nvidia-device-plugin", privileged: true,
 		env: map[string]string{
-			"NVIDIA_VISIBLE_DEVICES": "all", "DEVICE_LIST_STRATEGY": strategy, "PASS_DEVICE_SPECS": fmt.Sprint(strategy == "envvar"),
+			"NVIDIA_VISIBLE_DEVICES": "all", "DEVICE_LIST_STRATEGY": strategy, "PASS_DEVICE_SPECS": fmt.Sprint(passNodes),
 			"NVIDIA_DRIVER_ROOT": "/run/nvidia/driver", "NVIDIA_DEV_ROOT": "/", "NVIDIA_CDI_HOOK_PATH": node.StateDir + "/bin/nvidia-cdi-hook",
 		},
 		hostPaths: map[string]string{

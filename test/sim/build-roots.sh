@@ -29,6 +29,10 @@ echo /opt/app/lib >"$out/image/etc/ld.so.conf.d/app.conf"
 cp "$out/build/libdcgm.so.4.0.0" "$out/image/opt/app/lib/"
 "$out/build/ldconfig" -r "$out/image"
 
+# What the DRA driver's script needs besides.
+# shellcheck disable=SC2046
+"$copy" "$out/bash" $(programs bash basename date head)
+
 # The large image adds libraries until its cache has about 900 entries.
 cp -a "$out/image" "$out/large"
 libdir=$(dirname "$(find "$out/large/usr" -name libc.so.6)")

@@ -1,0 +1,160 @@
+//go:build node
+
+package cluster
+
+import (
+	"testing"
+
+	"nri-nvidia-driver/test/node"
+)
+
+// whoseDriver names the one driver that a container has.
+const whoseDriver = `cuda-check; test "$(grep -c '/libcuda.so.` + node.Version + ` ' /proc/mounts)" = 1
+	if test -e /usr/lib/nri-nvidia-driver/lib64; then echo "driver: ours"; else echo "driver: the toolkit's"; fi; `
+
+const ours, toolkits = "driver: ours", "driver: the toolkit's"
+
+// mover runs the unchanged workloads of a cluster that moves.
+type mover struct {
+	cluster
+	// running maps the pods that must go on undisturbed to whose driver they have.
+	running map[string]string
+}
+
+// startOnToolkit makes the cluster that docs/moving.md begins with, with one GPU in use.
+func startOnToolkit(c cluster) mover {
+	c.InstallToolkit()
+	c.SetHandlers(node.Handlers{Toolkit: true})
+	c.loadOperands()
+	c.setOperator(noExporter, "--set=operator.runtimeClass=nvidia")
+	c.awaitPolicy()
+	m := mover{c, map[string]string{}}
+	m.keep("old", toolkits)
+	return m
+}
+
+func (m mover) keep(name, driver string) {
+	m.Helper()
+	m.start(pod{name: name, class: "nvidia", gpus: 1, policy: "Always", script: whoseDriver + "while nvidia-smi >/dev/null; do sleep 0.5; done"})
+	m.await("driver: ", "logs", name).Has(driver)
+	m.running[name] = driver
+}
+
+// require checks whose driver a new pod gets, and that those which run still have theirs.
+func (m mover) require(driver string) {
+	m.Helper()
+	m.requireUndisturbed()
+	m.requireOne("GPU-", m.run(pod{name: "new", class: "nvidia", gpus: 1, script: whoseDriver + "nvidia-smi"}).Has(driver))
+	m.kubectl("delete", "pod", "new").OK()
+}
+
+func (m mover) requireUndisturbed() {
+	m.Helper()
+	for name, driver := range m.running {
+		m.await("driver: ", "exec", name, "--", "sh", "-ec", whoseDriver).Has(driver)
+		m.kubectl("get", "pod", name, "--output=jsonpath=[{.status.containerStatuses[0].restartCount}]").OK("[0]")
+	}
+}
+
+func (m mover) end(name string) {
+	m.kubectl("delete", "pod", name).OK()
+	delete(m.running, name)
+}
+
+func (c cluster) upgrade(flags ...string) node.Result {
+	return c.helm(append([]string{"upgrade", "nri-nvidia-driver", chart, "--reuse-values"}, flags...)...)
+}
+
+func (c cluster) setHandlers(handlers node.Handlers) {
+	c.Helper()
+	c.SetHandlers(handlers)
+	c.await("registered with the runtime", "exec", namespace, "daemonset/nri-nvidia-driver", "--", "nri-nvidia-driver", "doctor")
+}
+
+func TestOperatorMovesANodeFromTheToolkitAndBack(t *testing.T) {
+	test(t, withOperator(node.FlatcarPrebuilt, nil), func(c cluster) {
+		m := startOnToolkit(c)
+		c.install()
+		c.doctor().OK(`pod "old" in namespace "default" is left to NVIDIA's runtime`, "--serve-handler=nvidia")
+		c.upgrade("--set=serveHandlers={nvidia}").OK()
+		c.awaitPlugin()
+		c.doctor().OK(`"nvidia" is still NVIDIA's runtime`)
+		m.require(toolkits)
+
+		c.setHandlers(node.Handlers{})
+		m.require(ours)
+		c.kubectl("delete", "pods", inOperator, "--selector=app in (nvidia-operator-validator, nvidia-device-plugin-daemonset)").OK()
+		c.awaitPolicy()
+		c.doctor().OK().Lacks("WARN")
+		m.keep("young", ours)
+
+		c.setHandlers(node.Handlers{Toolkit: true})
+		m.requireUndisturbed()
+		m.end("old")
+		m.require(toolkits)
+		c.uninstall()
+		m.require(toolkits)
+	})
+}
+
+func TestOperatorMovesTheClusterFromTheToolkitAndBack(t *testing.T) {
+	test(t, withOperator(node.Talos113, nil), func(c cluster) {
+		m := startOnToolkit(c)
+		c.install()
+		c.upgrade("--set=runtimeClass.create=true").Fails("The GPU Operator made it", "kubectl delete runtimeclass nvidia", "serveHandlers={nvidia}")
+
+		c.setOperator(noExporter)
+		c.await("[runc]", "get", inOperator, "daemonset/nvidia-device-plugin-daemonset", "--output=jsonpath=[{.spec.template.spec.runtimeClassName}]")
+		c.awaitPolicy()
+		m.require(toolkits)
+		c.kubectl("delete", "runtimeclass", "nvidia").OK()
+		c.upgrade("--set=runtimeClass.create=true").OK()
+		m.require(ours)
+		m.keep("young", ours)
+
+		c.upgrade("--set=runtimeClass.create=false").OK()
+		c.setOperator(noExporter, "--set=operator.runtimeClass=nvidia")
+		c.await("[nvidia]", "get", inOperator, "daemonset/nvidia-device-plugin-daemonset", "--output=jsonpath=[{.spec.template.spec.runtimeClassName}]")
+		c.awaitPolicy()
+		c.uninstall()
+		m.requireUndisturbed()
+		m.end("old")
+		m.require(toolkits)
+	})
+}
+
+func TestChartLeavesAnothersRuntimeClassOrSaysWhatToDo(t *testing.T) {
+	test(t, node.Config{}, func(c cluster) {
+		const create = "--set=runtimeClass.create=true"
+		exists := func(handler, annotations string) {
+			c.kubectl("delete", "runtimeclass", "nvidia", "--ignore-not-found").OK()
+			c.apply("{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: nvidia, annotations: {" + annotations + "}}, handler: " + handler + "}")
+		}
+		c.install()
+		for annotations, advice := range map[string]string{
+			"": `changed to "runc". Run`, "objectset.rio.cattle.io/id: ''": "--disable=runtimes", "meta.helm.sh/release-name: hami": `release "hami"`,
+		} {
+			exists("nvidia", annotations)
+			c.upgrade(create).Fails(advice, "kubectl delete runtimeclass nvidia")
+		}
+		served := pod{name: "served", class: "nvidia", mountedGPU: true, script: "nvidia-smi"}
+		for handler, flag := range map[string]string{"runc": "--set-json=serveHandlers=[]", "nvidia": "--set=serveHandlers={nvidia}"} {
+			exists(handler, "")
+			c.upgrade(create, flag).OK()
+			c.awaitPlugin()
+			c.requireOne("GPU-", c.run(served))
+			c.kubectl("delete", "pod", served.name).OK()
+			c.upgrade("--set=runtimeClass.create=false").OK()
+			c.kubectl("get", "runtimeclass/nvidia", "--output=jsonpath=[{.handler}]").OK("[" + handler + "]")
+		}
+
+		c.kubectl("delete", "runtimeclass", "nvidia").OK()
+		for range 2 {
+			c.upgrade(create).OK()
+			c.kubectl("get", "runtimeclass/nvidia", "--output=jsonpath=[{.handler}]").OK("[runc]")
+		}
+		c.upgrade("--set=runtimeClass.handler=crun").Fails("cannot be changed").Lacks("serveHandlers")
+		c.uninstall()
+		c.kubectl("get", "runtimeclass/nvidia").Fails("not found")
+	})
+}
