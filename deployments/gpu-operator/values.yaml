@@ -7,4 +7,5 @@ cdi:
   enabled: false
 operator:
   # The operator's pods must not ask for an "nvidia" runtime, which nothing has set up.
+  # Never set this with the toolkit on: it would install itself as the handler of this name.
   runtimeClass: runc

@@ -79,7 +79,7 @@ func New() *Config {
 	f.Var(many(&c.Policy.ServedHandlers, "name", handler), "serve-handler",
 		"runtime handler that is plain runc on this node, such as nvidia (repeatable)")
 	f.Var(many(&c.Policy.AllowedClasses, "class", oneOf(discover.Classes()...)), "allow-device-class",
-		fmt.Sprintf("device class that GPU holders may ask for, of %v (repeatable)", discover.Classes()))
+		fmt.Sprintf("device class that containers which were allotted a GPU may ask for, of %v (repeatable)", discover.Classes()))
 	f.Var(one(&c.Discover.NVML, discover.NVMLAuto, "mode", nvmlMode), "nvml",
 		"whether to ask NVML: on, off, or auto, which is on except in a confidential machine")
 	f.Var(one(&c.Discover.NVMLTimeout, nvmlprobe.DefaultTimeout, "duration", duration), "nvml-timeout",

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"nri-nvidia-driver/internal/config"
+	"nri-nvidia-driver/internal/cri"
 	"nri-nvidia-driver/internal/observe"
 	"nri-nvidia-driver/internal/plan"
 	"nri-nvidia-driver/internal/problem"
@@ -56,7 +57,8 @@ type exam struct {
 	stateErr error
 	seen     plan.Observation
 	outcome  plan.Outcome
-	// skipped is what the daemon has told.
+	// These are what the runtime and the daemon have told.
+	runtime cri.Config
 	skipped []status.Skipped
 }
 
@@ -78,7 +80,8 @@ func Examine(ctx context.Context, cfg *config.Config) (Report, error) {
 	e.checkOperatorRoot()
 	e.checkRuntime()
 	e.checkCRI(ctx)
-	e.checkSkipped(e.checkHandlers(ctx))
+	e.checkHandlers(ctx)
+	e.checkSkipped()
 	e.checkSpecs()
 	e.checkSELinux()
 	return e.report(), nil

@@ -11,25 +11,25 @@ import (
 	"nri-nvidia-driver/internal/status"
 )
 
-// checkHandlers holds the settings against what the runtime really runs. It returns no handlers if it cannot tell.
-func (e *exam) checkHandlers(ctx context.Context) cri.Handlers {
+// checkHandlers holds the settings against what the runtime really runs.
+func (e *exam) checkHandlers(ctx context.Context) {
 	const name = "handlers"
-	handlers, err := cri.Runtime{Host: e.root, Socket: e.cfg.CRISocket}.Handlers(ctx)
-	if err != nil {
+	var err error
+	if e.runtime, err = (cri.Runtime{Host: e.root, Socket: e.cfg.CRISocket}).Config(ctx); err != nil {
 		// Podman's and Docker's hosts have no CRI, and lack nothing.
 		if len(e.cfg.Policy.ServedHandlers) > 0 {
 			e.explain(name, Warn, problem.Extend(err, "so --serve-handler is not checked"))
 		}
-		return handlers
+		return
 	}
 	before := len(e.checks)
-	if usual := handlers.ByName[handlers.Default]; usual.Kind == cri.NVIDIA {
+	if usual := e.runtime.Handlers[e.runtime.DefaultHandler]; usual.Kind == cri.NVIDIA {
 		e.warn(name, fmt.Sprintf("the default handler %q is NVIDIA's runtime (%q), which serves containers in our stead, "+
-			"and gives any of them the GPUs that its NVIDIA_VISIBLE_DEVICES names", handlers.Default, usual.Program),
+			"and gives any of them the GPUs that its NVIDIA_VISIBLE_DEVICES names", e.runtime.DefaultHandler, usual.Program),
 			"make runc or crun the default in the runtime's config, and restart it")
 	}
 	for _, served := range e.cfg.Policy.ServedHandlers {
-		switch handler := handlers.ByName[served]; handler.Kind {
+		switch handler := e.runtime.Handlers[served]; handler.Kind {
 		case cri.Plain:
 		case cri.Unknown:
 			e.warn(name, fmt.Sprintf("the runtime has no handler %q, so no pod that asks for it starts here", served),
@@ -43,17 +43,16 @@ func (e *exam) checkHandlers(ctx context.Context) cri.Handlers {
 		}
 	}
 	if len(e.checks) == before {
-		e.pass(name, fmt.Sprintf("the default is %q, and neither it nor a served one is NVIDIA's runtime", handlers.Default))
+		e.pass(name, fmt.Sprintf("the default is %q, and neither it nor a served one is NVIDIA's runtime", e.runtime.DefaultHandler))
 	}
-	return handlers
 }
 
 // checkSkipped lists the running containers that asked in vain.
-func (e *exam) checkSkipped(handlers cri.Handlers) {
+func (e *exam) checkSkipped() {
 	slices.SortFunc(e.skipped, func(a, b status.Skipped) int { return a.Compare(b.Names) })
 	for _, skipped := range e.skipped {
 		detail, fix := "asks by NVIDIA_VISIBLE_DEVICES or an annotation alone, and gets nothing from us", "if it should have a GPU, "
-		switch kind := handlers.ByName[skipped.Handler].Kind; {
+		switch kind := e.runtime.Handlers[skipped.Handler].Kind; {
 		case skipped.Handler == "":
 		case kind == cri.Other:
 			// A sandbox has a kernel of its own, and no setting would help.

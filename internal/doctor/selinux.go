@@ -48,6 +48,11 @@ func (e *exam) checkSELinux() {
 		e.pass("selinux", "not enforcing")
 		return
 	}
+	// Talos's policy confines pods whatever the runtime says, and lacks our label.
+	if _, err := policy.Resolve(selinux.Shared); err == nil && e.runtime.SELinuxOff {
+		e.pass("selinux", fmt.Sprintf("%s, but the runtime does not confine containers with it", policy.Mode))
+		return
+	}
 	container := policy.Container()
 	denials, err := e.findDenials(policy, container)
 	switch {
@@ -141,11 +146,12 @@ func accessTo(name string, fileType fs.FileMode) selinux.Access {
 
 // judgeDenials has one check for our own files and one for the host's, as their fixes differ.
 func (s system) judgeDenials(mode selinux.Mode, container selinux.Label, denials []denial) (checks []Check) {
-	status, verb := Fail, "denies"
-	if mode == selinux.Permissive {
-		status, verb = Warn, "would deny"
-	}
 	report := func(group []denial, file, fix string) {
+		status, verb := Fail, "denies"
+		if mode == selinux.Permissive {
+			// Flatcar ships so, and nothing is amiss there.
+			status, verb, fix = OK, "would deny", ""
+		}
 		detail := fmt.Sprintf("SELinux is %s, and %s %s { %s } on %q, which is labelled %s",
 			mode, verb, container.Type(), strings.Join(group[0].permissions, " "), file, group[0].label)
 		if len(group) > 1 {

@@ -65,6 +65,8 @@ func TestRunningContainer(t *testing.T) {
 		"a tenant":                    {func(w *world) { w.byVariable("team", "all") }, ""},
 		"by variable":                 {func(w *world) { w.byVariable("trusted", "all") }, restarted},
 		"an installer":                {func(w *world) { w.byVariable("trusted", "all"); w.loaded = time.Now() }, ""},
+		"sharing by variable":         {func(w *world) { w.byVariable("shared", "all") }, restarted},
+		"a sharing installer":         {func(w *world) { w.byVariable("shared", "all"); w.loaded = time.Now() }, ""},
 		"by variable, with no driver": {func(w *world) { w.byVariable("trusted", "all"); w.snapshot = inject.Snapshot{} }, ""},
 		"granted before the module":   {func(w *world) { w.loaded = time.Now() }, restarted},
 	} {

@@ -126,7 +126,8 @@ func play(t *testing.T, change func(*world), calls func(*world, *Healer)) (summa
 		log, _ := test.NewNullLogger()
 		access := &withHealer{world: w}
 		node := Node{
-			Policy: inject.Policy{TrustedNamespaces: []string{"trusted"}}, Snapshot: func() inject.Snapshot { return w.snapshot },
+			Policy:    inject.Policy{TrustedNamespaces: []string{"trusted"}, SharedGPUNamespaces: []string{"shared"}},
+			Snapshot:  func() inject.Snapshot { return w.snapshot },
 			Processes: w, Runtime: w, Memory: w, Monitor: monitor.New("test", nil), Log: log,
 		}
 		if !w.noAPI {

@@ -48,6 +48,7 @@ func enforce(n *node.Node) {
 	const config, section = "/var/lib/containerd.toml", "[plugins.\"io.containerd.grpc.v1.cri\"]\n"
 	n.Command("getenforce").OK("Enforcing")
 	n.Change(func() { n.Command("restorecon", "-RF", "/usr/local", "/var/lib/containerd").OK() })
+	diagnose(n, doctor.OK, "the runtime does not confine containers")
 	n.Write(config, strings.Replace(n.Read(config), section, section+"  enable_selinux = true\n", 1))
 	n.Command("systemctl", "restart", "containerd").OK()
 	n.StartContainerd()
@@ -69,7 +70,7 @@ func TestSELinuxDeniesAMislabelledDriverFileUntilDoctorsFix(t *testing.T) {
 		n.Exec(id, "cat /proc/self/attr/current; probe answer /dev/nvidia0; nvidia-smi").Fails(":container_t:s0:c", reached, noGPU)
 		n.Exec(id, loadCUDA+" libnvidia-opencl.so.1").Fails(noCUDA, "libnvidia-opencl.so.1: cannot open")
 		n.Command("setenforce", "0").OK()
-		diagnose(n, doctor.Warn, "would deny container_t", cuda)
+		diagnose(n, doctor.OK, "would deny container_t", cuda)
 		n.Command("setenforce", "1").OK()
 
 		_, command, _ := strings.Cut(diagnose(n, doctor.Fail, "denies container_t", cuda, ":var_lib_t:", "1 more"), "\n")

@@ -15,7 +15,7 @@ allowUntrustedDriver: false
 trustedNamespaces: []
 # Namespaces in which NVIDIA_VISIBLE_DEVICES alone grants GPUs, past any quota. * and ? match.
 sharedGPUNamespaces: []
-# Device classes that any container holding a GPU may ask for:
+# Device classes that any container which was allotted a GPU may ask for:
 # mig-config, mig-monitor, imex, nvswitch, infiniband, gds, gdrcopy.
 allowDeviceClasses: []
 

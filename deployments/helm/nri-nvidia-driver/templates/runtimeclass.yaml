@@ -11,11 +11,11 @@
 {{- $first := "" }}
 {{- range dig "metadata" "ownerReferences" list $found }}
 {{- if eq .kind "ClusterPolicy" }}
-{{- $first = "The GPU Operator made it, so first set operator.runtimeClass=runc in its values. " }}
+{{- $first = "The GPU Operator made it, so first set both toolkit.enabled=false and operator.runtimeClass=runc in its values. " }}
 {{- end }}
 {{- end }}
 {{- if hasKey $notes "objectset.rio.cattle.io/id" }}
-{{- $first = "k3s or RKE2 made it, and restores it at each start, so first run its servers with --disable=runtimes. " }}
+{{- $first = "k3s made it, and restores it at each start, so first run its servers with --disable=runtimes. " }}
 {{- else if and (not $ours) (hasKey $notes "meta.helm.sh/release-name") }}
 {{- $first = printf "The Helm release %q made it, so first take it out of that. " (get $notes "meta.helm.sh/release-name") }}
 {{- end }}

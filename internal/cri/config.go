@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	api "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"nri-nvidia-driver/internal/problem"
 )
 
 // HandlerKind is what runs the containers of a runtime handler.
@@ -32,51 +34,62 @@ type Handler struct {
 	Program string
 }
 
-// Handlers is a part of the config that a runtime runs with.
-type Handlers struct {
-	Default string
-	ByName  map[string]Handler
+// Config is a part of the config that a runtime runs with. The zero value tells nothing.
+type Config struct {
+	DefaultHandler string
+	Handlers       map[string]Handler
+	// SELinuxOff is set if it gives containers no label of their own.
+	SELinuxOff bool
 }
 
-// Handlers reads them from the runtime's status, which unlike its files has every drop-in and default applied.
-func (r Runtime) Handlers(ctx context.Context) (handlers Handlers, err error) {
+// Config reads it from the runtime's status, which unlike its files has every drop-in and default applied.
+func (r Runtime) Config(ctx context.Context) (config Config, err error) {
 	read := func(ctx context.Context, client api.RuntimeServiceClient, _ []*api.Container) error {
 		response, err := client.Status(ctx, &api.StatusRequest{Verbose: true})
 		if err == nil {
-			handlers, err = parseHandlers(response.GetInfo()["config"])
+			config, err = parseConfig(response.GetInfo()["config"])
 		}
 		return err
 	}
 	err = r.askOr(ctx, "", read, read)
-	return handlers, err
+	return config, err
 }
 
-func parseHandlers(text string) (Handlers, error) {
-	type runtimes struct {
+func parseConfig(text string) (Config, error) {
+	type section struct {
 		// containerd has the first name, and CRI-O the second.
 		DefaultRuntimeName, DefaultRuntime string
 		Runtimes                           map[string]struct {
 			RuntimeType, RuntimePath string
 			Options                  struct{ BinaryName string }
 		}
+		SELinux bool
 	}
-	var config struct{ Containerd, Crio *runtimes }
-	if err := json.Unmarshal([]byte(text), &config); err != nil || cmp.Or(config.Containerd, config.Crio) == nil {
-		return Handlers{}, errors.Join(errors.New("the runtime's status does not show its handlers"), err)
+	var told struct {
+		Containerd, Crio *section
+		EnableSelinux    bool
 	}
-	found := cmp.Or(config.Containerd, config.Crio)
-	handlers := Handlers{Default: cmp.Or(found.DefaultRuntimeName, found.DefaultRuntime), ByName: map[string]Handler{}}
+	err := json.Unmarshal([]byte(text), &told)
+	found := cmp.Or(told.Containerd, told.Crio)
+	if err != nil || found == nil {
+		return Config{}, problem.Wrap(errors.New("the runtime's status does not show its config"), "read its config file yourself")
+	}
+	config := Config{
+		DefaultHandler: cmp.Or(found.DefaultRuntimeName, found.DefaultRuntime), Handlers: map[string]Handler{},
+		SELinuxOff: !told.EnableSelinux && !found.SELinux,
+	}
 	for name, runtime := range found.Runtimes {
 		program := cmp.Or(runtime.Options.BinaryName, runtime.RuntimePath, runtime.RuntimeType)
-		handlers.ByName[name] = Handler{kindOf(path.Base(program)), program}
+		config.Handlers[name] = Handler{kindOf(path.Base(program)), program}
 	}
-	return handlers, nil
+	return config, nil
 }
 
 func kindOf(program string) HandlerKind {
 	isNamed := func(part string) bool { return strings.Contains(program, part) }
 	switch {
-	case isNamed("nvidia"):
+	// Kata has shims that are named after NVIDIA too.
+	case strings.HasPrefix(program, "nvidia"):
 		return NVIDIA
 	case slices.ContainsFunc([]string{"runc", "crun", "youki"}, isNamed):
 		return Plain
