@@ -35,15 +35,21 @@ func (c cluster) requireAllotted(kind string, log node.Result) string {
 }
 
 func TestOperatorStallsWithoutUsAndIsReadyWithUs(t *testing.T) {
-	for name, config := range map[string]node.Config{
-		"Talos": withOperator(node.Talos113, nil), "Flatcar": withOperator(node.Flatcar, flatcarCache), "COS": withOperator(node.COS, nil),
+	const noSMI = `"nvidia-smi": executable file not found in $PATH`
+	for name, host := range map[string]struct {
+		node.Config
+		// stall is what the validator's step says without us.
+		step, stall string
+	}{
+		"Talos":   {withOperator(node.Talos113, func(n *node.Node) { n.Ldconfig(node.Talos113.Lib) }), "toolkit-validation", noSMI},
+		"Flatcar": {withOperator(node.Flatcar, flatcarCache), "toolkit-validation", noSMI},
+		"COS":     {withOperator(node.COS, nil), "driver-validation", "failed to validate the driver"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			test(t, config, func(c cluster) {
+			test(t, host.Config, func(c cluster) {
 				c.loadOperands()
 				c.setOperator()
-				stall := map[bool]string{true: `"nvidia-smi": executable file not found in $PATH`, false: "failed to validate the driver"}[name == "Flatcar"]
-				c.await(stall, "logs", inOperator, "daemonset/nvidia-operator-validator", "--all-containers", "--ignore-errors")
+				c.await(host.stall, "logs", inOperator, "daemonset/nvidia-operator-validator", "--container="+host.step)
 				c.await("[notReady]", policyState...)
 
 				c.install("--set=runtimeClass.create=true")
@@ -59,6 +65,18 @@ func TestOperatorStallsWithoutUsAndIsReadyWithUs(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestOperatorInItsCDIModeCallsOurHook(t *testing.T) {
+	test(t, withOperator(node.COS, nil), func(c cluster) {
+		c.loadOperands()
+		c.install("--set=runtimeClass.create=true")
+		c.setOperator(noExporter, "--set=cdi.enabled=true",
+			"--set=devicePlugin.env[0].name=NVIDIA_CDI_HOOK_PATH,devicePlugin.env[0].value="+node.StateDir+"/bin/nvidia-cdi-hook")
+		c.awaitPolicy()
+		c.requireOne("GPU-", c.run(pod{name: "workload", class: "nvidia", gpus: 1, script: allotted}).Has("CUDA works on 1 GPUs"))
+		c.await("pod=workload reason=has-driver", "logs", namespace, "daemonset/nri-nvidia-driver")
+	})
 }
 
 const sharingValues = `devicePlugin:

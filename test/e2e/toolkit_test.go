@@ -27,7 +27,7 @@ var onlyTheToolkits = []difference{
 	{`^/usr/lib/firmware/`, "the kernel reads firmware from the host, never from a container"},
 	{`^ld-linux`, "it adds /lib64 to the search, which this image's own ldconfig does not"},
 	{`^\$NVIDIA_CTK_LIBCUDA_DIR`, "it tells a nested toolkit where the host keeps its libraries, and ours are in the usual place"},
-	{`^\$NVIDIA_VISIBLE_DEVICES=void|^/var/run/nvidia-container-devices/void`, "these keep NVIDIA's runtime from injecting again, and we do not run beside it"},
+	{`^\$NVIDIA_VISIBLE_DEVICES=void|^/var/run/nvidia-container-devices/void`, "these keep NVIDIA's runtime from injecting again, and our hook gives way to it instead"},
 }
 
 var onlyOurs = []difference{
