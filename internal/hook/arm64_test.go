@@ -3,7 +3,6 @@
 package hook
 
 import (
-	"os"
 	"os/exec"
 	"strings"
 	"testing"
@@ -29,7 +28,7 @@ func TestARM64LoaderReadsOurCache(t *testing.T) {
 	if output := smi(); !strings.Contains(output, "libc.so.6: cannot open") {
 		t.Fatalf("without a cache: %s", output)
 	}
-	Must(t, openImage(t, image, elffile.ARM64).install(os.DirFS(usr), ""))
+	Must(t, openImage(t, image, elffile.ARM64).install(usr, ""))
 	// It has loaded NVML if it gets as far as the driver.
 	if output := smi(); !strings.Contains(output, "could not reach the driver") && !strings.Contains(output, "Simulated NVIDIA driver") {
 		t.Errorf("with our cache: %s", output)

@@ -33,7 +33,7 @@ func openImage(tb testing.TB, dir string, machine elffile.Machine) *container {
 }
 
 func install(tb testing.TB, image string) error {
-	return openImage(tb, image, elffile.Native()).install(os.DirFS(New(tb, published)), hostVersion)
+	return openImage(tb, image, elffile.Native()).install(New(tb, published), hostVersion)
 }
 
 func readCache(t *testing.T, image string) []ldcache.Entry {
@@ -92,7 +92,7 @@ func TestEachDistributionsDefaultDirectoriesGetTheirOwnWordSize(t *testing.T) {
 	libc := func(machine elffile.Machine) string {
 		return string(elftest.Library{Machine: machine, SONAME: "libc.so.6"}.Bytes())
 	}
-	tree := os.DirFS(New(t, published, Files{"lib32/libcuda.so." + hostVersion: "", "lib32/libcuda.so.1": "-> libcuda.so." + hostVersion}))
+	tree := New(t, published, Files{"lib32/libcuda.so." + hostVersion: "", "lib32/libcuda.so.1": "-> libcuda.so." + hostVersion})
 	for name, c := range map[string]struct {
 		links        Files
 		wide, narrow string
@@ -140,7 +140,7 @@ func TestNamedDirectoryWithCUDAsRuntimeIsNoCompatSet(t *testing.T) {
 	dir := New(t, Files{"opt/libcuda.so.590.44": lib("libcuda.so.1"), "opt/libcuda.so.1": "-> libcuda.so.590.44", "opt/libcudart.so.13": lib("libcudart.so.13")})
 	image := openImage(t, dir, elffile.Native())
 	image.spec.Process.Env = []string{"LD_LIBRARY_PATH=/opt"}
-	Must(t, image.install(os.DirFS(New(t, published)), hostVersion))
+	Must(t, image.install(New(t, published), hostVersion))
 	if got := winners(t, dir)["libcudart.so.13"]; got != "" {
 		t.Errorf("the cache has %s", got)
 	}
@@ -150,10 +150,10 @@ func TestNamedDirectoryGetsEachOfEGLsPlatforms(t *testing.T) {
 	const dir = "share/egl/egl_external_platform.d/"
 	image := openImage(t, New(t), elffile.Native())
 	image.spec.Process.Env = []string{"__EGL_EXTERNAL_PLATFORM_CONFIG_DIRS=/opt/platforms"}
-	Must(t, image.install(os.DirFS(New(t, published, Files{
+	Must(t, image.install(New(t, published, Files{
 		dir + "10_nvidia_wayland.json": `{"ICD": {"library_path": "libnvidia-egl-wayland.so.1"}}`,
 		dir + "15_nvidia_gbm.json":     `{"ICD": {"library_path": "libnvidia-egl-gbm.so.1"}}`,
-	})), ""))
+	}), ""))
 	if got := image.list("/opt/platforms"); len(got) != 2 {
 		t.Errorf("got %v", got)
 	}
@@ -182,7 +182,7 @@ func TestBadCommandLinesAreExplained(t *testing.T) {
 
 func FuzzImageConfiguration(f *testing.F) {
 	f.Add("include /etc/ld.so.conf.d/*.conf\n/usr/lib=libc6\nhwcap 0 x\n", "include ../ld.so.conf [\n/opt/../lib", `{"Driver": [570]}`)
-	tree := os.DirFS(New(f, published))
+	tree := New(f, published)
 	f.Fuzz(func(t *testing.T, main, included, note string) {
 		image := New(t, Files{
 			"etc/ld.so.conf": " " + main, "etc/ld.so.conf.d/a.conf": " " + included,
@@ -201,7 +201,7 @@ func FuzzManifestsAndVariables(f *testing.F) {
 	f.Add(`{"layers": [{"library_path": "libGLX_nvidia.so.0"}]}`, "/../etc/vulkan/icd.d")
 	f.Add("", "/etc/\x00")
 	const ours = `{"ICD": {"library_path": "libGLX_nvidia.so.0"}}`
-	tree := os.DirFS(New(f, published, Files{"share/vulkan/icd.d/nvidia_icd.json": ours, "lib64/libGLX_nvidia.so.0": "-> libGLX_nvidia.so." + hostVersion}))
+	tree := New(f, published, Files{"share/vulkan/icd.d/nvidia_icd.json": ours, "lib64/libGLX_nvidia.so.0": "-> libGLX_nvidia.so." + hostVersion})
 	f.Fuzz(func(t *testing.T, shipped, paths string) {
 		outside := New(t, Files{"image/usr/share/vulkan/icd.d/own.json": " " + shipped})
 		c := openImage(t, outside+"/image", elffile.Native())
@@ -220,9 +220,9 @@ func FuzzManifestsAndVariables(f *testing.F) {
 // The other vendors' files of a seeded random image stay, and one of NVIDIA's does.
 func TestVulkanHasOneManifestWhateverTheImageShips(t *testing.T) {
 	icd := func(library string) string { return `{"ICD": {"library_path": "` + library + `"}}` }
-	tree := os.DirFS(New(t, published, Files{
+	tree := New(t, published, Files{
 		"share/vulkan/icd.d/nvidia_icd.json": icd("libGLX_nvidia.so.0"), "lib64/libGLX_nvidia.so.0": "-> libGLX_nvidia.so." + hostVersion,
-	}))
+	})
 	for seed := range uint64(300) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
@@ -256,7 +256,7 @@ func TestVulkanHasOneManifestWhateverTheImageShips(t *testing.T) {
 }
 
 func BenchmarkInstallWithNoCache(b *testing.B) {
-	tree := os.DirFS(New(b, published))
+	tree := New(b, published)
 	for _, count := range []int{900, 9000} {
 		files := Files{}
 		for i := range count {

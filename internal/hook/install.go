@@ -25,19 +25,20 @@ func installCommand(flags *flag.FlagSet) func(*container) error {
 		}
 		// One for each half of the work.
 		runtime.GOMAXPROCS(2)
-		// The tree is listed on the host: in the container a volume could cover part of it.
-		return c.install(os.DirFS(*hostTree), *compatFor)
+		return c.install(*hostTree, *compatFor)
 	}
 }
 
 // install makes the tree that is mounted at tree.ContainerDir usable.
-func (c *container) install(published fs.FS, compatFor string) error {
+func (c *container) install(hostTree, compatFor string) error {
+	// The tree is listed on the host: in the container a volume could cover part of it.
+	published := os.DirFS(hostTree)
 	sets, err := c.readSets(published)
 	if err != nil {
 		return err
 	}
 	if c.servedByToolkit(sets[0]) {
-		return c.withdraw()
+		return c.withdraw(hostTree)
 	}
 	c.preferCompat(sets[0], compatFor)
 	toFill, err := c.linkDirectories(sets[0], gkeDir+"/lib64", nixDriverDir+"/lib")

@@ -1,9 +1,11 @@
 package hook
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -21,23 +23,32 @@ func (c *container) servedByToolkit(set *librarySet) bool {
 		return false
 	}
 	// The legacy hook is on every container of its runtime, also those to which it gives nothing.
+	return slices.ContainsFunc(c.mountPoints(), func(point string) bool {
+		// The toolkit mounts each library under its full version.
+		name := path.Base(point)
+		_, version, _ := strings.Cut(name, ".so.")
+		return set.files[name] != "" && strings.Contains(version, ".")
+	})
+}
+
+// mountPoints returns those of the spec, and those that a hook has made on the root.
+func (c *container) mountPoints() (points []string) {
+	for _, mount := range c.spec.Mounts {
+		points = append(points, mount.Destination)
+	}
 	root, err := c.root.Stat("/")
 	if err != nil {
-		return false
+		return points
 	}
 	table, _ := os.ReadFile("/proc/self/mountinfo")
 	for line := range strings.Lines(string(table)) {
 		const parentID, mountPoint = 1, 4
 		// Our own binds, and any that a volume shows, lie on other mounts than the root.
 		if fields := strings.Fields(line); len(fields) > mountPoint && fields[parentID] == strconv.FormatUint(root.Mnt_id, 10) {
-			// The toolkit mounts each library under its full version.
-			name := path.Base(fields[mountPoint])
-			if _, version, _ := strings.Cut(name, ".so."); set.files[name] != "" && strings.Contains(version, ".") {
-				return true
-			}
+			points = append(points, fields[mountPoint])
 		}
 	}
-	return false
+	return points
 }
 
 func (c *container) hasToolkitHook() bool {
@@ -52,10 +63,18 @@ func (c *container) hasToolkitHook() bool {
 }
 
 // withdraw takes our driver out of the container again.
-func (c *container) withdraw() error {
-	err := c.withVolumes.WithHandle(tree.ContainerDir, func(fd int) error { return unix.Unmount(rootfs.ProcPath(fd), unix.MNT_DETACH) })
+func (c *container) withdraw(hostTree string) error {
+	err := c.withVolumes.WithHandle(tree.ContainerDir, func(fd int) error {
+		// The image's links and the pod's volumes may lead from there to any mount.
+		found, foundErr := hostID(rootfs.ProcPath(fd))
+		if ours, err := hostID(hostTree); err != nil || foundErr != nil || found != ours {
+			return errors.New(tree.ContainerDir + " leads to another mount")
+		}
+		return unix.Unmount(rootfs.ProcPath(fd), unix.MNT_DETACH)
+	})
 	if err != nil {
-		return fmt.Errorf("NVIDIA's toolkit serves this container, and our driver cannot be taken out again: %w; serve it by one of the two", err)
+		return fmt.Errorf("NVIDIA's toolkit serves this container, and our driver cannot be taken out again: %w; "+
+			"keep links and volumes away from that path", err)
 	}
 	return nil
 }
