@@ -42,6 +42,9 @@ type Config struct {
 	SELinuxOff bool
 }
 
+// ErrNoConfig means that the runtime has answered, and not as containerd and CRI-O do.
+var ErrNoConfig = errors.New("the runtime's status does not show its config")
+
 // Config reads it from the runtime's status, which unlike its files has every drop-in and default applied.
 func (r Runtime) Config(ctx context.Context) (config Config, err error) {
 	read := func(ctx context.Context, client api.RuntimeServiceClient, _ []*api.Container) error {
@@ -72,7 +75,7 @@ func parseConfig(text string) (Config, error) {
 	err := json.Unmarshal([]byte(text), &told)
 	found := cmp.Or(told.Containerd, told.Crio)
 	if err != nil || found == nil {
-		return Config{}, problem.Wrap(errors.New("the runtime's status does not show its config"), "read its config file yourself")
+		return Config{}, problem.Wrap(ErrNoConfig, "check in its config file that no handler in use is NVIDIA's runtime")
 	}
 	config := Config{
 		DefaultHandler: cmp.Or(found.DefaultRuntimeName, found.DefaultRuntime), Handlers: map[string]Handler{},

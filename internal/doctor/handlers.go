@@ -2,13 +2,11 @@ package doctor
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"slices"
-	"strings"
 
 	"nri-nvidia-driver/internal/cri"
 	"nri-nvidia-driver/internal/problem"
-	"nri-nvidia-driver/internal/status"
 )
 
 // checkHandlers holds the settings against what the runtime really runs.
@@ -17,8 +15,8 @@ func (e *exam) checkHandlers(ctx context.Context) {
 	var err error
 	if e.runtime, err = (cri.Runtime{Host: e.root, Socket: e.cfg.CRISocket}).Config(ctx); err != nil {
 		// Podman's and Docker's hosts have no CRI, and lack nothing.
-		if len(e.cfg.Policy.ServedHandlers) > 0 {
-			e.explain(name, Warn, problem.Extend(err, "so --serve-handler is not checked"))
+		if len(e.cfg.Policy.ServedHandlers) > 0 || errors.Is(err, cri.ErrNoConfig) {
+			e.explain(name, Warn, problem.Extend(err, "so its handlers are not checked"))
 		}
 		return
 	}
@@ -45,42 +43,4 @@ func (e *exam) checkHandlers(ctx context.Context) {
 	if len(e.checks) == before {
 		e.pass(name, fmt.Sprintf("the default is %q, and neither it nor a served one is NVIDIA's runtime", e.runtime.DefaultHandler))
 	}
-}
-
-// checkSkipped lists the running containers that asked in vain.
-func (e *exam) checkSkipped() {
-	slices.SortFunc(e.skipped, func(a, b status.Skipped) int { return a.Compare(b.Names) })
-	for _, skipped := range e.skipped {
-		detail, fix := "asks by NVIDIA_VISIBLE_DEVICES or an annotation alone, and gets nothing from us", "if it should have a GPU, "
-		switch kind := e.runtime.Handlers[skipped.Handler].Kind; {
-		case skipped.Handler == "":
-		case kind == cri.Other:
-			// A sandbox has a kernel of its own, and no setting would help.
-			continue
-		case kind == cri.NVIDIA:
-			detail, fix = fmt.Sprintf("is left to NVIDIA's runtime, which is the handler %q", skipped.Handler), "once that handler is plain runc, "
-		default:
-			detail = fmt.Sprintf("asks for a GPU under the handler %q, and gets nothing from us", skipped.Handler)
-			if kind == cri.Unknown {
-				fix = "if that handler is plain runc, "
-			}
-		}
-		e.warn("skipped", skipped.String()+" "+detail, fix+"set "+describeFlags(skipped.Flags)+", and "+skipped.Recreate())
-	}
-}
-
-// grantFlags has each flag's key in the chart, and what it gives away.
-var grantFlags = map[string]string{
-	"--serve-handler":        "chart: serveHandlers",
-	"--shared-gpu-namespace": "chart: sharedGPUNamespaces; its pods then bypass quota",
-	"--trusted-namespace":    "chart: trustedNamespaces; its pods may then take any device",
-}
-
-func describeFlags(flags []string) string {
-	described := make([]string, len(flags))
-	for i, flag := range flags {
-		name, _, _ := strings.Cut(flag, "=")
-		described[i] = fmt.Sprintf("%q (%s)", flag, grantFlags[name])
-	}
-	return strings.Join(described, " and ")
 }

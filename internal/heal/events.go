@@ -33,7 +33,8 @@ type ungranted struct {
 	message string
 }
 
-const notEntitled = "This container gets no GPU, as " + visibleVariable + " or an annotation alone grants none. " +
+const notEntitled = "This container gets no GPU from nri-nvidia-driver, as " + visibleVariable +
+	" or an annotation alone grants none. " +
 	"Request the resource nvidia.com/gpu. If it does, have the device plugin pass device nodes (compatWithCPUManager). " +
 	"Otherwise nri-nvidia-driver doctor, on its node, names the setting that would serve it"
 

@@ -27,7 +27,7 @@ func (h *Healer) skipOf(c container, reason inject.Reason) (skipped status.Skipp
 			skipped.Flags[len(skipped.Flags)-1] = "--trusted-namespace=" + namespace
 		}
 	}
-	skipped.Names = c.names()
+	skipped.Names, skipped.ID, skipped.PID = c.names(), c.spec.GetId(), c.spec.GetPid()
 	return skipped, len(skipped.Flags) > 0 && reason != inject.ReasonNoRequest && reason != inject.ReasonVoid
 }
 
@@ -42,4 +42,6 @@ func (h *Healer) noteSkipped(c container, decision inject.Decision) {
 }
 
 // showSkipped needs the mutex.
-func (h *Healer) showSkipped() { h.Monitor.SetSkipped(slices.Collect(maps.Values(h.skipped))) }
+func (h *Healer) showSkipped() {
+	h.Monitor.SetSkipped(slices.AppendSeq([]status.Skipped{}, maps.Values(h.skipped)))
+}

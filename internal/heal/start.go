@@ -17,7 +17,7 @@ const startLookPatience = 200 * time.Millisecond
 
 // How a container came to lack the driver.
 const (
-	causeAway    = "while the plugin was away"
+	causeAway    = "while the plugin was away, or had other settings"
 	causeEarly   = "before there was one to give"
 	causeChanged = "as an NRI plugin after us changed it"
 )

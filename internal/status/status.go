@@ -10,8 +10,9 @@ import (
 
 // Report is a daemon's view of the runtime and its containers.
 type Report struct {
-	Link    Link      `json:"link"`
-	Missed  []Missed  `json:"missed"`
+	Link   Link     `json:"link"`
+	Missed []Missed `json:"missed"`
+	// Skipped is nil until the runtime has listed its containers, and from a release that does not tell.
 	Skipped []Skipped `json:"skipped"`
 	// API is nil if the daemon does not use the Kubernetes API.
 	API *Trouble `json:"api"`
@@ -66,6 +67,9 @@ type Large struct {
 // Skipped is a running container that asked for a GPU, and that the settings leave without our driver.
 type Skipped struct {
 	Names
+	// ID and PID let doctor look into it.
+	ID  string `json:"id"`
+	PID uint32 `json:"pid"`
 	// Handler is its runtime handler, if that is among the reasons.
 	Handler string `json:"handler"`
 	// Flags would serve it.

@@ -80,6 +80,39 @@ func TestLegacyHookTakesOverOnlyWhereItMountsADriver(t *testing.T) {
 	}
 }
 
+func TestToolkitsDriverIsSeenUnderAVolume(t *testing.T) {
+	node.Test(t, node.Config{Needs: []string{"toolkit"}}, func(n *node.Node) {
+		n.InstallToolkit()
+		n.SetHandlers(node.Handlers{Toolkit: true, ToolkitIsDefault: true})
+		n.Plugin.AwaitCount("connected to the runtime", 2)
+		n.Mkdir("/var/lib/emptydir")
+		// The toolkit keeps the host's paths, and Talos has its libraries there.
+		c := node.Workload("test -s " + node.Talos113.Lib + "/libcuda.so." + node.Version + "; test ! -e " + libDir)
+		c.Mounts = map[string]string{"/usr/local": "/var/lib/emptydir"}
+		n.Run(c).OK()
+	})
+}
+
+func TestHookUnmountsNothingButOurDriver(t *testing.T) {
+	node.Test(t, node.Config{}, func(n *node.Node) {
+		const hook, library = "/var/lib/nvidia-container-runtime-hook", "/libcuda.so." + node.Version
+		n.Copy(node.Tools+"/roots/image/usr/bin/true", hook)
+		n.Write("/var/lib/other/kept", "")
+		n.Link("/other", "/var/lib/cover/driver")
+		// Once our driver is mounted, a volume makes its path lead to another mount.
+		startNeighbour(n, "95", func(a *api.ContainerAdjustment) {
+			a.AddHooks(&api.Hooks{Prestart: []*api.Hook{{Path: hook, Args: []string{hook, "prestart"}}}})
+			a.AddMount(&api.Mount{Source: "/var/lib/cover", Destination: "/a/b/c/d", Type: "bind", Options: []string{"bind"}})
+		})
+		c := node.Workload("ls /other/kept").From(n.Image(func(dir string) {
+			n.Mkdir(dir + "/a/b/c/d/driver")
+			n.Link("/a/b/c/d/driver", dir+mounted)
+		}))
+		c.Mounts = map[string]string{"/other": "/var/lib/other", imageLibDir + library: node.Talos113.Lib + library}
+		n.Run(c).Fails("leads to another mount")
+	})
+}
+
 func TestCoreSharedNamespaceGetsGPUsAndNothingMore(t *testing.T) {
 	flags := []string{"--shared-gpu-namespace=lab-*", "--allow-device-class=mig-config"}
 	node.Test(t, node.Config{Flags: flags}, func(n *node.Node) {
@@ -102,6 +135,8 @@ func TestCoreDoctorNamesTheSettingForEachSkippedContainer(t *testing.T) {
 			under("nvidia", node.Workload("")), asking("sharers", "0"), under("nvidia", asking("both", "all")),
 			asking("managers", "management.nvidia.com/gpu=all"),
 		}
+		const library = "/libcuda.so." + node.Version
+		skipped[1].Mounts = map[string]string{imageLibDir + library: node.Talos113.Lib + library}
 		for _, c := range skipped {
 			n.Background(c)
 		}
@@ -111,7 +146,8 @@ func TestCoreDoctorNamesTheSettingForEachSkippedContainer(t *testing.T) {
 
 		flags := []string{"--serve-handler=nvidia", "--shared-gpu-namespace=sharers", "--shared-gpu-namespace=both", "--trusted-namespace=managers"}
 		requireList := func() {
-			doctor(n).OK(flags...).Has(`(chart: serveHandlers) and "--shared-gpu-namespace=both"`).
+			doctor(n).OK(flags...).
+				Has(`"sharers" has a driver from elsewhere`, `"managers" runs with no driver`, "request nvidia.com/gpu", "runtimeClass.create").
 				Lacks("unasked", `"ended"`, "--shared-gpu-namespace=default", "--shared-gpu-namespace=managers")
 		}
 		requireList()
@@ -126,6 +162,6 @@ func TestCoreDoctorNamesTheSettingForEachSkippedContainer(t *testing.T) {
 		for _, c := range skipped {
 			n.Exec(n.Background(c), "nvidia-smi").OK("GPU 0")
 		}
-		doctor(n, flags...).OK().Lacks("skipped")
+		doctor(n, flags...).OK("none that runs asked for a GPU in vain")
 	})
 }

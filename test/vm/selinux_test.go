@@ -48,14 +48,20 @@ func enforce(n *node.Node) {
 	const config, section = "/var/lib/containerd.toml", "[plugins.\"io.containerd.grpc.v1.cri\"]\n"
 	n.Command("getenforce").OK("Enforcing")
 	n.Change(func() { n.Command("restorecon", "-RF", "/usr/local", "/var/lib/containerd").OK() })
-	diagnose(n, doctor.OK, "the runtime does not confine containers")
 	n.Write(config, strings.Replace(n.Read(config), section, section+"  enable_selinux = true\n", 1))
+	restartContainerd(n)
+}
+
+func restartContainerd(n *node.Node) {
 	n.Command("systemctl", "restart", "containerd").OK()
 	n.StartContainerd()
 }
 
 func TestSELinuxDeniesAMislabelledDriverFileUntilDoctorsFix(t *testing.T) {
 	TestWithSELinux(t, node.Config{NoPlugin: true}, func(n *node.Node) {
+		// An earlier case may have left it running with another config.
+		restartContainerd(n)
+		diagnose(n, doctor.OK, "the runtime does not confine containers")
 		enforce(n)
 		cuda, openCL := "/usr/local/lib/libcuda.so."+version(n), "/usr/local/lib/libnvidia-opencl.so."+version(n)
 		n.Change(func() {
