@@ -8,8 +8,9 @@ import (
 	"nri-nvidia-driver/test/node"
 )
 
-// whoseDriver names the one driver that a container has.
-const whoseDriver = `cuda-check; test "$(grep -c '/libcuda.so.` + node.Version + ` ' /proc/mounts)" = 1
+// whoseDriver names the one driver that a container has. The toolkit puts nvidia-smi where the host has it.
+const whoseDriver = `PATH=$PATH:/usr/local/bin; nvidia-smi >/dev/null; cuda-check
+	test "$(grep -c '/libcuda.so.` + node.Version + ` ' /proc/mounts)" = 1
 	if test -e /usr/lib/nri-nvidia-driver/lib64; then echo "driver: ours"; else echo "driver: the toolkit's"; fi; `
 
 const ours, toolkits = "driver: ours", "driver: the toolkit's"
@@ -26,7 +27,9 @@ func startOnToolkit(c cluster) mover {
 	c.InstallToolkit()
 	c.SetHandlers(node.Handlers{Toolkit: true})
 	c.loadOperands()
-	c.setOperator(noExporter, "--set=operator.runtimeClass=nvidia")
+	// The operator's defaults, for a driver and a toolkit that the host has.
+	c.installOperator(noExporter, "--set=driver.enabled=false,toolkit.enabled=false",
+		"--set=devicePlugin.env[0].name=NVIDIA_CDI_HOOK_PATH,devicePlugin.env[0].value="+node.Tools+"/toolkit/nvidia-cdi-hook")
 	c.awaitPolicy()
 	m := mover{c, map[string]string{}}
 	m.keep("old", toolkits)
@@ -62,7 +65,27 @@ func (m mover) end(name string) {
 }
 
 func (c cluster) upgrade(flags ...string) node.Result {
-	return c.helm(append([]string{"upgrade", "nri-nvidia-driver", chart, "--reuse-values"}, flags...)...)
+	return c.helm(append([]string{"upgrade", "nri-nvidia-driver", chart, "--reset-then-reuse-values", "--wait"}, flags...)...)
+}
+
+// leaveToolkit is the guide's change to the operator.
+func (c cluster) leaveToolkit(flags ...string) {
+	c.Helper()
+	c.installOperator(append(flags, "--reset-then-reuse-values", "--set=toolkit.enabled=false,cdi.enabled=false,cdi.nriPluginEnabled=false")...)
+	c.awaitDevicePlugin("envvar")
+}
+
+func (c cluster) rollOperatorBack() {
+	c.Helper()
+	c.Command(bin+"helm", "rollback", "gpu-operator", "1", inOperator).OK()
+	c.awaitDevicePlugin("cdi-cri")
+}
+
+func (c cluster) awaitDevicePlugin(strategy string) {
+	c.Helper()
+	c.await(strategy, "get", inOperator, "daemonset/nvidia-device-plugin-daemonset",
+		`--output=jsonpath={.spec.template.spec.containers[0].env[?(@.name=="DEVICE_LIST_STRATEGY")].value}`)
+	c.awaitPolicy()
 }
 
 func (c cluster) setHandlers(handlers node.Handlers) {
@@ -75,16 +98,18 @@ func TestOperatorMovesANodeFromTheToolkitAndBack(t *testing.T) {
 	test(t, withOperator(node.FlatcarPrebuilt, nil), func(c cluster) {
 		m := startOnToolkit(c)
 		c.install()
-		c.doctor().OK(`pod "old" in namespace "default" is left to NVIDIA's runtime`, "--serve-handler=nvidia")
+		c.doctor().OK(`in namespace "gpu-operator" has a driver from elsewhere`, "--serve-handler=nvidia")
 		c.upgrade("--set=serveHandlers={nvidia}").OK()
 		c.awaitPlugin()
 		c.doctor().OK(`"nvidia" is still NVIDIA's runtime`)
 		m.require(toolkits)
 
 		c.setHandlers(node.Handlers{})
+		c.run(pod{name: "manager", class: "nvidia", privileged: true, env: allGPUs, script: whoseDriver}).Has(ours)
+		// Until the last step, the device plugin's CDI specs call the toolkit's hook.
+		m.require(toolkits)
+		c.leaveToolkit()
 		m.require(ours)
-		c.kubectl("delete", "pods", inOperator, "--selector=app in (nvidia-operator-validator, nvidia-device-plugin-daemonset)").OK()
-		c.awaitPolicy()
 		c.doctor().OK().Lacks("WARN")
 		m.keep("young", ours)
 
@@ -92,6 +117,7 @@ func TestOperatorMovesANodeFromTheToolkitAndBack(t *testing.T) {
 		m.requireUndisturbed()
 		m.end("old")
 		m.require(toolkits)
+		c.rollOperatorBack()
 		c.uninstall()
 		m.require(toolkits)
 	})
@@ -103,9 +129,7 @@ func TestOperatorMovesTheClusterFromTheToolkitAndBack(t *testing.T) {
 		c.install()
 		c.upgrade("--set=runtimeClass.create=true").Fails("The GPU Operator made it", "kubectl delete runtimeclass nvidia", "serveHandlers={nvidia}")
 
-		c.setOperator(noExporter)
-		c.await("[runc]", "get", inOperator, "daemonset/nvidia-device-plugin-daemonset", "--output=jsonpath=[{.spec.template.spec.runtimeClassName}]")
-		c.awaitPolicy()
+		c.leaveToolkit("--set=operator.runtimeClass=runc")
 		m.require(toolkits)
 		c.kubectl("delete", "runtimeclass", "nvidia").OK()
 		c.upgrade("--set=runtimeClass.create=true").OK()
@@ -113,9 +137,7 @@ func TestOperatorMovesTheClusterFromTheToolkitAndBack(t *testing.T) {
 		m.keep("young", ours)
 
 		c.upgrade("--set=runtimeClass.create=false").OK()
-		c.setOperator(noExporter, "--set=operator.runtimeClass=nvidia")
-		c.await("[nvidia]", "get", inOperator, "daemonset/nvidia-device-plugin-daemonset", "--output=jsonpath=[{.spec.template.spec.runtimeClassName}]")
-		c.awaitPolicy()
+		c.rollOperatorBack()
 		c.uninstall()
 		m.requireUndisturbed()
 		m.end("old")
@@ -138,7 +160,7 @@ func TestChartLeavesAnothersRuntimeClassOrSaysWhatToDo(t *testing.T) {
 			c.upgrade(create).Fails(advice, "kubectl delete runtimeclass nvidia")
 		}
 		served := pod{name: "served", class: "nvidia", mountedGPU: true, script: "nvidia-smi"}
-		for handler, flag := range map[string]string{"runc": "--set-json=serveHandlers=[]", "nvidia": "--set=serveHandlers={nvidia}"} {
+		for handler, flag := range map[string]string{"runc": "--set=serveHandlers={}", "nvidia": "--set=serveHandlers={nvidia}"} {
 			exists(handler, "")
 			c.upgrade(create, flag).OK()
 			c.awaitPlugin()

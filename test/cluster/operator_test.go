@@ -35,7 +35,7 @@ func (c cluster) requireAllotted(kind string, log node.Result) string {
 }
 
 func TestOperatorStallsWithoutUsAndIsReadyWithUs(t *testing.T) {
-	const noSMI = `"nvidia-smi": executable file not found in $PATH`
+	const noSMI = `\"nvidia-smi\": executable file not found in $PATH`
 	for name, host := range map[string]struct {
 		node.Config
 		// stall is what the validator's step says without us.

@@ -19,8 +19,8 @@ sharedGPUNamespaces: []
 # mig-config, mig-monitor, imex, nvswitch, infiniband, gds, gdrcopy.
 allowDeviceClasses: []
 
-# For pods that say "runtimeClassName: nvidia". Another's class of that name is left as it is
-# if its pods would be served, and otherwise the install fails and says what to do.
+# For pods that say "runtimeClassName: nvidia". Another's class of that name is left as it is if it
+# has this handler or one of serveHandlers. Otherwise the install fails, and says what to do.
 runtimeClass:
   create: false
   name: nvidia
