@@ -112,6 +112,7 @@ func TestBadInputIsNamed(t *testing.T) {
 		"state-dir: [/a, /b]":                      "takes one value",
 		"allow-device-class: [all]":                "give one of [mig-config",
 		"shared-gpu-namespace: lab-.*":             "* for any text",
+		"shared-gpu-namespace: *":                  "quote a value",
 		"serve-handler: nvidia*":                   "no wildcard",
 		"trusted-namespace: '*'":                   "no wildcard",
 		"nvml-timeout: 30":                         "such as 30s",

@@ -36,7 +36,8 @@ func (c *Config) loadYAML(content []byte) error {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
-			return fmt.Errorf("%w; write one \"key: value\" on each line, as UTF-8 and indented with spaces", err)
+			return fmt.Errorf("%w; write one \"key: value\" on each line, as UTF-8 and indented with spaces, "+
+				"and quote a value that starts with *", err)
 		}
 		top := document.Content[0]
 		if top.Kind != yaml.MappingNode && top.Tag != "!!null" {
