@@ -48,6 +48,7 @@ func holders(count int) (pods []*api.PodSandbox, containers []*api.Container) {
 
 func TestNodeIsReplacedByItsOwnNameAndAddedByAnother(t *testing.T) {
 	pods, containers := holders(1)
+	containers[0].Linux.Devices[0].FileMode = &api.OptionalFileMode{Value: 0o660}
 	adjustment, _, _ := newPlugin().CreateContainer(t.Context(), pods[0], containers[0])
 	var got []string
 	for _, device := range adjustment.GetLinux().GetDevices() {
