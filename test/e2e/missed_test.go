@@ -84,7 +84,7 @@ func TestContainersStartedAcrossARestartAreServedOrReported(t *testing.T) {
 			n.Plugin.Await("connected to the runtime")
 			outcomes := map[string]int{}
 			for _, l := range done {
-				reported := func() bool { return strings.Contains(n.Plugin.Log(), `away" container=`+l.name+" ") }
+				reported := func() bool { return strings.Contains(n.Plugin.Log(), `settings" container=`+l.name+" ") }
 				switch {
 				case l.err != nil:
 					// It was made as the plugin died or came back, so the kubelet would try again.
@@ -96,7 +96,7 @@ func TestContainersStartedAcrossARestartAreServedOrReported(t *testing.T) {
 					n.Eventually("the report on "+l.name, reported)
 				}
 			}
-			if count := strings.Count(n.Plugin.Log(), `away" container=`); count != outcomes["reported"] {
+			if count := strings.Count(n.Plugin.Log(), `settings" container=`); count != outcomes["reported"] {
 				t.Errorf("%d containers were reported", count)
 			}
 			if t.Log(outcomes); outcomes["served"] == 0 || outcomes["reported"] == 0 || outcomes["refused"] > 2*parallel {
