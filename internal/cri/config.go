@@ -59,31 +59,35 @@ func (r Runtime) Config(ctx context.Context) (config Config, err error) {
 }
 
 func parseConfig(text string) (Config, error) {
-	type section struct {
-		// containerd has the first name, and CRI-O the second.
-		DefaultRuntimeName, DefaultRuntime string
-		Runtimes                           map[string]struct {
-			RuntimeType, RuntimePath string
-			Options                  struct{ BinaryName string }
-		}
-		SELinux bool
+	type runtimes map[string]struct {
+		RuntimeType, RuntimePath string
+		Options                  struct{ BinaryName string }
 	}
 	var told struct {
-		Containerd, Crio *section
-		EnableSelinux    bool
+		Containerd struct {
+			DefaultRuntimeName string
+			Runtimes           runtimes
+		}
+		EnableSelinux bool
+		Crio          struct {
+			DefaultRuntime string
+			Runtimes       runtimes
+			SELinux        bool
+		}
 	}
 	err := json.Unmarshal([]byte(text), &told)
-	found := cmp.Or(told.Containerd, told.Crio)
-	if err != nil || found == nil {
-		return Config{}, problem.Wrap(ErrNoConfig, "check in its config file that no handler in use is NVIDIA's runtime")
-	}
 	config := Config{
-		DefaultHandler: cmp.Or(found.DefaultRuntimeName, found.DefaultRuntime), Handlers: map[string]Handler{},
-		SELinuxOff: !told.EnableSelinux && !found.SELinux,
+		DefaultHandler: cmp.Or(told.Containerd.DefaultRuntimeName, told.Crio.DefaultRuntime), Handlers: map[string]Handler{},
+		SELinuxOff: !told.EnableSelinux && !told.Crio.SELinux,
 	}
-	for name, runtime := range found.Runtimes {
-		program := cmp.Or(runtime.Options.BinaryName, runtime.RuntimePath, runtime.RuntimeType)
-		config.Handlers[name] = Handler{kindOf(path.Base(program)), program}
+	for _, found := range []runtimes{told.Containerd.Runtimes, told.Crio.Runtimes} {
+		for name, runtime := range found {
+			program := cmp.Or(runtime.Options.BinaryName, runtime.RuntimePath, runtime.RuntimeType)
+			config.Handlers[name] = Handler{kindOf(path.Base(program)), program}
+		}
+	}
+	if err != nil || len(config.Handlers) == 0 {
+		return Config{}, problem.Wrap(ErrNoConfig, "check in its config file that no handler in use is NVIDIA's runtime")
 	}
 	return config, nil
 }

@@ -95,7 +95,9 @@ func TestOnlyAPodThatAskedIsToldThatItGotNothing(t *testing.T) {
 		c.awaitEvent("asks-again", "GPUNotGranted")
 		c.kubectl(eventsOf("inherits")...).OK().Lacks("GPU")
 		c.kubectl(eventsOf("declines")...).OK().Lacks("GPU")
-		c.doctor().OK("kubernetes-api").Lacks("WARN")
+		c.doctor().OK("kubernetes-api", `pod "inherits"`, `pod "asks"`, `pod "asks-again"`).Lacks(`pod "declines"`)
+		c.kubectl("delete", "pods", "--all").OK()
+		c.await("none that runs asked", "exec", namespace, "daemonset/nri-nvidia-driver", "--", "nri-nvidia-driver", "doctor").Lacks("WARN")
 	})
 }
 
