@@ -17,8 +17,10 @@ func gpuPod(name, policy string) pod {
 	return pod{name: name, policy: policy, privileged: true, env: allGPUs}.recording()
 }
 
+var askDoctor = []string{"exec", namespace, "daemonset/nri-nvidia-driver", "--", "nri-nvidia-driver", "doctor"}
+
 func (c cluster) doctor() node.Result {
-	return c.kubectl("exec", namespace, "daemonset/nri-nvidia-driver", "--", "nri-nvidia-driver", "doctor")
+	return c.kubectl(askDoctor...)
 }
 
 func (c cluster) uninstall() {
@@ -97,7 +99,7 @@ func TestOnlyAPodThatAskedIsToldThatItGotNothing(t *testing.T) {
 		c.kubectl(eventsOf("declines")...).OK().Lacks("GPU")
 		c.doctor().OK("kubernetes-api", `pod "inherits"`, `pod "asks"`, `pod "asks-again"`).Lacks(`pod "declines"`)
 		c.kubectl("delete", "pods", "--all").OK()
-		c.await("none that runs asked", "exec", namespace, "daemonset/nri-nvidia-driver", "--", "nri-nvidia-driver", "doctor").Lacks("WARN")
+		c.await("none that runs asked", askDoctor...).Lacks("WARN")
 	})
 }
 

@@ -91,7 +91,7 @@ func (c cluster) awaitDevicePlugin(strategy string) {
 func (c cluster) setHandlers(handlers node.Handlers) {
 	c.Helper()
 	c.SetHandlers(handlers)
-	c.await("registered with the runtime", "exec", namespace, "daemonset/nri-nvidia-driver", "--", "nri-nvidia-driver", "doctor")
+	c.await("registered with the runtime", askDoctor...)
 }
 
 func TestOperatorMovesANodeFromTheToolkitAndBack(t *testing.T) {

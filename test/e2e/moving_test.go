@@ -55,25 +55,32 @@ func TestCoreNoContainerGetsTwoDrivers(t *testing.T) {
 	})
 }
 
-// The toolkit's legacy mode is a C program that cannot be built here. A neighbour leaves what it does: a hook and mounts.
+// startLegacyHook stands in for the toolkit's legacy mode, a C program that cannot be built here. It leaves a hook, and mounts.
+func startLegacyHook(n *node.Node, mounts ...*api.Mount) {
+	const hook = "/var/lib/nvidia-container-runtime-hook"
+	n.Copy(node.Tools+"/roots/image/usr/bin/true", hook)
+	startNeighbour(n, "95", func(a *api.ContainerAdjustment) {
+		a.AddHooks(&api.Hooks{Prestart: []*api.Hook{{Path: hook, Args: []string{hook, "prestart"}}}})
+		for _, mount := range mounts {
+			a.AddMount(mount)
+		}
+	})
+}
+
 func TestLegacyHookTakesOverOnlyWhereItMountsADriver(t *testing.T) {
 	for name, mounts := range map[string]bool{"with a driver": true, "with nothing": false} {
 		t.Run(name, func(t *testing.T) {
 			node.Test(t, node.Config{}, func(n *node.Node) {
-				const hook, library = "/var/lib/nvidia-container-runtime-hook", "/libcuda.so." + node.Version
-				n.Copy(node.Tools+"/roots/image/usr/bin/true", hook)
-				startNeighbour(n, "95", func(a *api.ContainerAdjustment) {
-					a.AddHooks(&api.Hooks{Prestart: []*api.Hook{{Path: hook, Args: []string{hook, "prestart"}}}})
-					if mounts {
-						a.AddMount(&api.Mount{Source: node.Talos113.Lib + library, Destination: imageLibDir + library, Type: "bind", Options: []string{"bind", "ro"}})
-					}
-				})
+				const library = "/libcuda.so." + node.Version
 				// A volume that shows the published driver is no sign of the toolkit.
 				c := node.Workload("nvidia-smi")
 				c.Mounts = map[string]string{"/usr/host-driver": "/run/nvidia/driver"}
+				var added []*api.Mount
 				if mounts {
+					added = append(added, &api.Mount{Source: node.Talos113.Lib + library, Destination: imageLibDir + library, Type: "bind", Options: []string{"bind", "ro"}})
 					c.Script = "test -s " + imageLibDir + library + " && test ! -e " + libDir + " && ! command -v nvidia-smi"
 				}
+				startLegacyHook(n, added...)
 				n.Run(c).OK()
 			})
 		})
@@ -95,15 +102,11 @@ func TestToolkitsDriverIsSeenUnderAVolume(t *testing.T) {
 
 func TestHookUnmountsNothingButOurDriver(t *testing.T) {
 	node.Test(t, node.Config{}, func(n *node.Node) {
-		const hook, library = "/var/lib/nvidia-container-runtime-hook", "/libcuda.so." + node.Version
-		n.Copy(node.Tools+"/roots/image/usr/bin/true", hook)
+		const library = "/libcuda.so." + node.Version
 		n.Write("/var/lib/other/kept", "")
 		n.Link("/other", "/var/lib/cover/driver")
 		// Once our driver is mounted, a volume makes its path lead to another mount.
-		startNeighbour(n, "95", func(a *api.ContainerAdjustment) {
-			a.AddHooks(&api.Hooks{Prestart: []*api.Hook{{Path: hook, Args: []string{hook, "prestart"}}}})
-			a.AddMount(&api.Mount{Source: "/var/lib/cover", Destination: "/a/b/c/d", Type: "bind", Options: []string{"bind"}})
-		})
+		startLegacyHook(n, &api.Mount{Source: "/var/lib/cover", Destination: "/a/b/c/d", Type: "bind", Options: []string{"bind"}})
 		c := node.Workload("ls /other/kept").From(n.Image(func(dir string) {
 			n.Mkdir(dir + "/a/b/c/d/driver")
 			n.Link("/a/b/c/d/driver", dir+mounted)

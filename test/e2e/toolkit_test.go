@@ -76,10 +76,7 @@ func TestEachDifferenceFromTheToolkitHasAReason(t *testing.T) {
 		}
 	}
 	node.Test(t, node.Config{Host: node.RealDebian, Needs: []string{"debian", "toolkit"}, Prepare: prepare}, func(n *node.Node) {
-		n.Command(node.Tools+"/toolkit/nvidia-ctk", "cdi", "generate", "--mode=nvml", "--vendor=peer.nvidia.com", "--output=/run/cdi/peer.json",
-			"--nvidia-cdi-hook-path="+node.Tools+"/toolkit/nvidia-cdi-hook",
-			// It needs the real module's files in the container's /proc.
-			"--disable-hook=disable-device-node-modification").OK()
+		n.GenerateToolkitSpec("/run/cdi/peer.json")
 		theirs := inventory(n, node.Container{CDIDevices: []string{"peer.nvidia.com/gpu=" + gpu0}})
 		ours := inventory(n, node.Container{Devices: []string{"/dev/nvidia0"}})
 		if len(theirs) < 100 || theirs["/etc/vulkan/icd.d/nvidia_icd.json"] == "" {

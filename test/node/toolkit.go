@@ -31,8 +31,14 @@ func (n *Node) InstallToolkit() {
 	n.Change(func() {
 		n.Write("/etc/nvidia-container-runtime/config.toml", fmt.Sprintf(toolkitConfig, n.ociRuntime()))
 	})
+	n.GenerateToolkitSpec("/var/lib/toolkit-specs/nvidia.json")
+}
+
+// GenerateToolkitSpec has the toolkit describe the GPUs, as the kind peer.nvidia.com/gpu.
+func (n *Node) GenerateToolkitSpec(file string) {
+	n.Helper()
 	n.Command(Tools+"/toolkit/nvidia-ctk", "cdi", "generate", "--mode=nvml", "--vendor=peer.nvidia.com",
-		"--output=/var/lib/toolkit-specs/nvidia.json", "--nvidia-cdi-hook-path="+Tools+"/toolkit/nvidia-cdi-hook",
+		"--output="+file, "--nvidia-cdi-hook-path="+Tools+"/toolkit/nvidia-cdi-hook",
 		// It needs the real module's files in the container's /proc.
 		"--disable-hook=disable-device-node-modification").OK()
 }
