@@ -1,13 +1,17 @@
 # Tools and test fixtures are built on first use, into .tools/.
 TOOLS := $(CURDIR)/.tools
 CHART := deployments/helm/nri-nvidia-driver
-VERSION := $(shell sed -n 's/^appVersion: "\(.*\)"/\1/p' $(CHART)/Chart.yaml)
+override VERSION := $(shell sed -n 's/^version: &version //p' $(CHART)/Chart.yaml)
 export PATH := $(PATH):$(TOOLS)/conda/bin
 # go-nvml's header marks much of NVML as deprecated.
 export CGO_CFLAGS := -O2 -g -Wno-deprecated-declarations
 
 # gRPC's trace pages use templates, with which the linker must keep every method: 8 MB more.
-GO_BUILD := go build -trimpath -tags grpcnotrace
+# netgo spares the image glibc's name services.
+GO_BUILD := go build -trimpath -tags grpcnotrace,netgo,osusergo
+# $(call build-programs,DIR,FLAGS,LINKER FLAGS). NVML's symbols are resolved only once the child process has loaded it.
+build-programs = CGO_ENABLED=1 $(GO_BUILD) $2 -ldflags '-s $3 -X main.version=$(VERSION) -extldflags=-Wl,-z,lazy' -o $1 ./cmd/nri-nvidia-driver && \
+	CGO_ENABLED=0 $(GO_BUILD) $2 -ldflags '-s $3' -o $1 ./cmd/nri-nvidia-hook
 GO_TEST_NODE := go test -tags node -count=1 -timeout 60m
 # What the older and the newest containerd, and CRI-O, are tested with.
 CORE_TESTS := ^TestCore
@@ -16,32 +20,27 @@ FUZZ_TIME := 1m
 # So that a later make without sudo can replace these.
 GIVE_BACK = test -z "$$SUDO_UID" || chown -R "$$SUDO_UID:$$SUDO_GID"
 
-.PHONY: build image demo test test-unit test-e2e test-compat test-cluster test-operator test-crio test-vm test-arm64 soak fuzz bench gpu-bundle check-gpu lint vulncheck manifest clean root node vm extras
+.PHONY: build demo test test-unit test-release test-e2e test-compat test-cluster test-operator test-crio test-vm test-arm64 soak fuzz bench gpu-bundle check-gpu lint vulncheck manifest clean root node vm extras
 
 build:
 	@echo "==> Building bin/nri-nvidia-driver and bin/nri-nvidia-hook"
-	@# NVML's symbols are resolved only once the child process has loaded it.
-	@$(GO_BUILD) -ldflags '-s -extldflags=-Wl,-z,lazy' -o bin/ ./cmd/nri-nvidia-driver
-	@CGO_ENABLED=0 $(GO_BUILD) -ldflags -s -o bin/ ./cmd/nri-nvidia-hook
+	@$(call build-programs,bin/)
 	@$(GIVE_BACK) bin
-
-image: build
-	@echo "==> Assembling dist/nri-nvidia-driver.tar"
-	@rm -rf dist/root
-	@hack/copy-programs.sh dist/root bin/nri-nvidia-driver bin/nri-nvidia-hook
-	@go run ./hack/image dist/root localhost/nri-nvidia-driver:$(VERSION) dist/nri-nvidia-driver.tar
-	@rm -rf dist/root
-	@$(GIVE_BACK) dist
 
 demo: node
 	@echo "==> Building the demo"
 	@go build -o $(TOOLS)/demo ./test/demo
 	@$(TOOLS)/demo
 
-test: root test-unit test-arm64 test-e2e test-crio test-compat test-cluster test-operator test-vm
+test: root test-unit test-arm64 test-release test-e2e test-crio test-compat test-cluster test-operator test-vm
 
 test-unit:
 	go test -race ./...
+
+test-release: node release extras $(addsuffix /done,$(addprefix $(TOOLS)/,conda talos registry))
+	@hack/need.sh qemu-aarch64:qemu-user
+	go -C test/talos test -count=1 .
+	$(GO_TEST_NODE) ./test/release
 
 test-e2e: node extras gpu-bundle $(TOOLS)/containerd-1.7/done $(TOOLS)/containerd-2.4/done
 	$(GO_TEST_NODE) ./test/e2e
@@ -54,21 +53,20 @@ test-crio: node $(addsuffix /done,$(addprefix $(TOOLS)/,conda cri-o toolkit))
 test-compat: node releases $(TOOLS)/apidiff/done $(TOOLS)/conda/done
 	$(GO_TEST_NODE) ./test/compat
 
-test-cluster: node image $(addsuffix /done,$(addprefix $(TOOLS)/,conda device-plugin exporter))
+test-cluster: node release $(addsuffix /done,$(addprefix $(TOOLS)/,conda device-plugin exporter registry))
 	$(GO_TEST_NODE) -skip '$(OPERATOR_TESTS)' ./test/cluster
 
-test-operator: node image $(addsuffix /done,$(addprefix $(TOOLS)/,conda device-plugin operator dra-driver toolkit exporter))
+test-operator: node release $(addsuffix /done,$(addprefix $(TOOLS)/,conda device-plugin operator dra-driver toolkit exporter))
 	$(GO_TEST_NODE) -run '$(OPERATOR_TESTS)' ./test/cluster
 
-test-vm: vm extras gpu-bundle
+test-vm: vm extras gpu-bundle release
 	$(GO_TEST_NODE) -v ./test/vm
 
 test-arm64:
 	@hack/need.sh aarch64-linux-gnu-gcc:gcc-aarch64-linux-gnu /usr/aarch64-linux-gnu/lib/libc.a:libc6-dev-arm64-cross qemu-aarch64:qemu-user
-	GOARCH=arm64 CGO_ENABLED=1 CC=aarch64-linux-gnu-gcc $(GO_BUILD) -o $(TOOLS)/arm64/ ./cmd/...
 	go test -tags arm64cross -count=1 -run ARM64 ./pkg/discover ./internal/hook
 
-soak: node image $(TOOLS)/conda/done $(TOOLS)/device-plugin/done
+soak: node release $(TOOLS)/conda/done $(TOOLS)/device-plugin/done
 	TEST_SOAK=10 $(GO_TEST_NODE) -v -run 'TestKills|TestContainersStartedAcrossARestart|TestRandomImages' ./test/e2e
 	TEST_SOAK=10 $(GO_TEST_NODE) -v -run TestNodeStarts ./test/cluster
 
@@ -98,8 +96,8 @@ check-gpu: gpu-bundle
 lint: $(TOOLS)/conda/done
 	@hack/need.sh shellcheck:shellcheck
 	@test -z "$$(gofmt -l cmd hack internal pkg test | tee /dev/stderr)" || { echo "Run gofmt -w on the files above." >&2; exit 1; }
-	go vet -tags node,arm64cross ./...
-	golangci-lint run
+	for module in . hack/release test/talos; do (cd $$module && go vet -tags node,arm64cross ./... && golangci-lint run) || exit; done
+	actionlint .github/workflows/*.yml
 	shellcheck .ci/run hack/*.sh test/*/*.sh test/vm/guest/init
 	helm lint --quiet $(CHART)
 	$(RENDER) | diff -u deployments/nri-nvidia-driver.yaml - || { echo "Run make manifest." >&2; exit 1; }
@@ -117,4 +115,4 @@ vulncheck:
 clean:
 	rm -rf bin dist $(TOOLS)
 
-include hack/tools.mk
+include hack/tools.mk hack/release.mk

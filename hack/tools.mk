@@ -1,7 +1,7 @@
 # What the tests, the demo and the benchmark run on.
 
 SIMULATED_VERSIONS := 550.120 550.90.07 580.95.05
-CONDA_PACKAGES := conmon=2.2.1 crun=1.27 runc=1.4.1 cni-plugins=1.3.0 etcd=3.4.16 golangci-lint=2.12.2 kubernetes-helm=4.2.0 \
+CONDA_PACKAGES := actionlint=1.7.12 buildah=1.43.0 conmon=2.2.1 crun=1.27 runc=1.4.1 cni-plugins=1.3.0 etcd=3.4.16 golangci-lint=2.12.2 kubernetes-helm=4.2.0 \
 	kubernetes-client=1.34.3 kubernetes-node=1.34.3 kubernetes-server=1.34.3 prometheus=2.34.0
 
 root:
@@ -35,6 +35,16 @@ $(TOOLS)/dra-driver/done: TOOL_EXTRAS = $(call unpack,sigs.k8s.io/dra-driver-nvi
 $(TOOLS)/cri-o/done: TOOL_FLAGS := -ldflags=-s -tags containers_image_openpgp,exclude_graphdriver_btrfs
 $(TOOLS)/cri-o/done: TOOL_EXTRAS = $(CC) -O1 -o $(@D)/pinns $(call source,github.com/cri-o/cri-o)/pinns/src/*.c
 
+$(TOOLS)/talos/done: test/talos/main.go test/talos/go.mod
+	@go -C test/talos build -o $(@D)/ .
+	@cd test/talos && go mod download github.com/siderolabs/talos && $(call unpack,github.com/siderolabs/talos,hack/cri-containerd.toml hack/cri-plugin.part)
+	@touch $@
+
+$(TOOLS)/registry/done: hack/debian.sh
+	@echo "==> Unpacking Debian's registry server"
+	@mkdir -p $(TOOLS) && sh -ec '. hack/debian.sh && unpack $(@D) docker-registry'
+	@touch $@
+
 .PHONY: releases
 releases: $(patsubst %,$(TOOLS)/release-%/done,$(shell cat test/compat/releases.txt))
 
@@ -54,7 +64,7 @@ $(TOOLS)/driver-%/done: $(wildcard test/sim/*)
 	@test/sim/build-driver.sh $* $(@D)
 	@touch $@
 
-$(TOOLS)/roots/done: $(wildcard test/sim/*) hack/copy-programs.sh test/gpucheck/probes/cuda-check.c
+$(TOOLS)/roots/done: $(wildcard test/sim/*) test/gpucheck/probes/cuda-check.c
 	@echo "==> Building the simulated node's root and the test images"
 	@hack/need.sh which:debianutils find:findutils mount:mount unshare:util-linux
 	@test/sim/build-roots.sh $(@D)
@@ -101,8 +111,10 @@ $(TOOLS)/loaders/done: $(wildcard test/sim/*)
 	@touch $@
 
 $(TOOLS)/conda/done: hack/tools.mk
-	@command -v micromamba >/dev/null || { echo "Please install micromamba. It fetches these from conda-forge: $(CONDA_PACKAGES)" >&2; exit 1; }
-	@echo "==> Installing Kubernetes, helm, crun and the linter into $(@D)"
-	@rm -rf $(@D)
-	@micromamba create --quiet --yes --prefix $(@D) --override-channels --channel conda-forge $(CONDA_PACKAGES) >/dev/null
+	@$(call conda,Kubernetes and the linters,$(CONDA_PACKAGES))
 	@touch $@
+
+# $(call conda,WHAT,PACKAGES) fills the target's directory.
+conda = command -v micromamba >/dev/null || { echo "Please install micromamba. It fetches these from conda-forge: $2" >&2; exit 1; }; \
+	echo "==> Installing $1 into $(@D)" && rm -rf $(@D) && \
+	micromamba create --quiet --yes --prefix $(@D) --override-channels --channel conda-forge $2 >/dev/null

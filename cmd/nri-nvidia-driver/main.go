@@ -16,8 +16,8 @@ import (
 	"nri-nvidia-driver/internal/config"
 )
 
-// version is also the chart's appVersion and the image's tag.
-const version = "0.1.0"
+// version is set by the Makefile, from Chart.yaml.
+var version = "devel"
 
 const (
 	exitFailure = 1

@@ -15,7 +15,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"nri-nvidia-driver/hack/oci"
+	"nri-nvidia-driver/test/oci"
 )
 
 const (

@@ -3,7 +3,7 @@
 # Builds the root of a simulated node and the test images from this machine's programs.
 set -eu
 out=$1 src=$(dirname "$0") cc=${CC:-cc} PATH=$PATH:/usr/sbin:/sbin
-copy=$src/../../hack/copy-programs.sh
+copy=$src/copy-programs.sh
 rm -rf "$out"
 mkdir -p "$out/build"
 programs() { for name; do which "$name"; done; }

@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 
 enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6, DRIVER_NOT_LOADED = 9, TIMEOUT = 10, GPU_IS_LOST = 15, IN_USE = 19 };
@@ -82,7 +83,8 @@ static int field(const char *path, const char *key) {
 static const char params[] = "/proc/driver/nvidia/params";
 
 static void make_node(const char *path, int minor) {
-	mknod(path, S_IFCHR, makedev(195, minor));
+	// Like NVIDIA's library, this must load on the image's glibc, which has no such function.
+	syscall(SYS_mknodat, AT_FDCWD, path, S_IFCHR, makedev(195, minor));
 	if (!chown(path, field(params, "DeviceFileUID:"), field(params, "DeviceFileGID:")))
 		chmod(path, field(params, "DeviceFileMode:"));
 }

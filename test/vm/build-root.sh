@@ -40,7 +40,7 @@ modules() {
 	done
 }
 # hid is there to take a dynamic major from nvidia_uvm.
-modules "$root" emulated_gpu nvidia_uvm nvidia_drm overlay virtio_console veth hid >/dev/null
+modules "$root" emulated_gpu nvidia_uvm nvidia_drm overlay virtio_console veth hid loop squashfs >/dev/null
 cp "$kernel/modules/$linux"/modules.builtin* "$kernel/modules/$linux/modules.order" "$root/lib/modules/$linux/"
 depmod -b "$root" "$linux"
 echo 'softdep nvidia pre: emulated_gpu' >"$root/etc/modprobe.d/emulated-gpu.conf"

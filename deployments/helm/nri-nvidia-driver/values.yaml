@@ -1,6 +1,5 @@
 image:
-  # No image is published. This is the name that "make image" gives it; set your
-  # own registry's here after pushing it.
+  # "make publish" puts its registry here. localhost is the name in the archive of "make release".
   repository: localhost/nri-nvidia-driver
   # Defaults to the chart's appVersion.
   tag: ""

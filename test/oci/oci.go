@@ -1,4 +1,4 @@
-// Package oci writes image archives with no container engine.
+// Package oci writes the archives of test images, which may leave out layers that the runtime has.
 package oci
 
 import (
@@ -21,19 +21,11 @@ import (
 	v1 "github.com/opencontainers/image-spec/specs-go/v1"
 )
 
-// Write makes an archive with one layer for each directory. It is both an OCI
-// layout and what "docker save" writes, so that any tool can load it.
-func Write(w io.Writer, name string, config v1.ImageConfig, layerDirs ...string) error {
-	_, err := WriteOn(w, name, config, nil, layerDirs...)
-	return err
-}
-
-// WriteOn is Write above base layers that the loader has already, which the archive leaves out. It returns all layers.
+// WriteOn makes an archive with one layer for each directory, above base layers that it leaves out. It returns all layers.
 func WriteOn(w io.Writer, name string, config v1.ImageConfig, base []v1.Descriptor, layerDirs ...string) ([]v1.Descriptor, error) {
 	a := archive{files: map[string][]byte{}}
 	image := v1.Image{Platform: v1.Platform{OS: "linux", Architecture: runtime.GOARCH}, Config: config, RootFS: v1.RootFS{Type: "layers"}}
 	manifest := v1.Manifest{Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: v1.MediaTypeImageManifest}
-	docker := dockerManifest{RepoTags: []string{name}}
 	manifest.Layers = slices.Clone(base)
 	for _, dir := range layerDirs {
 		content, err := layer(dir)
@@ -44,15 +36,12 @@ func WriteOn(w io.Writer, name string, config v1.ImageConfig, base []v1.Descript
 	}
 	for _, descriptor := range manifest.Layers {
 		image.RootFS.DiffIDs = append(image.RootFS.DiffIDs, descriptor.Digest)
-		docker.Layers = append(docker.Layers, blobPath(descriptor))
 	}
 	manifest.Config = a.blob(v1.MediaTypeImageConfig, encode(&a, image))
-	docker.Config = blobPath(manifest.Config)
 	top := a.blob(manifest.MediaType, encode(&a, manifest))
 	top.Annotations = map[string]string{"io.containerd.image.name": name, v1.AnnotationRefName: name}
 	a.files[v1.ImageIndexFile] = encode(&a, v1.Index{Versioned: manifest.Versioned, MediaType: v1.MediaTypeImageIndex, Manifests: []v1.Descriptor{top}})
 	a.files[v1.ImageLayoutFile] = encode(&a, v1.ImageLayout{Version: v1.ImageLayoutVersion})
-	a.files["manifest.json"] = encode(&a, []dockerManifest{docker})
 
 	out := tar.NewWriter(w)
 	for _, file := range slices.Sorted(maps.Keys(a.files)) {
@@ -61,11 +50,6 @@ func WriteOn(w io.Writer, name string, config v1.ImageConfig, base []v1.Descript
 		a.err = errors.Join(a.err, headerErr, err)
 	}
 	return manifest.Layers, errors.Join(a.err, out.Close())
-}
-
-type dockerManifest struct {
-	Config           string
-	RepoTags, Layers []string
 }
 
 type archive struct {

@@ -1,0 +1,100 @@
+package main
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"errors"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"slices"
+	"time"
+)
+
+// tree holds files by their paths. It has no owners, times or umask to differ between runs.
+type tree map[string]file
+
+// file is a link if it has a target. Directories are implied.
+type file struct {
+	content    []byte
+	executable bool
+	target     string
+}
+
+func readTree(dir string) (tree, error) {
+	files, root := tree{}, os.DirFS(dir)
+	return files, fs.WalkDir(root, ".", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		content, err := fs.ReadFile(root, name)
+		files[name] = file{content: content}
+		return err
+	})
+}
+
+// under returns the same files in a directory.
+func (t tree) under(dir string) tree {
+	moved := tree{}
+	for name, f := range t {
+		moved[path.Join(dir, name)] = f
+	}
+	return moved
+}
+
+func merged(trees ...tree) tree {
+	all := tree{}
+	for _, t := range trees {
+		maps.Copy(all, t)
+	}
+	return all
+}
+
+func (t tree) names() []string { return slices.Sorted(maps.Keys(t)) }
+
+func (t tree) tar() ([]byte, error) {
+	headers := map[string]tar.Header{}
+	for name, f := range t {
+		header := tar.Header{Typeflag: tar.TypeReg, Mode: 0o644, Size: int64(len(f.content))}
+		if f.target != "" {
+			header = tar.Header{Typeflag: tar.TypeSymlink, Mode: 0o777, Linkname: f.target}
+		} else if f.executable {
+			header.Mode = 0o755
+		}
+		headers[name] = header
+		for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
+			headers[dir+"/"] = tar.Header{Typeflag: tar.TypeDir, Mode: 0o755}
+		}
+	}
+	var packed bytes.Buffer
+	out := tar.NewWriter(&packed)
+	for _, name := range slices.Sorted(maps.Keys(headers)) {
+		header := headers[name]
+		header.Name, header.ModTime = name, fileTime
+		if err := out.WriteHeader(&header); err != nil {
+			return nil, err
+		}
+		if _, err := out.Write(t[name].content); err != nil {
+			return nil, err
+		}
+	}
+	err := out.Close()
+	return packed.Bytes(), err
+}
+
+// fileTime is not 0, of which GNU tar warns.
+var fileTime = time.Date(2000, time.January, 1, 0, 0, 0, 0, time.UTC)
+
+func (t tree) tarGz() ([]byte, error) {
+	plain, err := t.tar()
+	if err != nil {
+		return nil, err
+	}
+	var packed bytes.Buffer
+	out := gzip.NewWriter(&packed)
+	_, err = out.Write(plain)
+	err = errors.Join(err, out.Close())
+	return packed.Bytes(), err
+}
