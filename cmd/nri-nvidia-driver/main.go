@@ -65,7 +65,7 @@ file and a variable: --host-root is host-root and NRI_NVIDIA_DRIVER_HOST_ROOT.`,
 	}
 	root.PersistentFlags().AddFlagSet(cfg.Flags())
 	root.AddCommand(run, discoverCommand(cfg), doctorCommand(cfg), cdiCommand(cfg), cleanupCommand(cfg), versionCommand(),
-		standbyCommand(cfg))
+		standbyCommand(cfg), idleCommand())
 	err := root.ExecuteContext(ctx)
 	if err == nil {
 		return 0

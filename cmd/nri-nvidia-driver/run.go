@@ -5,8 +5,11 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"sync"
 	"syscall"
+	"time"
 
+	systemd "github.com/coreos/go-systemd/v22/daemon"
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 
@@ -26,6 +29,9 @@ func runCommand(cfg *config.Config) *cobra.Command {
 		RunE: func(command *cobra.Command, _ []string) error {
 			defer flushLog()
 			launcher, err := plugin.Launched(command.Context())
+			if launcher != nil {
+				launcher.ShareLog()
+			}
 			if err == nil {
 				err = run(command.Context(), cfg, launcher)
 			}
@@ -66,8 +72,22 @@ func run(ctx context.Context, cfg *config.Config, launcher *plugin.Launcher) (er
 		}
 	}
 	return daemon.Run(ctx, cfg, daemon.Process{
-		Version: version, Launcher: launcher, Log: logrus.StandardLogger(), DroppedLines: queue.Dropped,
+		Version: version, Launcher: launcher, Log: logrus.StandardLogger(), DroppedLines: queue.Dropped, OnConnected: readiness(),
 	})
+}
+
+// readyAnyway keeps a node whose NRI is off from holding up its kubelet. It is within systemd's own limit.
+const readyAnyway = 30 * time.Second
+
+// readiness returns the call with which systemd, if it has started us, starts the units that wait for us.
+func readiness() func() {
+	ready := sync.OnceFunc(func() {
+		if _, err := systemd.SdNotify(false, systemd.SdNotifyReady); err != nil {
+			logrus.WithError(err).Warn("cannot tell systemd that we are ready")
+		}
+	})
+	time.AfterFunc(readyAnyway, ready)
+	return ready
 }
 
 func standbyCommand(cfg *config.Config) *cobra.Command {

@@ -26,6 +26,8 @@ const (
 	configFlag = "config"
 	// nriConfigDir is where containerd keeps the configs of plugins that it starts.
 	nriConfigDir = "/etc/nri/conf.d"
+	// defaultFile lets a service and the commands that are run beside it share their settings.
+	defaultFile = "/etc/nri-nvidia-driver.yaml"
 )
 
 // Config holds every setting.
@@ -58,7 +60,7 @@ func New() *Config {
 	c := &Config{flags: pflag.NewFlagSet("", pflag.ContinueOnError)}
 	f := c.flags
 	f.SortFlags = false
-	f.Var(one(&c.file, "", "file", localPath), configFlag, "YAML file whose keys are the names of these flags")
+	f.Var(one(&c.file, "", "file", localPath), configFlag, "YAML file whose keys are the names of these flags, if not "+defaultFile)
 	f.Var(one(&c.Discover.HostRoot, "/", "dir", localPath), "host-root",
 		"where the host's / is visible; other paths are host paths under it")
 	f.Var(many(&c.Discover.DriverRoots, "dir", hostPath), "driver-root",
@@ -116,7 +118,7 @@ func (c *Config) Load(environ []string) error {
 		return err
 	}
 	if c.file == "" {
-		c.file = preInstalledFile()
+		c.file = findFile()
 	}
 	if c.file != "" {
 		if err := c.loadFile(); err != nil {
@@ -191,15 +193,18 @@ func (c *Config) set(key string, values ...string) error {
 	return nil
 }
 
-// preInstalledFile finds our config by NRI's convention, as containerd passes
-// no flags or variables to a plugin that it starts itself.
-func preInstalledFile() string {
+// findFile follows NRI's convention first, as containerd passes no flags or
+// variables to a plugin that it starts itself.
+func findFile() string {
+	var files []string
 	if name := os.Getenv(api.PluginNameEnvVar); name != "" {
 		for _, base := range []string{os.Getenv(api.PluginIdxEnvVar) + "-" + name, name} {
-			file := path.Join(nriConfigDir, base+".conf")
-			if _, err := os.Stat(file); err == nil {
-				return file
-			}
+			files = append(files, path.Join(nriConfigDir, base+".conf"))
+		}
+	}
+	for _, file := range append(files, defaultFile) {
+		if _, err := os.Stat(file); err == nil {
+			return file
 		}
 	}
 	return ""

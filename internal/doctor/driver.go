@@ -110,9 +110,15 @@ func (e *exam) checkShares() {
 		return
 	}
 	for _, share := range e.observer.Host.Shares(e.outcome.Install.Root) {
-		if info, err := e.root.Stat(share.Source); err == nil && info.Is(unix.S_IFDIR) && info.Mode&0o001 == 0 {
-			e.warn("shares", fmt.Sprintf("containers that do not run as root cannot enter %q (%#o)", share.Source, info.Mode&0o777),
-				"run chmod o+x on it, if they need that daemon")
+		info, err := e.root.Stat(share.Source)
+		if err != nil || !info.Is(unix.S_IFDIR) || info.Mode&0o001 != 0 {
+			continue
+		}
+		detail := fmt.Sprintf("containers that do not run as root cannot enter %q (%#o)", share.Source, info.Mode&0o777)
+		if share.Source == e.system.privateShare {
+			e.pass("shares", detail+", as usual on this OS; only root may change the persistence mode anyway")
+		} else {
+			e.warn("shares", detail, "run chmod o+x on it, if they need that daemon")
 		}
 	}
 }

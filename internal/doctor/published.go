@@ -5,22 +5,24 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"nri-nvidia-driver/internal/plan"
 	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/publish"
-	"nri-nvidia-driver/internal/rootfs"
 	"nri-nvidia-driver/internal/specdir"
 	"nri-nvidia-driver/internal/tree"
 )
 
-const maxPluginDirEntries = 4096
-
 func (e *exam) checkPublished() {
+	running := e.state != nil && e.state.DaemonRunning()
 	if err := publish.CheckPropagation(e.root, e.cfg.StateDir); err == nil {
 		e.pass("propagation", "mounts made from here reach the host")
+	} else if running && e.outcome.Generation != nil {
+		// As in a debugging pod, beside a plugin that the OS has started.
+		e.pass("propagation", "the plugin runs elsewhere, and its mounts have reached the host")
 	} else if e.outcome.Generation != nil {
 		e.explain("propagation", Warn, problem.Extend(err, "which matters only if the plugin is to run from here"))
 	} else {
@@ -29,7 +31,7 @@ func (e *exam) checkPublished() {
 	switch {
 	case e.stateErr != nil && !errors.Is(e.stateErr, fs.ErrNotExist):
 		e.explain("plugin", Fail, e.stateErr)
-	case e.state == nil || !e.state.DaemonRunning():
+	case !running:
 		e.explainAbsence()
 	case e.outcome.Install != nil && e.outcome.Generation == nil:
 		e.fail("plugin", "it is running but has published no driver", "read its log, which names the cause")
@@ -59,30 +61,17 @@ func (e *exam) checkOperatorRoot() {
 	}
 }
 
-// explainAbsence fails only for a pre-installed plugin, whose errors containerd discards.
-func (e *exam) explainAbsence() {
-	installed := rootfs.Glob("/opt/nri/plugins/[0-9][0-9]-nri-nvidia-driver", func(dir string) []fs.DirEntry {
-		entries, _ := e.root.ReadDir(dir, maxPluginDirEntries)
-		return entries
-	})
-	if len(installed) == 0 {
-		e.warn("plugin", "nri-nvidia-driver is not running with state directory "+e.cfg.StateDir, "install the chart, or start nri-nvidia-driver run")
-		return
-	}
-	fix := "run it by hand with --config and its file in /etc/nri/conf.d to see any error, then restart containerd"
-	if hook := "/opt/nri/plugins/nri-nvidia-driver.d/" + tree.HookName; !e.root.Has(hook, unix.S_IFREG) {
-		fix = "install " + hook + ", which is missing, and restart containerd"
-	}
-	e.fail("plugin", installed[0]+" is installed but is not running with state directory "+e.cfg.StateDir, fix)
-}
-
 func (e *exam) checkSpecs() {
 	files := e.outcome.Specs
 	before := len(e.checks)
 	for _, file := range files {
-		if file.Foreign {
-			e.warn("cdi", fmt.Sprintf("%q defines %s, so CDI requests get that spec and not ours; NRI injection is unaffected", file.Path, file.Kind),
-				"if it is stale or unwanted, remove it and stop what writes it")
+		detail := fmt.Sprintf("%q defines %s, so CDI requests get that spec and not ours; NRI injection is unaffected", file.Path, file.Kind)
+		switch {
+		case !file.Foreign:
+		case strings.TrimPrefix(file.Path, "/var") == e.system.stockSpec:
+			e.pass("cdi", detail+". This OS writes it at each boot")
+		default:
+			e.warn("cdi", detail, "if it is stale or unwanted, remove it and stop what writes it")
 		}
 	}
 	for _, kind := range specdir.Kinds {

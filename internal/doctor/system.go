@@ -9,9 +9,12 @@ import (
 	"nri-nvidia-driver/internal/rootfs"
 )
 
-// system holds the fixes that differ between operating systems.
+// system holds what differs between operating systems.
 type system struct {
 	enableNRI, loadModules, relaxSELinux string
+	// stockSpec is the CDI spec that it writes at each boot, and privateShare a daemon's
+	// directory that it closes to other users. Its owner can change neither.
+	stockSpec, privateShare string
 }
 
 const nriSetting = `[plugins."io.containerd.nri.v1.nri"]
@@ -20,14 +23,9 @@ const nriSetting = `[plugins."io.containerd.nri.v1.nri"]
 // systems is keyed by the ID in os-release.
 var systems = map[string]system{
 	"talos": {
-		enableNRI: `save this as nri.yaml and run "talosctl patch machineconfig --patch @nri.yaml", which reboots the node:
-machine:
-  files:
-    - op: create
-      path: /etc/cri/conf.d/20-customization.part
-      content: |
-        [plugins."io.containerd.nri.v1.nri"]
-          disable = false`,
+		enableNRI: `run "talosctl patch machineconfig --patch @talos-nri.yaml" with that file of our release, which reboots the node; ` +
+			"or use our system extension, or Talos 1.14, which both have NRI on",
+		stockSpec: "/run/cdi/nvidia.yaml", privateShare: "/run/nvidia-persistenced",
 		loadModules: `add the NVIDIA kernel module and nvidia-container-toolkit extensions to the Talos image, and patch the machine config with:
 machine:
   kernel:
@@ -36,7 +34,7 @@ machine:
 	},
 	"flatcar": {
 		enableNRI:   "use a Flatcar release or sysext with containerd 2.0 or later, which has NRI on; for 1.7, give containerd a config file with:\n" + nriSetting,
-		loadModules: `read "journalctl -u nvidia.service", which builds and loads the modules, or enable an nvidia-drivers sysext; then run "modprobe nvidia_uvm"`,
+		loadModules: `read "journalctl -u nvidia.service", which builds and loads the modules, or enable an nvidia-drivers sysext`,
 	},
 	"cos": {
 		enableNRI:   "upgrade the node pool to a GKE version with containerd 2.0 or later, which has NRI on",

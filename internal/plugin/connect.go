@@ -43,6 +43,8 @@ type Connector struct {
 	Log      logrus.FieldLogger
 	// KeepConnected asks the runtime not to drop us for a slow answer.
 	KeepConnected bool
+	// OnConnected, if set, is called each time that containers start to reach us.
+	OnConnected func()
 
 	setback setback
 	// failing is set from a session that did not last until one does. All of that is one failure.
@@ -168,6 +170,9 @@ func (c *Connector) follow(ctx context.Context, s *session) (reached stage, err 
 func (c *Connector) connected() {
 	c.show(status.Link{Connected: true}, nil)
 	c.Log.Info("connected to the runtime")
+	if c.OnConnected != nil {
+		c.OnConnected()
+	}
 }
 
 func (c *Connector) lost(reached stage, err error) {

@@ -83,7 +83,7 @@ func TestDoctorPassesAHealthyNodeAndChangesNothing(t *testing.T) {
 
 func TestDoctorGivesTheTalosPatchForNRI(t *testing.T) {
 	node.Test(t, node.Config{NRIOff: true}, func(n *node.Node) {
-		result := n.Command(node.Binary, "doctor").Fails("talosctl patch machineconfig", "/etc/cri/conf.d/20-customization.part", "disable = false")
+		result := n.Command(node.Binary, "doctor").Fails("talosctl patch machineconfig --patch @talos-nri.yaml")
 		if result.Code != 1 {
 			t.Errorf("exit code %d", result.Code)
 		}

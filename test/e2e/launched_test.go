@@ -82,6 +82,8 @@ func TestCorePreInstalledPluginTakesItsConfigFromTheRuntime(t *testing.T) {
 	}
 	node.Test(t, node.Config{NoPlugin: true, NRIConfigDir: "/etc/elsewhere", Prepare: install}, func(n *node.Node) {
 		n.Run(asks(gpu1, "nvidia-smi")).OK(gpu1)
+		// With no log-file, its lines are among the runtime's.
+		n.Containerd.Await("outcome=served")
 		if node.Exists(node.StateDir) || !node.Exists("/run/chosen/format") {
 			t.Errorf("state is in %v", n.Glob("/run/*/format"))
 		}
