@@ -8,7 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nri-nvidia-driver
     app.kubernetes.io/instance: "nri-nvidia-driver"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   hard: {pods: 1M}
   scopeSelector:
@@ -20,12 +20,12 @@ spec:
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: nri-nvidia-driver
+  name: "nri-nvidia-driver"
   namespace: "nri-nvidia-driver"
   labels:
     app.kubernetes.io/name: nri-nvidia-driver
     app.kubernetes.io/instance: "nri-nvidia-driver"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 # Source: nri-nvidia-driver/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -51,7 +51,7 @@ metadata:
     app.kubernetes.io/instance: "nri-nvidia-driver"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "nri-nvidia-driver:nri-nvidia-driver"}
 subjects:
-  - {kind: ServiceAccount, name: nri-nvidia-driver, namespace: "nri-nvidia-driver"}
+  - {kind: ServiceAccount, name: "nri-nvidia-driver", namespace: "nri-nvidia-driver"}
 
 ---
 # Source: nri-nvidia-driver/templates/daemonset.yaml
@@ -63,7 +63,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nri-nvidia-driver
     app.kubernetes.io/instance: "nri-nvidia-driver"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selector:
     matchLabels:
@@ -80,8 +80,9 @@ spec:
     spec:
       priorityClassName: "system-node-critical"
       nodeSelector: {"kubernetes.io/os":"linux"}
+      affinity: {"nodeAffinity":{"requiredDuringSchedulingIgnoredDuringExecution":{"nodeSelectorTerms":[{"matchExpressions":[{"key":"nri-nvidia-driver/chart","operator":"NotIn","values":["skip","cleanup"]}]}]}}}
       terminationGracePeriodSeconds: 10
-      serviceAccountName: nri-nvidia-driver
+      serviceAccountName: "nri-nvidia-driver"
       automountServiceAccountToken: true
       enableServiceLinks: false
       tolerations: [{"operator":"Exists"}]
@@ -95,7 +96,7 @@ spec:
           hostPath: {path: /dev, type: Directory}
       containers:
         - name: plugin
-          image: "localhost/nri-nvidia-driver:0.1.0"
+          image: "localhost/nri-nvidia-driver:0.2.0"
           imagePullPolicy: IfNotPresent
           securityContext:
             # Bidirectional propagation requires it.
@@ -138,3 +139,74 @@ spec:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 10
             timeoutSeconds: 5
+
+---
+# Source: nri-nvidia-driver/templates/retire.yaml
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: nri-nvidia-driver-cleanup
+  namespace: "nri-nvidia-driver"
+  labels: {"app.kubernetes.io/instance":"nri-nvidia-driver","app.kubernetes.io/name":"nri-nvidia-driver-cleanup"}
+spec:
+  selector:
+    matchLabels: {"app.kubernetes.io/instance":"nri-nvidia-driver","app.kubernetes.io/name":"nri-nvidia-driver-cleanup"}
+  template:
+    metadata:
+      labels: {"app.kubernetes.io/instance":"nri-nvidia-driver","app.kubernetes.io/name":"nri-nvidia-driver-cleanup"}
+    spec:
+      nodeSelector: {nri-nvidia-driver/chart: cleanup}
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      tolerations: [{"operator":"Exists"}]
+      volumes:
+        # Only paths that every host has, immutable or not.
+        - name: root
+          hostPath: {path: /, type: Directory}
+        - name: run
+          hostPath: {path: /run, type: Directory}
+        - name: dev
+          hostPath: {path: /dev, type: Directory}
+      # It fails, and is run again, while the plugin's pod is still ending.
+      initContainers:
+        - name: plugin
+          image: "localhost/nri-nvidia-driver:0.2.0"
+          imagePullPolicy: IfNotPresent
+          securityContext:
+            # Bidirectional propagation requires it.
+            privileged: true
+            readOnlyRootFilesystem: true
+          resources: {"limits":{"memory":"512Mi"},"requests":{"cpu":"100m","memory":"64Mi"}}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: root, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+            # Holds the published driver, the CDI specs and the NRI socket's directory,
+            # so a socket that containerd makes anew is seen too.
+            - {name: run, mountPath: /host/run, mountPropagation: Bidirectional}
+            - {name: dev, mountPath: /host/dev, mountPropagation: HostToContainer}
+          # Variables rather than flags, so that doctor under kubectl exec has the same settings.
+          env:
+            - {name: NRI_NVIDIA_DRIVER_ALLOW_DEVICE_CLASS, value: ""}
+            - {name: NRI_NVIDIA_DRIVER_ALLOW_UNTRUSTED_DRIVER, value: "false"}
+            - {name: NRI_NVIDIA_DRIVER_CDI_DIR, value: "/var/run/cdi"}
+            - {name: NRI_NVIDIA_DRIVER_DRIVER_ROOT, value: ""}
+            - {name: NRI_NVIDIA_DRIVER_HOST_ROOT, value: "/host"}
+            - {name: NRI_NVIDIA_DRIVER_LISTEN, value: ":9402"}
+            - {name: NRI_NVIDIA_DRIVER_LOG_FORMAT, value: "text"}
+            - {name: NRI_NVIDIA_DRIVER_LOG_LEVEL, value: "info"}
+            - {name: NRI_NVIDIA_DRIVER_NRI_SOCKET, value: "/var/run/nri/nri.sock"}
+            - {name: NRI_NVIDIA_DRIVER_NVML_TIMEOUT, value: "30s"}
+            - {name: NRI_NVIDIA_DRIVER_RELEASE_AFTER, value: "1m"}
+            - {name: NRI_NVIDIA_DRIVER_STATE_DIR, value: "/run/nri-nvidia-driver"}
+            - {name: NRI_NVIDIA_DRIVER_TRUSTED_NAMESPACE, value: ""}
+            - {name: NRI_NVIDIA_DRIVER_KUBERNETES_API, value: "true"}
+            - {name: NRI_NVIDIA_DRIVER_RESTART_MAX_AGE, value: "10m"}
+            - {name: NRI_NVIDIA_DRIVER_RESTART_MISSED, value: "true"}
+          args: [cleanup]
+      containers:
+        - name: done
+          image: "localhost/nri-nvidia-driver:0.2.0"
+          imagePullPolicy: IfNotPresent
+          args: [idle]
+          resources: {"limits":{"memory":"512Mi"},"requests":{"cpu":"100m","memory":"64Mi"}}
+          securityContext: {runAsUser: 65534, allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}

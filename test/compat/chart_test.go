@@ -62,8 +62,10 @@ func TestChartValues(t *testing.T) {
 		compare("all keys in the cleanup Jobs", []string{cleanupKey}, all)
 
 		// The API server refuses an upgrade that changes a selector.
-		if old, current := with(release, nil).selectors(), with(today(), nil).selectors(); !maps.Equal(old, current) {
-			t.Errorf("the selector was\n%s\nand is\n%s", old, current)
+		for name, fields := range with(release, nil) {
+			if old, current := selector(fields), selector(with(today(), nil)[name]); !maps.Equal(old, current) {
+				t.Errorf("the selector of %s was\n%s\nand is\n%s", name, old, current)
+			}
 		}
 	}, "conda")
 }
@@ -96,7 +98,8 @@ func render(t *testing.T, c checkout, valueFiles []string) manifest {
 	text := output(t, c, today().path(".tools/conda/bin/helm"),
 		"template", "gpu", chartDir, "--namespace", "drivers", "--values", strings.Join(valueFiles, ","))
 	// The default tag is meant to differ between releases.
-	version := child(parse(t, read(t, c.path(chartDir+"/Chart.yaml"))), "appVersion").Value
+	var version string
+	must(t, child(parse(t, read(t, c.path(chartDir+"/Chart.yaml"))), "appVersion").Decode(&version))
 	objects := manifest{}
 	for _, document := range strings.Split("\n"+text, "\n---\n")[1:] {
 		object, fields := parse(t, document), facts{}
@@ -128,13 +131,11 @@ func difference(one, other manifest) facts {
 	return found
 }
 
-func (m manifest) selectors() facts {
+func selector(fields facts) facts {
 	found := facts{}
-	for name, fields := range m {
-		for field := range fields {
-			if strings.HasPrefix(name, "DaemonSet/") && strings.HasPrefix(field, ".spec.selector.") {
-				found[name+" "+field] = true
-			}
+	for field := range fields {
+		if strings.HasPrefix(field, ".spec.selector.") {
+			found[field] = true
 		}
 	}
 	return found

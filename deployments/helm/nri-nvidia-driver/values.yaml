@@ -3,8 +3,17 @@ image:
   repository: localhost/nri-nvidia-driver
   # Defaults to the chart's appVersion.
   tag: ""
+  # As sha256:…, which decides over the tag.
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
+
+serviceAccount:
+  # With false, name one that exists. The chart still binds its role to it.
+  create: true
+  # Defaults to the DaemonSet's name.
+  name: ""
+  annotations: {}
 
 # Host paths to search instead of the known layouts.
 driverRoots: []
@@ -68,11 +77,15 @@ priorityClassName: system-node-critical
 criticalPodsQuota: true
 nodeSelector:
   kubernetes.io/os: linux
+# Whatever this says, a node with the label nri-nvidia-driver/chart=skip gets no pod,
+# and one with nri-nvidia-driver/chart=cleanup only a pod that removes all that the plugin made.
 affinity: {}
 tolerations:
   - operator: Exists
 # How many nodes are updated at once. On each, the new pod is ready before the old one stops.
 maxSurge: 25%
+# The DaemonSet's, in place of that. Without a surge, each node misses containers for some seconds.
+updateStrategy: {}
 podLabels: {}
 podAnnotations: {}
 

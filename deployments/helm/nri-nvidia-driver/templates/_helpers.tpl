@@ -9,13 +9,17 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 
 {{- define "nri-nvidia-driver.metadata" -}}
 name: {{ include "nri-nvidia-driver.name" . }}
+{{ include "nri-nvidia-driver.place" . }}
+{{- end }}
+
+{{- define "nri-nvidia-driver.place" -}}
 namespace: {{ .Release.Namespace | quote }}
 labels:
   {{- include "nri-nvidia-driver.selector" . | nindent 2 }}
   app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- end }}
 
-{{/* These two are empty for no. A key that is missing, as after --reuse-values, has its default. */}}
+{{/* These three are empty for no. A key that is missing, as after --reuse-values, has its default. */}}
 {{- define "nri-nvidia-driver.usesAPI" -}}
 {{ if ne (toString .Values.kubernetesAPI) "false" }}true{{ end }}
 {{- end }}
@@ -24,67 +28,50 @@ labels:
 {{ if ne (toString .Values.restartMissed) "false" }}{{ include "nri-nvidia-driver.usesAPI" . }}{{ end }}
 {{- end }}
 
-{{/* What the DaemonSet and the cleanup Jobs share. It ends inside the container. */}}
-{{- define "nri-nvidia-driver.pod" -}}
-enableServiceLinks: false
-{{- with .Values.imagePullSecrets }}
-imagePullSecrets: {{ toJson . }}
+{{- define "nri-nvidia-driver.makesAccount" -}}
+{{ if ne (toString (.Values.serviceAccount | default dict).create) "false" }}true{{ end }}
 {{- end }}
-tolerations: {{ toJson .Values.tolerations }}
-volumes:
-  # Only paths that every host has, immutable or not.
-  - name: root
-    hostPath: {path: /, type: Directory}
-  - name: run
-    hostPath: {path: /run, type: Directory}
-  - name: dev
-    hostPath: {path: /dev, type: Directory}
-containers:
-  - name: plugin
-    image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
-    imagePullPolicy: {{ .Values.image.pullPolicy }}
-    securityContext:
-      # Bidirectional propagation requires it.
-      privileged: true
-      readOnlyRootFilesystem: true
-    resources: {{ toJson .Values.resources }}
-    terminationMessagePolicy: FallbackToLogsOnError
-    volumeMounts:
-      - {name: root, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
-      # Holds the published driver, the CDI specs and the NRI socket's directory,
-      # so a socket that containerd makes anew is seen too.
-      - {name: run, mountPath: /host/run, mountPropagation: Bidirectional}
-      - {name: dev, mountPath: /host/dev, mountPropagation: HostToContainer}
-    # Variables rather than flags, so that doctor under kubectl exec has the same settings.
-    env:
-      {{- range $name, $value := dict
-        "HOST_ROOT" "/host"
-        "DRIVER_ROOT" (join "," .Values.driverRoots)
-        "ALLOW_UNTRUSTED_DRIVER" (toString .Values.allowUntrustedDriver)
-        "TRUSTED_NAMESPACE" (join "," .Values.trustedNamespaces)
-        "ALLOW_DEVICE_CLASS" (join "," .Values.allowDeviceClasses)
-        "NRI_SOCKET" .Values.nriSocket
-        "STATE_DIR" .Values.stateDir
-        "CDI_DIR" .Values.cdiDir
-        "NVML_TIMEOUT" .Values.nvmlTimeout
-        "RELEASE_AFTER" .Values.releaseAfter
-        "LISTEN" (printf ":%d" (int .Values.port))
-        "LOG_LEVEL" .Values.logLevel
-        "LOG_FORMAT" .Values.logFormat }}
-      - {name: NRI_NVIDIA_DRIVER_{{ $name }}, value: {{ quote $value }}}
-      {{- end }}
-      {{- range $name, $value := dict
-        "CRI_SOCKET" .Values.criSocket
-        "SHARED_GPU_NAMESPACE" (join "," .Values.sharedGPUNamespaces)
-        "SERVE_HANDLER" (join "," .Values.serveHandlers)
-        "KUBERNETES_API" (include "nri-nvidia-driver.usesAPI" .)
-        "RESTART_MISSED" (include "nri-nvidia-driver.restarts" .)
-        "RESTART_MAX_AGE" (and (include "nri-nvidia-driver.restarts" .) .Values.restartMaxAge) }}
-      {{- if $value }}
-      - {name: NRI_NVIDIA_DRIVER_{{ $name }}, value: {{ quote $value }}}
-      {{- end }}
-      {{- end }}
-      {{- if has (toString .Values.nvml) (list "on" "off" "true" "false") }}
-      - {name: NRI_NVIDIA_DRIVER_NVML, value: {{ quote .Values.nvml }}}
-      {{- end }}
+
+{{- define "nri-nvidia-driver.account" -}}
+{{- $name := (.Values.serviceAccount | default dict).name }}
+{{- if not (or $name (include "nri-nvidia-driver.makesAccount" .)) }}
+{{- fail "serviceAccount.create is false, so set serviceAccount.name to an account that exists. The default one is not used, as every pod without its own would get our role." }}
+{{- end }}
+{{- $name | default (include "nri-nvidia-driver.name" .) | quote }}
+{{- end }}
+
+{{- define "nri-nvidia-driver.image" -}}
+image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}{{ with .Values.image.digest }}@{{ . }}{{ end }}"
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{/* The terms are alternatives, so each must keep the plugin off a labelled node. */}}
+{{- define "nri-nvidia-driver.affinity" -}}
+{{- $required := "requiredDuringSchedulingIgnoredDuringExecution" }}
+{{- $affinity := deepCopy (.Values.affinity | default dict) }}
+{{- $nodes := $affinity.nodeAffinity | default dict }}
+{{- $terms := (get $nodes $required | default dict).nodeSelectorTerms | default (list dict) }}
+{{- range $terms }}
+{{- $notRetired := dict "key" "nri-nvidia-driver/chart" "operator" "NotIn" "values" (list "skip" "cleanup") }}
+{{- $_ := set . "matchExpressions" (append (.matchExpressions | default list) $notRetired) }}
+{{- end }}
+{{- set $affinity "nodeAffinity" (set $nodes $required (dict "nodeSelectorTerms" $terms)) | toJson }}
+{{- end }}
+
+{{- define "nri-nvidia-driver.updateStrategy" -}}
+{{- $given := .Values.updateStrategy | default dict }}
+{{- if eq ($given.type | default "") "OnDelete" -}}
+type: OnDelete
+{{- else -}}
+{{- $rolling := $given.rollingUpdate | default dict }}
+{{- /* Kubernetes takes exactly one of the two as other than zero. */}}
+{{- $stopsFirst := not (has (toString ($rolling.maxUnavailable | default 0)) (list "0" "0%")) }}
+{{- $surge := hasKey $rolling "maxSurge" | ternary $rolling.maxSurge ($stopsFirst | ternary 0 .Values.maxSurge) }}
+{{- $surges := not (has (toString $surge) (list "0" "0%")) }}
+{{- if eq $surges $stopsFirst }}
+{{- fail "updateStrategy.rollingUpdate needs exactly one of maxSurge and maxUnavailable above zero. Prefer maxSurge, which misses no container." }}
+{{- end -}}
+type: RollingUpdate
+rollingUpdate: {maxSurge: {{ $surge }}, maxUnavailable: {{ $rolling.maxUnavailable | default 0 }}}
+{{- end }}
 {{- end }}

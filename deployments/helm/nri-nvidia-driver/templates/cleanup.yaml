@@ -15,5 +15,7 @@ spec:
       restartPolicy: OnFailure
       automountServiceAccountToken: false
       {{- include "nri-nvidia-driver.pod" $ | nindent 6 }}
+      containers:
+        {{- include "nri-nvidia-driver.container" $ | nindent 8 }}
           args: [cleanup]
 {{- end }}

@@ -8,8 +8,7 @@ spec:
     matchLabels:
       {{- include "nri-nvidia-driver.selector" . | nindent 6 }}
   updateStrategy:
-    type: RollingUpdate
-    rollingUpdate: {maxSurge: {{ .Values.maxSurge }}, maxUnavailable: 0}
+    {{- include "nri-nvidia-driver.updateStrategy" . | nindent 4 }}
   template:
     metadata:
       labels:
@@ -20,13 +19,13 @@ spec:
     spec:
       priorityClassName: {{ .Values.priorityClassName | quote }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
-      {{- with .Values.affinity }}
-      affinity: {{ toJson . }}
-      {{- end }}
+      affinity: {{ include "nri-nvidia-driver.affinity" . }}
       terminationGracePeriodSeconds: 10
-      serviceAccountName: {{ include "nri-nvidia-driver.name" . }}
+      serviceAccountName: {{ include "nri-nvidia-driver.account" . }}
       automountServiceAccountToken: {{ include "nri-nvidia-driver.usesAPI" . | default "false" }}
       {{- include "nri-nvidia-driver.pod" . | nindent 6 }}
+      containers:
+        {{- include "nri-nvidia-driver.container" . | nindent 8 }}
           args: [run, --nri-keep-connected]
           ports:
             - {name: http, containerPort: {{ .Values.port }}}

@@ -1,9 +1,15 @@
 {{- if not .Values.cleanup.nodes }}
+{{- if include "nri-nvidia-driver.makesAccount" . }}
 {{- /* Also with no role, as the API server keeps an account's name in a DaemonSet that once had it. */}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  {{- include "nri-nvidia-driver.metadata" . | nindent 2 }}
+  name: {{ include "nri-nvidia-driver.account" . }}
+  {{- include "nri-nvidia-driver.place" . | nindent 2 }}
+  {{- with (.Values.serviceAccount | default dict).annotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
+{{- end }}
 {{- if include "nri-nvidia-driver.usesAPI" . }}
 {{- $role := printf "%s:%s" .Release.Namespace (include "nri-nvidia-driver.name" .) }}
 ---
@@ -29,6 +35,6 @@ metadata:
     {{- include "nri-nvidia-driver.selector" . | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ quote $role }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ include "nri-nvidia-driver.name" . }}, namespace: {{ quote .Release.Namespace }}}
+  - {kind: ServiceAccount, name: {{ include "nri-nvidia-driver.account" . }}, namespace: {{ quote .Release.Namespace }}}
 {{- end }}
 {{- end }}

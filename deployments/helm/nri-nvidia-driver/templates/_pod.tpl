@@ -1,0 +1,66 @@
+{{/* What the plugin's pod and those for cleanup share. */}}
+{{- define "nri-nvidia-driver.pod" -}}
+enableServiceLinks: false
+{{- with .Values.imagePullSecrets }}
+imagePullSecrets: {{ toJson . }}
+{{- end }}
+tolerations: {{ toJson .Values.tolerations }}
+volumes:
+  # Only paths that every host has, immutable or not.
+  - name: root
+    hostPath: {path: /, type: Directory}
+  - name: run
+    hostPath: {path: /run, type: Directory}
+  - name: dev
+    hostPath: {path: /dev, type: Directory}
+{{- end }}
+
+{{/* The container that they share, as the start of a list's item. */}}
+{{- define "nri-nvidia-driver.container" -}}
+- name: plugin
+  {{- include "nri-nvidia-driver.image" . | nindent 2 }}
+  securityContext:
+    # Bidirectional propagation requires it.
+    privileged: true
+    readOnlyRootFilesystem: true
+  resources: {{ toJson .Values.resources }}
+  terminationMessagePolicy: FallbackToLogsOnError
+  volumeMounts:
+    - {name: root, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+    # Holds the published driver, the CDI specs and the NRI socket's directory,
+    # so a socket that containerd makes anew is seen too.
+    - {name: run, mountPath: /host/run, mountPropagation: Bidirectional}
+    - {name: dev, mountPath: /host/dev, mountPropagation: HostToContainer}
+  # Variables rather than flags, so that doctor under kubectl exec has the same settings.
+  env:
+    {{- range $name, $value := dict
+      "HOST_ROOT" "/host"
+      "DRIVER_ROOT" (join "," .Values.driverRoots)
+      "ALLOW_UNTRUSTED_DRIVER" (toString .Values.allowUntrustedDriver)
+      "TRUSTED_NAMESPACE" (join "," .Values.trustedNamespaces)
+      "ALLOW_DEVICE_CLASS" (join "," .Values.allowDeviceClasses)
+      "NRI_SOCKET" .Values.nriSocket
+      "STATE_DIR" .Values.stateDir
+      "CDI_DIR" .Values.cdiDir
+      "NVML_TIMEOUT" .Values.nvmlTimeout
+      "RELEASE_AFTER" .Values.releaseAfter
+      "LISTEN" (printf ":%d" (int .Values.port))
+      "LOG_LEVEL" .Values.logLevel
+      "LOG_FORMAT" .Values.logFormat }}
+    - {name: NRI_NVIDIA_DRIVER_{{ $name }}, value: {{ quote $value }}}
+    {{- end }}
+    {{- range $name, $value := dict
+      "CRI_SOCKET" .Values.criSocket
+      "SHARED_GPU_NAMESPACE" (join "," .Values.sharedGPUNamespaces)
+      "SERVE_HANDLER" (join "," .Values.serveHandlers)
+      "KUBERNETES_API" (include "nri-nvidia-driver.usesAPI" .)
+      "RESTART_MISSED" (include "nri-nvidia-driver.restarts" .)
+      "RESTART_MAX_AGE" (and (include "nri-nvidia-driver.restarts" .) .Values.restartMaxAge) }}
+    {{- if $value }}
+    - {name: NRI_NVIDIA_DRIVER_{{ $name }}, value: {{ quote $value }}}
+    {{- end }}
+    {{- end }}
+    {{- if has (toString .Values.nvml) (list "on" "off" "true" "false") }}
+    - {name: NRI_NVIDIA_DRIVER_NVML, value: {{ quote .Values.nvml }}}
+    {{- end }}
+{{- end }}
