@@ -1,13 +1,12 @@
-# docker buildx build --platform linux/amd64,linux/arm64 --tag REGISTRY/nri-nvidia-driver:0.1.0 --push .
-# Each platform is built as itself, so that cgo and the copied glibc fit it.
-FROM golang:1.26-bookworm AS build
+# For those who must build with an engine. It takes the image's files from "make release".
+FROM --platform=$BUILDPLATFORM docker.io/library/golang:1.26-bookworm AS build
+COPY --from=docker.io/mambaorg/micromamba:2 /bin/micromamba /usr/local/bin/
 WORKDIR /src
-COPY go.mod go.sum ./
-RUN go mod download
 COPY . .
-RUN make build && hack/copy-programs.sh /image bin/nri-nvidia-driver bin/nri-nvidia-hook
+RUN make release
+ARG TARGETARCH
+RUN mkdir /image && tar -xf .tools/programs/$TARGETARCH/root.tar -C /image
 
-# The two programs, and the glibc that go-nvml and the host's NVML need. No shell.
 FROM scratch
 COPY --from=build /image /
 ENV PATH=/usr/bin

@@ -37,8 +37,7 @@ test: root test-unit test-arm64 test-release test-e2e test-crio test-compat test
 test-unit:
 	go test -race ./...
 
-test-release: node release extras $(addsuffix /done,$(addprefix $(TOOLS)/,conda talos registry))
-	@hack/need.sh qemu-aarch64:qemu-user
+test-release: node release extras $(addsuffix /done,$(addprefix $(TOOLS)/,conda talos registry qemu))
 	go -C test/talos test -count=1 .
 	$(GO_TEST_NODE) ./test/release
 

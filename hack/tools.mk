@@ -114,6 +114,11 @@ $(TOOLS)/conda/done: hack/tools.mk
 	@$(call conda,Kubernetes and the linters,$(CONDA_PACKAGES))
 	@touch $@
 
+# Debian 12's QEMU lacks openat2.
+$(TOOLS)/qemu/done:
+	@$(call conda,an arm64 emulator,qemu-execve-aarch64=10.2.2)
+	@touch $@
+
 # $(call conda,WHAT,PACKAGES) fills the target's directory.
 conda = command -v micromamba >/dev/null || { echo "Please install micromamba. It fetches these from conda-forge: $2" >&2; exit 1; }; \
 	echo "==> Installing $1 into $(@D)" && rm -rf $(@D) && \

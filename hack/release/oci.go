@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/empty"
@@ -77,8 +76,8 @@ func archive(repository, version string, content mutate.Appendable) ([]byte, err
 
 // openArchive unpacks one of images into an empty directory, and returns them.
 func openArchive(name, dir string) (v1.ImageIndex, error) {
-	if output, err := exec.Command("tar", "-xf", name, "-C", dir).CombinedOutput(); err != nil {
-		return nil, fmt.Errorf("cannot unpack %s: %w: %s", name, err, output)
+	if err := untar(name, dir); err != nil {
+		return nil, fmt.Errorf("cannot unpack %s, which make release writes: %w", name, err)
 	}
 	top, err := layout.ImageIndexFromPath(dir)
 	if err != nil {

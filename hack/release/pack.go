@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 )
@@ -60,7 +61,9 @@ func pack(programsDir, toolchain string) error {
 	out.add(talosArchive)(archiveImages(repositories.talos, chart.version, v1.Config{}, extensions))
 	out.add(chartArchive)(chart.archive())
 	out.add(chartPackage)(chart.pack())
-	out.add(product + ".bu")(os.ReadFile("deployments/flatcar/node.bu"))
+	for _, example := range []string{"flatcar/node.bu", "talos/modules.yaml", "talos/nri.yaml"} {
+		out.add(strings.ReplaceAll(example, "/", "-"))(os.ReadFile("deployments/" + example))
+	}
 	if out.err != nil {
 		return out.err
 	}

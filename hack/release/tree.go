@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"errors"
+	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -97,4 +98,29 @@ func (t tree) tarGz() ([]byte, error) {
 	_, err = out.Write(plain)
 	err = errors.Join(err, out.Close())
 	return packed.Bytes(), err
+}
+
+// untar takes an archive of plain files and their directories.
+func untar(name, dir string) error {
+	content, err := os.ReadFile(name)
+	if err != nil {
+		return err
+	}
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	for archive := tar.NewReader(bytes.NewReader(content)); err == nil; {
+		var header *tar.Header
+		if header, err = archive.Next(); errors.Is(err, io.EOF) {
+			return nil
+		} else if err == nil && header.Typeflag == tar.TypeDir {
+			err = root.Mkdir(path.Clean(header.Name), 0o700)
+		} else if err == nil {
+			body, readErr := io.ReadAll(archive)
+			err = errors.Join(readErr, root.WriteFile(header.Name, body, 0o600))
+		}
+	}
+	return err
 }

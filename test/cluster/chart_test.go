@@ -3,7 +3,6 @@
 package cluster
 
 import (
-	"slices"
 	"strings"
 	"testing"
 
@@ -97,14 +96,10 @@ func TestRealDevicePluginGivesOneGPUOnce(t *testing.T) {
 
 func TestUpgradeRestartAndUninstallLeaveNothing(t *testing.T) {
 	test(t, node.Config{}, func(c cluster) {
-		state := func() []string {
-			return slices.Sorted(slices.Values(append(c.Mounts(), c.Glob("/dev/*", "/dev/*/*", "/run/nv*", "/run/nri-*", "/run/cdi/*")...)))
-		}
-		bare := state()
+		bare := c.hostState()
 		c.install()
-		installed := state()
-		c.start(pod{name: "running", privileged: true, env: allGPUs, script: "while nvidia-smi >/dev/null; do echo fine; sleep 0.2; done; exit 1"})
-		c.await("fine", "logs", "running")
+		installed := c.hostState()
+		c.startRunning()
 
 		// Pods keep coming during the rolling update, and none may be missed.
 		c.helm("upgrade", "nri-nvidia-driver", chart, "--set=logFormat=json").OK()
@@ -114,16 +109,12 @@ func TestUpgradeRestartAndUninstallLeaveNothing(t *testing.T) {
 			c.kubectl("delete", "pods", namespace, "--all").OK()
 			c.awaitPlugin()
 		}
-		if now := state(); !slices.Equal(now, installed) {
-			t.Errorf("the node went from\n%v\nto\n%v", installed, now)
-		}
+		c.requireState(installed)
 
 		c.uninstall()
 		c.apply(c.helm("template", "nri-nvidia-driver", chart, "--set=cleanup.nodes={node}").OK().Output)
 		c.kubectl("wait", namespace, "--for=condition=complete", "jobs", "--all", "--timeout=90s").OK()
-		if now := state(); !slices.Equal(now, bare) {
-			t.Errorf("the node went from\n%v\nto\n%v", bare, now)
-		}
+		c.requireState(bare)
 		c.kubectl("exec", "running", "--", "cuda-check").OK("CUDA works")
 	})
 }

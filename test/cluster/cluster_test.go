@@ -80,7 +80,7 @@ func test(t *testing.T, config node.Config, body func(c cluster)) {
 		c := cluster{n, &control{}}
 		c.prepareNode()
 		c.startControlPlane()
-		c.Import(node.Repo+"/dist/nri-nvidia-driver.tar", "localhost/nri-nvidia-driver:"+strings.Fields(c.Command(node.Binary, "version").OK().Output)[1])
+		c.Import(node.Repo+"/dist/nri-nvidia-driver.tar", c.ownImage())
 		c.await("True", "get", "node/node", `--output=jsonpath={.status.conditions[?(@.type=="Ready")].status}`)
 		c.await("default", "get", "serviceaccount/default", "--output=name")
 		c.kubectl("apply", "-f", node.Repo+"/deployments/namespace.yaml").OK()
@@ -95,6 +95,8 @@ func test(t *testing.T, config node.Config, body func(c cluster)) {
 		body(c)
 	})
 }
+
+func (c cluster) ownImage() string { return "localhost/nri-nvidia-driver:" + c.OwnVersion() }
 
 func (c cluster) prepareNode() {
 	for name, value := range kubeletSysctls {

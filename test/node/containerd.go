@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/containerd/nri/pkg/api"
@@ -71,6 +72,13 @@ func (n *Node) StartContainerd() {
 	}
 }
 
+// RestartContainerd leaves the containers running.
+func (n *Node) RestartContainerd() {
+	n.Helper()
+	n.Containerd.Stop(syscall.SIGTERM)
+	n.StartContainerd()
+}
+
 // TryContainerd is StartContainerd for one that may crash first.
 func (n *Node) TryContainerd() (running bool) {
 	if n.config.Runtime != "" {
@@ -109,6 +117,9 @@ func (n *Node) spawnContainerd() {
 	configFile := m.Var + "/lib/containerd.toml"
 	n.Write(configFile, fmt.Sprintf(containerdConfig, n.config.NRIOff, BaseImage, m.Runtime, n.config.NRIValidator, m.Var, m.Systemd,
 		n.nriTimeout(), m.allow(api.DefaultPluginRegistrationTimeout), n.nriConfigDir(), n.nvidiaHandler(), n.defaultHandler(), n.baseSpec()))
+	if n.config.containerdConfig != nil {
+		configFile = n.config.containerdConfig(n)
+	}
 	if m.Systemd {
 		n.Command("systemctl", "start", "containerd").OK()
 	} else {

@@ -50,6 +50,9 @@ type Config struct {
 	Flags []string
 	// Needs names the directories of .tools that not every machine can build.
 	Needs []string
+
+	// containerdConfig returns a file to use in place of the usual one.
+	containerdConfig func(n *Node) string
 }
 
 // Reporter is the part of testing.TB that a node needs.

@@ -24,6 +24,11 @@ func (n *Node) StartPlugin(flags ...string) *Process {
 	return plugin
 }
 
+// OwnVersion returns the plugin's version.
+func (n *Node) OwnVersion() string {
+	return strings.Fields(n.Command(n.machine.Plugin, "version").OK().Output)[1]
+}
+
 // PreInstall puts the plugin and its config file where containerd starts it.
 func (n *Node) PreInstall(config string) {
 	n.Change(func() {

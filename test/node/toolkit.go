@@ -3,7 +3,6 @@ package node
 import (
 	"cmp"
 	"fmt"
-	"syscall"
 )
 
 // ToolkitRuntime is NVIDIA's wrapper around runc.
@@ -47,8 +46,7 @@ func (n *Node) GenerateToolkitSpec(file string) {
 func (n *Node) SetHandlers(handlers Handlers) {
 	n.Helper()
 	n.handlers = handlers
-	n.Containerd.Stop(syscall.SIGTERM)
-	n.StartContainerd()
+	n.RestartContainerd()
 }
 
 func (n *Node) ociRuntime() string {

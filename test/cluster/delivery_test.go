@@ -1,0 +1,141 @@
+//go:build node
+
+package cluster
+
+import (
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"nri-nvidia-driver/test/node"
+)
+
+// hostState is all that the plugin may make on the node.
+func (c cluster) hostState() []string {
+	return slices.Sorted(slices.Values(append(c.Mounts(), c.Glob("/dev/*", "/dev/*/*", "/run/nv*", "/run/nri-*", "/run/cdi/*")...)))
+}
+
+func (c cluster) requireState(want []string) {
+	c.Helper()
+	if now := c.hostState(); !slices.Equal(now, want) {
+		c.Fatalf("the node went from\n%v\nto\n%v", want, now)
+	}
+}
+
+// startRunning starts the pod "running", which ends if it ever loses its driver.
+func (c cluster) startRunning() {
+	c.Helper()
+	c.start(pod{name: "running", node: "node", privileged: true, env: allGPUs, script: "while nvidia-smi >/dev/null; do echo fine; sleep 0.2; done; exit 1"})
+	c.await("fine", "logs", "running")
+}
+
+func (c cluster) validate(name string) {
+	c.Helper()
+	c.run(pod{name: name, privileged: true, env: allGPUs, script: "nvidia-smi; grep -c libcuda /proc/mounts"}).Has(gpu0, "\n1\n")
+}
+
+func TestInstallFromARegistryWithNoCheckout(t *testing.T) {
+	const registry = node.RegistryAddress + "/team"
+	test(t, node.Config{Needs: []string{"registry"}}, func(c cluster) {
+		c.StartRegistry(node.Repo, "/var/lib/registry")
+		publish := exec.Command(node.Tools+"/programs/release", "publish", registry)
+		publish.Dir = node.Repo
+		_, digest, _ := strings.Cut(strings.Fields(c.Finish(publish).OK().Output)[0], "@")
+		c.Ctr("images", "remove", "--sync", c.ownImage()).OK()
+
+		published := []string{"nri-nvidia-driver", "oci://" + registry + "/charts/nri-nvidia-driver", "--plain-http"}
+		c.helm(append([]string{"install"}, published...)...).OK()
+		c.awaitPlugin()
+		c.validate("by-tag")
+
+		c.kubectl("create", "serviceaccount", namespace, "mine").OK()
+		c.helm(append([]string{"upgrade", "--set=image.digest=" + digest + ",image.tag=no-such-tag,serviceAccount.create=false,serviceAccount.name=mine",
+			"--set=updateStrategy.rollingUpdate.maxUnavailable=1"}, published...)...).OK()
+		c.awaitPlugin()
+		c.kubectl("get", "pods", namespace, "--output=jsonpath={.items[*].spec.serviceAccountName} {.items[*].spec.containers[0].image}").OK("mine "+registry, "@"+digest)
+		c.validate("by-digest")
+		c.run(pod{name: "tenant", env: allGPUs, script: "true"})
+		c.awaitEvent("tenant", "GPUNotGranted")
+
+		c.helm(append([]string{"upgrade", "--reuse-values", "--set=updateStrategy.type=OnDelete"}, published...)...).OK()
+		c.kubectl("get", "daemonset/nri-nvidia-driver", namespace, "--output=jsonpath={.spec.updateStrategy.type}").OK("OnDelete")
+
+		for setting, cause := range map[string]string{
+			"image.digest=1234": "digest", "serviceAccount.create=false": "set serviceAccount.name", "updateStrategy.type=Recreate": "OnDelete",
+			"updateStrategy.rollingUpdate.maxSurge=0": "exactly one", "updateStrategy.rollingUpdate.maxSurge=1,updateStrategy.rollingUpdate.maxUnavailable=1": "exactly one",
+		} {
+			c.helm("template", chart, "--set="+setting).Fails(cause)
+		}
+		c.helm("template", chart, "--set=serviceAccount.annotations.a=b").OK(`annotations: {"a":"b"}`)
+	})
+}
+
+func TestOneNodeIsRetiredAndCleanedWhileOthersRun(t *testing.T) {
+	test(t, node.Config{}, func(c cluster) {
+		// It has no kubelet, so its pod only exists.
+		c.apply("{apiVersion: v1, kind: Node, metadata: {name: other, labels: {kubernetes.io/os: linux}}}")
+		plugins := func() string {
+			return c.kubectl("get", "pods", namespace, "--selector=app.kubernetes.io/name=nri-nvidia-driver", "--output=name").OK().Output
+		}
+		awaitReady := func(name string) {
+			c.await("=true", "get", "pods", namespace, "--selector=app.kubernetes.io/name="+name, "--field-selector=spec.nodeName=node",
+				"--output=jsonpath=ready={.items[*].status.containerStatuses[0].ready}")
+		}
+		bare := c.hostState()
+		c.helm("install", "nri-nvidia-driver", chart, `--set-json=affinity={"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [
+			{"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["node"]}]},
+			{"matchExpressions": [{"key": "kubernetes.io/os", "operator": "Exists"}]}]}}}`).OK()
+		awaitReady("nri-nvidia-driver")
+		c.startRunning()
+		both := plugins()
+
+		c.kubectl("label", "node/node", "nri-nvidia-driver/chart=cleanup").OK()
+		awaitReady("nri-nvidia-driver-cleanup")
+		c.kubectl("rollout", "status", namespace, "daemonset/nri-nvidia-driver-cleanup", "--timeout=90s").OK()
+		c.requireState(bare)
+		c.kubectl("exec", "running", "--", "cuda-check").OK("CUDA works")
+		c.Eventually("only the other node's pod to be left", func() bool { left := plugins(); return strings.Count(left, "\n") == 1 && strings.Contains(both, left) })
+
+		c.kubectl("label", "node/node", "nri-nvidia-driver/chart-").OK()
+		awaitReady("nri-nvidia-driver")
+		c.run(pod{name: "again", node: "node", privileged: true, env: allGPUs, script: "nvidia-smi"}).Has(gpu0)
+	})
+}
+
+func TestMovingBetweenTheTalosExtensionAndTheChartMissesNothing(t *testing.T) {
+	test(t, node.StockTalos(), func(c cluster) {
+		c.AddTalosExtension()
+		c.validate("extension")
+		c.startRunning()
+		c.Containerd.Await("NVML has answered")
+		// The install guide's way to run doctor on a host with no shell.
+		c.kubectl("debug", "node/node", "--namespace=kube-system", "--profile=sysadmin", "--image="+c.ownImage(), "--", "nri-nvidia-driver", "doctor", "--host-root=/host").OK()
+		debugger := strings.TrimSpace(c.kubectl("get", "pods", "--namespace=kube-system", "--output=name").OK().Output)
+		c.await("selinux", "logs", "--namespace=kube-system", debugger).Has("plugin is registered").Lacks("WARN", "FAIL")
+		alone := c.hostState()
+
+		c.helm("install", "nri-nvidia-driver", chart).OK()
+		c.runValidatorsUntil("the chart's pod", c.pluginSettled)
+		c.validate("both")
+		c.doctor().OK().Lacks("WARN")
+		c.requireState(alone)
+
+		// To the extension.
+		c.kubectl("label", "node/node", "nri-nvidia-driver/chart=skip").OK()
+		c.await("[]", "get", "pods", namespace, "--output=jsonpath={.items}")
+		c.validate("extension-again")
+		c.requireState(alone)
+
+		// To the chart.
+		c.kubectl("label", "node/node", "nri-nvidia-driver/chart-").OK()
+		c.awaitPlugin()
+		c.Change(func() { c.Must(os.RemoveAll("/usr/local/libexec/nri")) })
+		c.RestartContainerd()
+		c.Eventually("the chart's pod to connect again", func() bool { return c.doctor().Code == 0 })
+		c.validate("chart")
+		c.requireState(alone)
+		c.kubectl("exec", "running", "--", "cuda-check").OK("CUDA works")
+	})
+}

@@ -1,0 +1,78 @@
+//go:build node
+
+package vm
+
+import (
+	"strings"
+	"syscall"
+	"testing"
+
+	"nri-nvidia-driver/test/node"
+)
+
+// reloadUnit does what Flatcar does after a merge, which systemd 252 does not do by itself.
+const reloadUnit = `[Unit]
+DefaultDependencies=no
+After=systemd-sysext.service
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+ExecStart=systemctl daemon-reload
+ExecStart=systemctl restart --no-block multi-user.target
+[Install]
+WantedBy=sysinit.target
+`
+
+// kubeletUnit stands in for a kubelet, and notes what one would find at its start.
+const kubeletUnit = `[Service]
+Type=oneshot
+RemainAfterExit=yes
+ExecStart=/usr/bin/nri-nvidia-driver doctor --nvml=off
+StandardOutput=truncate:/run/at-kubelet-start
+[Install]
+WantedBy=multi-user.target
+`
+
+func TestSysextServesAContainerAfterAReboot(t *testing.T) {
+	const unit = "nri-nvidia-driver"
+	served := func(n *node.Node) {
+		n.Helper()
+		n.Run(node.Workload("probe answer /dev/nvidia0; nvidia-smi")).Fails("nvidia0"+reached, noGPU)
+	}
+	Test(t, node.Config{NoPlugin: true}, func(n *node.Node) {
+		n.Change(func() {
+			n.Write("/etc/extensions/nri-nvidia-driver.raw", n.Read(node.Repo+"/dist/nri-nvidia-driver-amd64.raw"))
+			n.Write("/etc/systemd/system/reload-sysext.service", reloadUnit)
+			n.Write("/etc/systemd/system/kubelet.service", kubeletUnit)
+			n.Write("/etc/nri-nvidia-driver.yaml", "state-dir: /run/chosen\n")
+			n.Command("systemctl", "enable", "systemd-sysext", "reload-sysext", "kubelet").OK()
+		})
+		// On a running node, as the README says.
+		n.Command("sh", "-ec", "systemd-sysext refresh; systemctl daemon-reload; systemctl start "+unit).OK()
+		served(n)
+	}, func(n *node.Node) {
+		n.Command("systemd-sysext", "status").OK(unit)
+		n.Command("cat", "/run/at-kubelet-start").OK("the plugin is registered with the runtime").Lacks("FAIL")
+		served(n)
+		if !node.Exists("/run/chosen/format") {
+			t.Error("the config file was not read")
+		}
+
+		// Beside a second instance, as the chart's pod is, and across the remerge that the bakery's NVIDIA sysext does.
+		second := n.StartPlugin()
+		n.Command("systemd-sysext", "refresh").OK()
+		served(n)
+		second.Stop(syscall.SIGTERM)
+
+		connections := func() int {
+			return strings.Count(n.Command("journalctl", "--boot", "--unit", unit).Output, "connected to the runtime")
+		}
+		before := connections()
+		n.Command("systemctl", "kill", "--signal=KILL", unit).OK()
+		n.Eventually("systemd to start it again", func() bool { return connections() > before })
+		served(n)
+
+		n.Change(func() { n.Command("systemctl", "mask", "--now", unit).OK() })
+		n.Command("/usr/bin/nri-nvidia-driver", "cleanup").OK("removed /run/chosen")
+	})
+}
