@@ -13,6 +13,7 @@ import (
 // reloadUnit does what Flatcar does after a merge, which systemd 252 does not do by itself.
 const reloadUnit = `[Unit]
 DefaultDependencies=no
+BindsTo=systemd-sysext.service
 After=systemd-sysext.service
 [Service]
 Type=oneshot
@@ -27,8 +28,9 @@ WantedBy=sysinit.target
 const kubeletUnit = `[Service]
 Type=oneshot
 RemainAfterExit=yes
+ExecStart=systemctl is-active nri-nvidia-driver
 ExecStart=/usr/bin/nri-nvidia-driver doctor --nvml=off
-StandardOutput=truncate:/run/at-kubelet-start
+StandardOutput=append:/run/at-kubelet-start
 [Install]
 WantedBy=multi-user.target
 `
@@ -41,17 +43,20 @@ func TestSysextServesAContainerAfterAReboot(t *testing.T) {
 	}
 	Test(t, node.Config{NoPlugin: true}, func(n *node.Node) {
 		n.Change(func() {
-			n.Write("/etc/extensions/nri-nvidia-driver.raw", n.Read(node.Repo+"/dist/nri-nvidia-driver-amd64.raw"))
-			n.Write("/etc/systemd/system/reload-sysext.service", reloadUnit)
+			n.Command("install", "-D", "-m", "644", node.Repo+"/dist/nri-nvidia-driver-amd64.raw", "/etc/extensions/nri-nvidia-driver.raw").OK()
+			n.Write("/etc/systemd/system/ensure-sysext.service", reloadUnit)
 			n.Write("/etc/systemd/system/kubelet.service", kubeletUnit)
 			n.Write("/etc/nri-nvidia-driver.yaml", "state-dir: /run/chosen\n")
-			n.Command("systemctl", "enable", "systemd-sysext", "reload-sysext", "kubelet").OK()
+			n.Command("systemctl", "enable", "systemd-sysext", "ensure-sysext").OK()
 		})
 		// On a running node, as the README says.
-		n.Command("sh", "-ec", "systemd-sysext refresh; systemctl daemon-reload; systemctl start "+unit).OK()
+		n.Command("systemctl", "restart", "systemd-sysext", "ensure-sysext").OK()
+		n.Eventually("the service", func() bool { return n.Command("systemctl", "is-active", unit).Code == 0 })
 		served(n)
+		n.Change(func() { n.Command("systemctl", "enable", "kubelet").OK() })
 	}, func(n *node.Node) {
 		n.Command("systemd-sysext", "status").OK(unit)
+		n.Eventually("the kubelet", func() bool { return n.Command("systemctl", "is-active", "kubelet").Code == 0 })
 		n.Command("cat", "/run/at-kubelet-start").OK("the plugin is registered with the runtime").Lacks("FAIL")
 		served(n)
 		if !node.Exists("/run/chosen/format") {
