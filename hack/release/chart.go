@@ -30,7 +30,7 @@ func readChart() (c chart, err error) {
 		return c, err
 	}
 	if c.metadata, err = yaml.YAMLToJSON(c.files["Chart.yaml"].content); err != nil {
-		return c, fmt.Errorf("Chart.yaml: %w", err)
+		return c, fmt.Errorf("cannot read Chart.yaml: %w", err)
 	}
 	var fields struct{ Version string }
 	err = json.Unmarshal(c.metadata, &fields)
