@@ -1,6 +1,7 @@
 # For those who must build with an engine. It takes the image's files from "make release".
+FROM --platform=$BUILDPLATFORM docker.io/mambaorg/micromamba:2 AS mamba
 FROM --platform=$BUILDPLATFORM docker.io/library/golang:1.26-bookworm AS build
-COPY --from=docker.io/mambaorg/micromamba:2 /bin/micromamba /usr/local/bin/
+COPY --from=mamba /bin/micromamba /usr/local/bin/
 WORKDIR /src
 COPY . .
 RUN make release

@@ -1,7 +1,10 @@
 # Tools and test fixtures are built on first use, into .tools/.
 TOOLS := $(CURDIR)/.tools
 CHART := deployments/helm/nri-nvidia-driver
-override VERSION := $(shell sed -n 's/^version: &version //p' $(CHART)/Chart.yaml)
+ifeq ($(origin VERSION),command line)
+$(error The version comes from $(CHART)/Chart.yaml alone. Change it there)
+endif
+VERSION := $(shell sed -n 's/^version: &version //p' $(CHART)/Chart.yaml)
 export PATH := $(PATH):$(TOOLS)/conda/bin
 # go-nvml's header marks much of NVML as deprecated.
 export CGO_CFLAGS := -O2 -g -Wno-deprecated-declarations
@@ -36,6 +39,7 @@ test: root test-unit test-arm64 test-release test-e2e test-crio test-compat test
 
 test-unit:
 	go test -race ./...
+	go -C hack/release test .
 
 test-release: node release extras $(addsuffix /done,$(addprefix $(TOOLS)/,conda talos registry qemu))
 	go -C test/talos test -count=1 .

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"regexp"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/partial"
@@ -26,17 +27,28 @@ type chart struct {
 }
 
 func readChart() (c chart, err error) {
-	if c.files, err = readTree("deployments/helm/" + product); err != nil {
+	c.files, err = readTree("deployments/helm/"+product, "Chart.yaml", "values.yaml", "values.schema.json", "alerts.yaml",
+		"templates/[a-z]*.yaml", "templates/_*.tpl", "templates/NOTES.txt")
+	if err != nil {
 		return c, err
 	}
+	licence, err := readTree(".", "LICENSE")
+	if err != nil {
+		return c, err
+	}
+	c.files = merged(c.files, licence)
 	if c.metadata, err = yaml.YAMLToJSON(c.files["Chart.yaml"].content); err != nil {
 		return c, fmt.Errorf("cannot read Chart.yaml: %w", err)
 	}
 	var fields struct{ Version string }
-	err = json.Unmarshal(c.metadata, &fields)
+	if err := json.Unmarshal(c.metadata, &fields); err != nil || !usableVersion.MatchString(fields.Version) {
+		return c, fmt.Errorf("the version in Chart.yaml is %q; write it like 1.2.3 or 1.2.3-rc.1, as it is also an image's tag", fields.Version)
+	}
 	c.version = fields.Version
-	return c, err
+	return c, nil
 }
+
+var usableVersion = regexp.MustCompile(`^\d+\.\d+\.\d+(-[0-9A-Za-z.-]*[0-9A-Za-z])?$`)
 
 // useImage changes the default of image.repository, and keeps the comments.
 func (c chart) useImage(repository string) error {

@@ -10,8 +10,8 @@ import (
 	"github.com/google/licensecheck"
 )
 
-// describe returns the licences and the SBOM, which are the same in all packages.
-func describe(builds []build, toolchain string) (notices tree, err error) {
+// makeNotices returns the licences and the SBOM, which are the same in all packages.
+func makeNotices(builds []build, toolchain string) (notices tree, err error) {
 	own := component{name: product, version: builds[0].Version, purl: "pkg:generic/" + product + "@" + builds[0].Version}
 	if own.licences, err = readTexts("LICENSE"); err != nil {
 		return nil, err
@@ -58,7 +58,7 @@ func sbom(own component, others []component) ([]byte, error) {
 }
 
 func (c component) entry(kind cyclonedx.ComponentType) cyclonedx.Component {
-	var names []string
+	names := slices.Clone(c.ownTerms)
 	for _, text := range c.licences {
 		for _, match := range licensecheck.Scan([]byte(text)).Match {
 			names = append(names, match.ID)

@@ -67,7 +67,7 @@ func archive(repository, version string, content mutate.Appendable) ([]byte, err
 	if _, err := layout.Write(dir, mutate.AppendManifests(empty.Index, mutate.IndexAddendum{Add: content, Descriptor: named})); err != nil {
 		return nil, err
 	}
-	files, err := readTree(dir)
+	files, err := readTree(dir, "oci-layout", "index.json", "blobs/*/*")
 	if err != nil {
 		return nil, err
 	}

@@ -10,21 +10,6 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 )
 
-// output collects the files of a release, and the first failure in making one.
-type output struct {
-	files tree
-	err   error
-}
-
-// add is curried, so that it takes a call's two results.
-func (o *output) add(name string) func([]byte, error) {
-	return func(content []byte, err error) {
-		if o.files[name] = (file{content: content}); err != nil && o.err == nil {
-			o.err = fmt.Errorf("%s: %w", name, err)
-		}
-	}
-}
-
 func pack(programsDir, toolchain string) error {
 	chart, err := readChart()
 	if err != nil {
@@ -36,39 +21,48 @@ func pack(programsDir, toolchain string) error {
 			return err
 		}
 	}
-	notices, err := describe(builds, toolchain)
+	notices, err := makeNotices(builds, toolchain)
 	if err != nil {
 		return err
 	}
 
-	out := output{files: merged(notices)}
 	images, extensions := map[arch]tree{}, map[arch]tree{}
+	// The Dockerfile has the same settings.
+	runnable := v1.Config{Entrypoint: []string{"/usr/bin/" + product}, Env: []string{"PATH=/usr/bin"}}
+	makers := map[string]func() ([]byte, error){
+		imageArchive: func() ([]byte, error) { return archiveImages(repositories.image, chart.version, runnable, images) },
+		talosArchive: func() ([]byte, error) {
+			return archiveImages(repositories.talos, chart.version, v1.Config{}, extensions)
+		},
+		chartArchive: chart.archive,
+		chartPackage: chart.pack,
+	}
+	for _, example := range []string{"flatcar/node.bu", "talos/modules.yaml", "talos/nri.yaml"} {
+		makers[strings.ReplaceAll(example, "/", "-")] = func() ([]byte, error) { return os.ReadFile("deployments/" + example) }
+	}
 	for _, b := range builds {
 		b.notices = notices
 		images[b.Arch] = b.imageRoot()
 		if extensions[b.Arch], err = b.talosExtension(); err != nil {
 			return err
 		}
-		out.add(product + "-linux-" + b.Arch.Go + ".tar.gz")(b.tarball())
-		out.add(product + "-" + b.Arch.Go + ".raw")(b.sysext(toolchain))
 		if err := keepForDockerfile(filepath.Join(programsDir, b.Arch.Go, "root.tar"), images[b.Arch]); err != nil {
 			return err
 		}
+		makers[product+"-linux-"+b.Arch.Go+".tar.gz"] = b.tarball
+		makers[product+"-"+b.Arch.Go+".raw"] = func() ([]byte, error) { return b.sysext(toolchain) }
 	}
-	// The Dockerfile has the same settings.
-	runnable := v1.Config{Entrypoint: []string{"/usr/bin/" + product}, Env: []string{"PATH=/usr/bin"}}
-	out.add(imageArchive)(archiveImages(repositories.image, chart.version, runnable, images))
-	out.add(talosArchive)(archiveImages(repositories.talos, chart.version, v1.Config{}, extensions))
-	out.add(chartArchive)(chart.archive())
-	out.add(chartPackage)(chart.pack())
-	for _, example := range []string{"flatcar/node.bu", "talos/modules.yaml", "talos/nri.yaml"} {
-		out.add(strings.ReplaceAll(example, "/", "-"))(os.ReadFile("deployments/" + example))
+
+	files := merged(notices)
+	for name, maker := range makers {
+		content, err := maker()
+		if err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+		files[name] = file{content: content}
 	}
-	if out.err != nil {
-		return out.err
-	}
-	out.files[checksumFile] = file{content: checksums(out.files)}
-	return writeDist(out.files)
+	files[checksumFile] = file{content: checksums(files)}
+	return writeDist(files)
 }
 
 func keepForDockerfile(name string, root tree) error {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -19,7 +20,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 )
 
-// publisher has the settings of make publish, by whose names its errors call them.
+// publisher holds the options of make publish. Errors name them as its variables.
 type publisher struct {
 	registry, key       string
 	insecure, overwrite bool
@@ -124,8 +125,11 @@ func (p publisher) tag(repository, version string) (name.Tag, error) {
 func (p publisher) checkFree(a artifact) error {
 	there, err := remote.Get(a.tag, credentials)
 	// Some registries deny that which does not exist yet. If they mean it, the push fails too.
-	if refusal, ok := errors.AsType[*transport.Error](err); ok && refusal.StatusCode < http.StatusInternalServerError {
+	free := []int{http.StatusNotFound, http.StatusUnauthorized, http.StatusForbidden}
+	if refusal, ok := errors.AsType[*transport.Error](err); ok && slices.Contains(free, refusal.StatusCode) {
 		return nil
+	} else if ok {
+		return fmt.Errorf("cannot tell whether %s is published: %w\nTry again later", a.tag, err)
 	} else if err != nil {
 		return fmt.Errorf("cannot reach %s: %w\nCheck REGISTRY. For one without TLS, add INSECURE=1", a.tag.RegistryStr(), err)
 	}
@@ -146,7 +150,7 @@ func (p publisher) push(a artifact) error {
 		return err
 	}
 	if err := pusher.Push(context.Background(), a.tag, a.content); err != nil {
-		return fmt.Errorf("cannot push %s: %w\nCredentials are read from Docker's or Podman's login", a.tag, err)
+		return fmt.Errorf("cannot push %s: %w\nCredentials are read from Docker's config.json, or from Podman's login if there is no such file", a.tag, err)
 	}
 	if p.key != "" {
 		// A signature beside the image, which every verifier reads, and no entry in a public log.

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"maps"
@@ -24,16 +25,23 @@ type file struct {
 	target     string
 }
 
-func readTree(dir string) (tree, error) {
+// readTree takes only what the patterns name, so that an editor's backup or a private file is never shipped.
+func readTree(dir string, patterns ...string) (tree, error) {
 	files, root := tree{}, os.DirFS(dir)
-	return files, fs.WalkDir(root, ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() {
-			return err
+	for _, pattern := range patterns {
+		names, err := fs.Glob(root, pattern)
+		if err != nil || len(names) == 0 {
+			return nil, errors.Join(err, fmt.Errorf("%s has no %s; restore it", dir, pattern))
 		}
-		content, err := fs.ReadFile(root, name)
-		files[name] = file{content: content}
-		return err
-	})
+		for _, name := range names {
+			content, err := fs.ReadFile(root, name)
+			if err != nil {
+				return nil, fmt.Errorf("in %s: %w", dir, err)
+			}
+			files[name] = file{content: content}
+		}
+	}
+	return files, nil
 }
 
 // under returns the same files in a directory.
@@ -111,16 +119,19 @@ func untar(name, dir string) error {
 		return err
 	}
 	defer root.Close()
-	for archive := tar.NewReader(bytes.NewReader(content)); err == nil; {
-		var header *tar.Header
-		if header, err = archive.Next(); errors.Is(err, io.EOF) {
+	for archive := tar.NewReader(bytes.NewReader(content)); ; {
+		header, err := archive.Next()
+		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err == nil && header.Typeflag == tar.TypeDir {
-			err = root.Mkdir(path.Clean(header.Name), 0o700)
-		} else if err == nil {
-			body, readErr := io.ReadAll(archive)
-			err = errors.Join(readErr, root.WriteFile(header.Name, body, 0o600))
+		} else if err != nil {
+			return err
+		}
+		if header.Typeflag != tar.TypeReg {
+			continue
+		}
+		body, err := io.ReadAll(archive)
+		if err := errors.Join(err, root.MkdirAll(path.Dir(header.Name), 0o700), root.WriteFile(header.Name, body, 0o600)); err != nil {
+			return err
 		}
 	}
-	return err
 }

@@ -20,10 +20,12 @@ func (m machine) tarball(arch string) string {
 	return m.unpack(dist+"nri-nvidia-driver-linux-"+arch+".tar.gz") + "/nri-nvidia-driver/"
 }
 
-func TestAnotherUserInAnotherPlaceGetsTheSameBytes(t *testing.T) {
+func TestAnotherUserInAnUntidyCheckoutGetsTheSameBytes(t *testing.T) {
 	test(t, func(m machine) {
-		m.shell(`umask 077; mkdir 'other'; cd other
+		m.shell(`umask 077; mkdir other; cd other
 			git -C "$REPO" ls-files -z --cached --others --exclude-standard | tar -C "$REPO" --null --ignore-failed-read -cT - | tar -xm --no-same-permissions
+			for dir in $(find deployments -type d); do touch "$dir/.x.yaml" "$dir/x.yaml~" "$dir/x.conf"; done
+			echo 'secret: x' >deployments/helm/nri-nvidia-driver/my-values.yaml
 			mkdir .tools; ln -s "$REPO/.tools/toolchain" .tools/
 			TZ=Asia/Tokyo SOURCE_DATE_EPOCH=5 unshare --user --map-user=65534 --map-group=65534 make -o "$PWD/.tools/toolchain/done" release
 			cd dist; sha256sum --check --strict SHA256SUMS

@@ -18,7 +18,7 @@ var repositories = []string{"nri-nvidia-driver", "nri-nvidia-driver-talos", "cha
 // publish leaves dist as it is, as other tests read it.
 func (m machine) publish(variables ...string) node.Result {
 	m.Helper()
-	return m.shell(`HOME=$PWD COSIGN_PASSWORD=secret make -C "$REPO" -o release publish "$@"`, variables...)
+	return m.shell(`HOME=$PWD COSIGN_PASSWORD=secret KEY=unrelated OVERWRITE=1 make -C "$REPO" -o release publish "$@"`, variables...)
 }
 
 func (m machine) catalog() string {
@@ -75,6 +75,7 @@ func TestBadSettingsAreNamedAndPublishNothing(t *testing.T) {
 		}
 		m.publish("REGISTRY="+registry, "KEY=/nowhere").Fails("cannot use KEY")
 		m.publish("REGISTRY="+registry, "RELEASE_TAG=v9.9.9").Fails("v9.9.9", "Chart.yaml says "+m.OwnVersion())
+		m.publish("REGISTRY="+registry, "VERSION=9.9.9").Fails("Chart.yaml alone")
 		if catalog := m.catalog(); !strings.Contains(catalog, `"repositories":[]`) {
 			t.Errorf("the registry has %s", catalog)
 		}

@@ -22,6 +22,8 @@ type component struct {
 	// remark is said with its licences.
 	remark   string
 	licences []string
+	// ownTerms names those of its licences that no scanner knows.
+	ownTerms []string
 }
 
 // findComponents takes the modules from the programs themselves.
@@ -96,7 +98,7 @@ func (c *component) addNVMLNotice(dir string) error {
 	if notice == nil {
 		return fmt.Errorf("nvml.h in %s no longer starts with its notice; find its terms", dir)
 	}
-	c.licences = append(c.licences, string(notice))
+	c.licences, c.ownTerms = append(c.licences, string(notice)), []string{"NVIDIA's notice in nvml.h"}
 	return nil
 }
 
@@ -115,7 +117,8 @@ const glibcBuild = "2.28-236.el8_9.13"
 func glibc(sysroot string) (c component, err error) {
 	c = component{
 		name: "glibc", version: glibcBuild, purl: "pkg:rpm/almalinux/glibc@" + glibcBuild + "?distro=almalinux-8.9",
-		remark: "The image has its shared libraries, and the programs its start-up code. Its source is AlmaLinux 8.9's glibc-" + glibcBuild + ".src.rpm.",
+		remark: "The image has its shared libraries, and the programs its start-up code.\n" +
+			"Its source is glibc-" + glibcBuild + ".src.rpm, in BaseOS under https://repo.almalinux.org/vault/8.9/",
 	}
 	dir := filepath.Join(sysroot, "usr/share/licenses/glibc")
 	c.licences, err = readTexts(filepath.Join(dir, "COPYING.LIB"), filepath.Join(dir, "LICENSES"))
