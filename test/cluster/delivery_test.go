@@ -62,13 +62,18 @@ func TestInstallFromARegistryWithNoCheckout(t *testing.T) {
 		c.helm(append([]string{"upgrade", "--reuse-values", "--set=updateStrategy.type=OnDelete"}, published...)...).OK()
 		c.kubectl("get", "daemonset/nri-nvidia-driver", namespace, "--output=jsonpath={.spec.updateStrategy.type}").OK("OnDelete")
 
+		const required = "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution"
 		for setting, cause := range map[string]string{
-			"image.digest=1234": "digest", "serviceAccount.create=false": "set serviceAccount.name", "updateStrategy.type=Recreate": "OnDelete",
+			required + ".matchExpressions[0].key=gpu": "nodeSelectorTerms", "serviceAccount.name=default": "set serviceAccount.name",
+			"updateStrategy.rollingUpdate.maxSurge=150%": "maxSurge", "image.digest=1234": "digest", "serviceAccount.create=false": "set serviceAccount.name", "updateStrategy.type=Recreate": "OnDelete",
 			"updateStrategy.rollingUpdate.maxSurge=0": "exactly one", "updateStrategy.rollingUpdate.maxSurge=1,updateStrategy.rollingUpdate.maxUnavailable=1": "exactly one",
 		} {
 			c.helm("template", chart, "--set="+setting).Fails(cause)
 		}
 		c.helm("template", chart, "--set=serviceAccount.annotations.a=b").OK(`annotations: {"a":"b"}`)
+		c.helm("template", chart, "--set=enabled=true,kubernetesAPI=false,serviceAccount.create=false").OK(`serviceAccountName: "default"`)
+		c.helm("template", chart, "--set=image.tag=old@sha256:00,image.digest="+digest).OK(":old@" + digest + `"`)
+		c.helm("template", chart, "--set-json="+required+".nodeSelectorTerms=[{}]").OK(`"nodeSelectorTerms":[{}]`)
 	})
 }
 
@@ -79,27 +84,26 @@ func TestOneNodeIsRetiredAndCleanedWhileOthersRun(t *testing.T) {
 		plugins := func() string {
 			return c.kubectl("get", "pods", namespace, "--selector=app.kubernetes.io/name=nri-nvidia-driver", "--output=name").OK().Output
 		}
-		awaitReady := func(name string) {
-			c.await("=true", "get", "pods", namespace, "--selector=app.kubernetes.io/name="+name, "--field-selector=spec.nodeName=node",
+		awaitReady := func() {
+			c.await("=true", "get", "pods", namespace, "--selector=app.kubernetes.io/name=nri-nvidia-driver", "--field-selector=spec.nodeName=node",
 				"--output=jsonpath=ready={.items[*].status.containerStatuses[0].ready}")
 		}
 		bare := c.hostState()
 		c.helm("install", "nri-nvidia-driver", chart, `--set-json=affinity={"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [
 			{"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["node"]}]},
 			{"matchExpressions": [{"key": "kubernetes.io/os", "operator": "Exists"}]}]}}}`).OK()
-		awaitReady("nri-nvidia-driver")
+		awaitReady()
 		c.startRunning()
 		both := plugins()
 
 		c.kubectl("label", "node/node", "nri-nvidia-driver/chart=cleanup").OK()
-		awaitReady("nri-nvidia-driver-cleanup")
-		c.kubectl("rollout", "status", namespace, "daemonset/nri-nvidia-driver-cleanup", "--timeout=90s").OK()
+		c.kubectl("wait", namespace, "daemonset/nri-nvidia-driver-cleanup", "--for=jsonpath={.status.numberReady}=1", "--timeout=5m").OK()
 		c.requireState(bare)
 		c.kubectl("exec", "running", "--", "cuda-check").OK("CUDA works")
 		c.Eventually("only the other node's pod to be left", func() bool { left := plugins(); return strings.Count(left, "\n") == 1 && strings.Contains(both, left) })
 
 		c.kubectl("label", "node/node", "nri-nvidia-driver/chart-").OK()
-		awaitReady("nri-nvidia-driver")
+		awaitReady()
 		c.run(pod{name: "again", node: "node", privileged: true, env: allGPUs, script: "nvidia-smi"}).Has(gpu0)
 	})
 }

@@ -84,7 +84,7 @@ tolerations:
   - operator: Exists
 # How many nodes are updated at once. On each, the new pod is ready before the old one stops.
 maxSurge: 25%
-# The DaemonSet's, in place of that. Without a surge, each node misses containers for some seconds.
+# The DaemonSet's update strategy, which overrides maxSurge. Without a surge, each node misses containers for some seconds.
 updateStrategy: {}
 podLabels: {}
 podAnnotations: {}

@@ -33,28 +33,34 @@ labels:
 {{- end }}
 
 {{- define "nri-nvidia-driver.account" -}}
-{{- $name := (.Values.serviceAccount | default dict).name }}
-{{- if not (or $name (include "nri-nvidia-driver.makesAccount" .)) }}
-{{- fail "serviceAccount.create is false, so set serviceAccount.name to an account that exists. The default one is not used, as every pod without its own would get our role." }}
+{{- $usual := include "nri-nvidia-driver.makesAccount" . | empty | ternary "default" (include "nri-nvidia-driver.name" .) }}
+{{- $name := (.Values.serviceAccount | default dict).name | default $usual }}
+{{- if and (eq $name "default") (include "nri-nvidia-driver.usesAPI" .) }}
+{{- fail "Every pod without an account of its own would get our role through the default one, so set serviceAccount.name to another." }}
 {{- end }}
-{{- $name | default (include "nri-nvidia-driver.name" .) | quote }}
+{{- quote $name }}
 {{- end }}
 
 {{- define "nri-nvidia-driver.image" -}}
-image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}{{ with .Values.image.digest }}@{{ . }}{{ end }}"
+{{- $tag := .Values.image.tag | default .Chart.AppVersion }}
+{{- with .Values.image.digest }}{{ $tag = printf "%s@%s" (splitList "@" $tag | first) . }}{{ end -}}
+image: "{{ .Values.image.repository }}:{{ $tag }}"
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
-{{/* The terms are alternatives, so each must keep the plugin off a labelled node. */}}
+{{/* The terms are alternatives, so each must keep the plugin off a labelled node. An empty one matches no node, and stays so. */}}
 {{- define "nri-nvidia-driver.affinity" -}}
 {{- $required := "requiredDuringSchedulingIgnoredDuringExecution" }}
 {{- $affinity := deepCopy (.Values.affinity | default dict) }}
 {{- $nodes := $affinity.nodeAffinity | default dict }}
-{{- $terms := (get $nodes $required | default dict).nodeSelectorTerms | default (list dict) }}
-{{- range $terms }}
 {{- $notRetired := dict "key" "nri-nvidia-driver/chart" "operator" "NotIn" "values" (list "skip" "cleanup") }}
+{{- $terms := (get $nodes $required | default dict).nodeSelectorTerms }}
+{{- range $terms }}
+{{- if or .matchExpressions .matchFields }}
 {{- $_ := set . "matchExpressions" (append (.matchExpressions | default list) $notRetired) }}
 {{- end }}
+{{- end }}
+{{- $terms = $terms | default (list (dict "matchExpressions" (list $notRetired))) }}
 {{- set $affinity "nodeAffinity" (set $nodes $required (dict "nodeSelectorTerms" $terms)) | toJson }}
 {{- end }}
 

@@ -1,6 +1,6 @@
 {{- if not .Values.cleanup.nodes }}
 {{- if include "nri-nvidia-driver.makesAccount" . }}
-{{- /* Also with no role, as the API server keeps an account's name in a DaemonSet that once had it. */}}
+{{- /* Made even with kubernetesAPI=false, as the API server keeps an account's name in an existing DaemonSet. */}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
