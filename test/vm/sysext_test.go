@@ -24,6 +24,16 @@ ExecStart=systemctl restart --no-block multi-user.target
 WantedBy=sysinit.target
 `
 
+// driverUnit loads the modules late, as Flatcar's nvidia.service does.
+const driverUnit = `[Service]
+Type=oneshot
+RemainAfterExit=yes
+ExecStart=sleep 20
+ExecStart=modprobe --all nvidia nvidia_uvm
+[Install]
+WantedBy=multi-user.target
+`
+
 // kubeletUnit stands in for a kubelet, and notes what one would find at its start.
 const kubeletUnit = `[Service]
 Type=oneshot
@@ -53,11 +63,16 @@ func TestSysextServesAContainerAfterAReboot(t *testing.T) {
 		n.Command("systemctl", "restart", "systemd-sysext", "ensure-sysext").OK()
 		n.Eventually("the service", func() bool { return n.Command("systemctl", "is-active", unit).Code == 0 })
 		served(n)
-		n.Change(func() { n.Command("systemctl", "enable", "kubelet").OK() })
+		n.Change(func() {
+			n.Write("/etc/modules-load.d/node.conf", "overlay\nvirtio_console\n")
+			n.Write("/etc/modprobe.d/late.conf", "blacklist nvidia\n")
+			n.Write("/etc/systemd/system/nvidia.service", driverUnit)
+			n.Command("systemctl", "enable", "kubelet", "nvidia").OK()
+		})
 	}, func(n *node.Node) {
 		n.Command("systemd-sysext", "status").OK(unit)
-		n.Eventually("the kubelet", func() bool { return n.Command("systemctl", "is-active", "kubelet").Code == 0 })
-		n.Command("cat", "/run/at-kubelet-start").OK("the plugin is registered with the runtime").Lacks("FAIL")
+		n.Command("systemctl", "is-system-running", "--wait")
+		n.Command("cat", "/run/at-kubelet-start").OK("the plugin is registered with the runtime", "shows the published driver").Lacks("FAIL")
 		served(n)
 		if !node.Exists("/run/chosen/format") {
 			t.Error("the config file was not read")
@@ -65,7 +80,7 @@ func TestSysextServesAContainerAfterAReboot(t *testing.T) {
 
 		// Beside a second instance, as the chart's pod is, and across the remerge that the bakery's NVIDIA sysext does.
 		second := n.StartPlugin()
-		n.Command("systemd-sysext", "refresh").OK()
+		n.Command("systemctl", "restart", "systemd-sysext").OK()
 		served(n)
 		second.Stop(syscall.SIGTERM)
 
@@ -77,7 +92,7 @@ func TestSysextServesAContainerAfterAReboot(t *testing.T) {
 		n.Eventually("systemd to start it again", func() bool { return connections() > before })
 		served(n)
 
-		n.Change(func() { n.Command("systemctl", "mask", "--now", unit).OK() })
+		n.Command("systemctl", "mask", "--runtime", "--now", unit).OK()
 		n.Command("/usr/bin/nri-nvidia-driver", "cleanup").OK("removed /run/chosen")
 	})
 }
