@@ -22,16 +22,17 @@ func cdiCommand(cfg *config.Config) *cobra.Command {
 		Long: `Publish the driver and write CDI specs that work with no daemon, until the next
 reboot or module reload. With --output json or yaml, one spec is printed instead
 of written. Either way it needs root, as the specs name what it mounts.`,
-		Args: cobra.NoArgs,
 	}
 	output := addOutputFlag(generate, "table", "json", "yaml")
 	management := generate.Flags().Bool("management", false, "print the spec of "+cdi.KindManagement+" instead of "+cdi.KindGPU)
-	generate.RunE = func(*cobra.Command, []string) error {
-		write := output.format == "table"
-		if write && *management {
+	generate.Args = func(command *cobra.Command, args []string) error {
+		if output.format == "table" && *management {
 			return errors.New("--management chooses the spec to print; add --output json or yaml, or leave it out to write both specs")
 		}
-		outcome, err := daemon.Publish(generate.Context(), cfg, write, logrus.StandardLogger())
+		return cobra.NoArgs(command, args)
+	}
+	generate.RunE = func(*cobra.Command, []string) error {
+		outcome, err := daemon.Publish(generate.Context(), cfg, output.format == "table", logrus.StandardLogger())
 		if err != nil {
 			return err
 		}

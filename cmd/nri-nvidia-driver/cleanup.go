@@ -13,14 +13,6 @@ import (
 	"nri-nvidia-driver/internal/specdir"
 )
 
-// idleCommand keeps the chart's cleanup pod running once its init container is done. The image has no sleep.
-func idleCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "idle", Hidden: true, Args: cobra.NoArgs,
-		Run: func(command *cobra.Command, _ []string) { <-command.Context().Done() },
-	}
-}
-
 func cleanupCommand(cfg *config.Config) *cobra.Command {
 	command := &cobra.Command{Use: "cleanup", Short: "Remove all that was put on this node, once the plugin has stopped", Args: cobra.NoArgs}
 	output := addOutputFlag(command, "table", "json")

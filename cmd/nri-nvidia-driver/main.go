@@ -6,11 +6,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"syscall"
 
-	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 
 	"nri-nvidia-driver/internal/config"
@@ -30,13 +30,14 @@ var errReported = errors.New("reported")
 func main() {
 	// Every mode that we pass is meant exactly.
 	syscall.Umask(0)
+	shareRuntimesLog()
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
-	code := execute(ctx)
+	code := execute(ctx, os.Args[1:], os.Stdout, os.Stderr)
 	stop()
 	os.Exit(code)
 }
 
-func execute(ctx context.Context) int {
+func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	cfg := config.New()
 	code := exitUsage
 	run := runCommand(cfg)
@@ -45,8 +46,8 @@ func execute(ctx context.Context) int {
 		Short: "Give containers the host's NVIDIA driver, with no toolkit and no change to containerd's config",
 		Long: `Give containers the host's NVIDIA driver, with no toolkit and no change to containerd's config.
 
-With no command it runs the plugin. Each global flag is also a key in the config
-file and a variable: --host-root is host-root and NRI_NVIDIA_DRIVER_HOST_ROOT.`,
+With no command it runs the plugin. Each global flag is also a variable and, but for
+--config, a key in the config file: --host-root is NRI_NVIDIA_DRIVER_HOST_ROOT and host-root.`,
 		Version:           version,
 		RunE:              run.RunE,
 		SilenceUsage:      true,
@@ -66,27 +67,14 @@ file and a variable: --host-root is host-root and NRI_NVIDIA_DRIVER_HOST_ROOT.`,
 	root.PersistentFlags().AddFlagSet(cfg.Flags())
 	root.AddCommand(run, discoverCommand(cfg), doctorCommand(cfg), cdiCommand(cfg), cleanupCommand(cfg), versionCommand(),
 		standbyCommand(cfg), idleCommand())
+	root.SetArgs(args)
+	root.SetOut(stdout)
 	err := root.ExecuteContext(ctx)
 	if err == nil {
 		return 0
 	}
 	if !errors.Is(err, errReported) {
-		fmt.Fprintln(os.Stderr, "nri-nvidia-driver:", err)
+		fmt.Fprintln(stderr, "nri-nvidia-driver:", err)
 	}
 	return code
-}
-
-// configureLog sets up the standard logger, which the NRI library uses too.
-func configureLog(cfg *config.Config) error {
-	level, err := logrus.ParseLevel(cfg.LogLevel)
-	if err != nil {
-		return err
-	}
-	logrus.SetLevel(level)
-	// Without colours every value is quoted, so text from a pod stays on its line.
-	logrus.SetFormatter(&logrus.TextFormatter{DisableColors: true})
-	if cfg.LogFormat == "json" {
-		logrus.SetFormatter(&logrus.JSONFormatter{})
-	}
-	return nil
 }

@@ -2,11 +2,8 @@ package main
 
 import (
 	"context"
-	"io"
 	"os"
-	"os/signal"
 	"sync"
-	"syscall"
 	"time"
 
 	systemd "github.com/coreos/go-systemd/v22/daemon"
@@ -15,9 +12,7 @@ import (
 
 	"nri-nvidia-driver/internal/config"
 	"nri-nvidia-driver/internal/daemon"
-	"nri-nvidia-driver/internal/logqueue"
 	"nri-nvidia-driver/internal/plugin"
-	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/standby"
 )
 
@@ -29,9 +24,6 @@ func runCommand(cfg *config.Config) *cobra.Command {
 		RunE: func(command *cobra.Command, _ []string) error {
 			defer flushLog()
 			launcher, err := plugin.Launched(command.Context())
-			if launcher != nil {
-				launcher.ShareLog()
-			}
 			if err == nil {
 				err = run(command.Context(), cfg, launcher)
 			}
@@ -76,8 +68,8 @@ func run(ctx context.Context, cfg *config.Config, launcher *plugin.Launcher) (er
 	})
 }
 
-// readyAnyway keeps a node whose NRI is off from holding up its kubelet. It is within systemd's own limit.
-const readyAnyway = 30 * time.Second
+// readyTimeout keeps a node whose NRI is off from holding up its kubelet. It is within systemd's own limit.
+const readyTimeout = 30 * time.Second
 
 // readiness returns the call with which systemd, if it has started us, starts the units that wait for us.
 func readiness() func() {
@@ -86,42 +78,6 @@ func readiness() func() {
 			logrus.WithError(err).Warn("cannot tell systemd that we are ready")
 		}
 	})
-	time.AfterFunc(readyAnyway, ready)
+	time.AfterFunc(readyTimeout, ready)
 	return ready
-}
-
-func standbyCommand(cfg *config.Config) *cobra.Command {
-	return &cobra.Command{
-		Use: standby.Command, Hidden: true, Args: cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error {
-			if _, err := queueLog(cfg); err != nil {
-				return err
-			}
-			defer flushLog()
-			return standby.Run(command.Context(), os.Args[2:], logrus.StandardLogger())
-		},
-	}
-}
-
-// queueLog makes the standard logger one that neither blocks nor ends us, whatever its reader does.
-func queueLog(cfg *config.Config) (*logqueue.Queue, error) {
-	var output io.Writer = os.Stderr
-	if cfg.LogFile != "" {
-		// It stays open to the end, for the error that we may end with.
-		file, err := os.OpenFile(cfg.LogFile, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o640)
-		if err != nil {
-			return nil, problem.Wrap(err, "give --log-file a path in a writable directory")
-		}
-		output = file
-	}
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	queue := logqueue.New(output)
-	logrus.SetOutput(queue)
-	return queue, nil
-}
-
-func flushLog() {
-	if queue, ok := logrus.StandardLogger().Out.(*logqueue.Queue); ok {
-		queue.Flush()
-	}
 }

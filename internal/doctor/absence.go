@@ -29,7 +29,7 @@ func (e *exam) explainAbsence() {
 		if len(installed) == 0 {
 			continue
 		}
-		fix := "look for nri-nvidia-driver in containerd's log, mend what that names, and restart containerd"
+		fix := "look for nri-nvidia-driver in " + e.system.runtimeLog + ", mend what that names, and restart containerd or the node"
 		if hook := path.Join(dir, "nri-nvidia-driver.d", tree.HookName); !e.root.Has(hook, unix.S_IFREG) {
 			fix = "install " + hook + ", which is missing, and restart containerd"
 		}

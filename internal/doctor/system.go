@@ -11,7 +11,7 @@ import (
 
 // system holds what differs between operating systems.
 type system struct {
-	enableNRI, loadModules, relaxSELinux string
+	enableNRI, loadModules, relaxSELinux, runtimeLog string
 	// stockSpec is the CDI spec that it writes at each boot, and privateShare a daemon's
 	// directory that it closes to other users. Its owner can change neither.
 	stockSpec, privateShare string
@@ -25,7 +25,8 @@ var systems = map[string]system{
 	"talos": {
 		enableNRI: `run "talosctl patch machineconfig --patch @talos-nri.yaml" with that file of our release, which reboots the node; ` +
 			"or use our system extension, or Talos 1.14, which both have NRI on",
-		stockSpec: "/run/cdi/nvidia.yaml", privateShare: "/run/nvidia-persistenced",
+		runtimeLog: `"talosctl logs cri"`,
+		stockSpec:  "/run/cdi/nvidia.yaml", privateShare: "/run/nvidia-persistenced",
 		loadModules: `add the NVIDIA kernel module and nvidia-container-toolkit extensions to the Talos image, and patch the machine config with:
 machine:
   kernel:
@@ -67,6 +68,7 @@ func identify(root *rootfs.Root) system {
 		}
 	}
 	found.enableNRI = cmp.Or(found.enableNRI, "start containerd 1.7 or later with NRI on, as it is by default from 2.0; put this in "+where+" and restart it:\n"+nriSetting)
+	found.runtimeLog = cmp.Or(found.runtimeLog, "containerd's log")
 	found.relaxSELinux = cmp.Or(found.relaxSELinux, `run "setenforce 0" and set SELINUX=permissive in /etc/selinux/config, or use NVIDIA's toolkit on this host`)
 	return found
 }

@@ -9,7 +9,6 @@ import (
 
 	"github.com/containerd/nri/pkg/api"
 	nrinet "github.com/containerd/nri/pkg/net"
-	"golang.org/x/sys/unix"
 
 	"nri-nvidia-driver/internal/problem"
 )
@@ -67,20 +66,6 @@ func Launched(ctx context.Context) (*Launcher, error) {
 		return l, nil
 	case err := <-l.session.ended:
 		return nil, fmt.Errorf("the runtime that started us did not configure us: %w", err)
-	}
-}
-
-// ShareLog makes the runtime's standard error ours, as it gave us none. On a host with no shell
-// that is a log which can be read, and which the OS rotates. Where it is denied, --log-file remains.
-func (*Launcher) ShareLog() {
-	runtime, err := unix.PidfdOpen(os.Getppid(), 0)
-	if err != nil {
-		return
-	}
-	defer unix.Close(runtime)
-	if log, err := unix.PidfdGetfd(runtime, unix.Stderr, 0); err == nil {
-		_ = unix.Dup3(log, unix.Stderr, 0)
-		unix.Close(log)
 	}
 }
 

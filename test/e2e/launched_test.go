@@ -3,6 +3,8 @@
 package e2e
 
 import (
+	"os"
+	"path"
 	"strings"
 	"syscall"
 	"testing"
@@ -88,4 +90,20 @@ func TestCorePreInstalledPluginTakesItsConfigFromTheRuntime(t *testing.T) {
 			t.Errorf("state is in %v", n.Glob("/run/*/format"))
 		}
 	})
+}
+
+func TestPreInstalledPluginNamesABadConfigInTheRuntimesLog(t *testing.T) {
+	for _, file := range []string{"/etc/nri/conf.d/nri-nvidia-driver.conf", "/etc/nri-nvidia-driver.yaml"} {
+		t.Run(path.Base(file), func(t *testing.T) {
+			install := func(n *node.Node) {
+				n.PreInstall("")
+				n.Must(os.Remove("/etc/nri/conf.d/nri-nvidia-driver.conf"))
+				n.Write(file, "trusted-namespaces: typo\n")
+			}
+			node.Test(t, node.Config{NoPlugin: true, Prepare: install}, func(n *node.Node) {
+				n.Containerd.Await(`key "trusted-namespaces": no such setting`)
+				n.Run(node.Container{Script: "true"}).OK()
+			})
+		})
+	}
 }

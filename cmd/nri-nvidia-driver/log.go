@@ -1,0 +1,71 @@
+package main
+
+import (
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/containerd/nri/pkg/api"
+	"github.com/sirupsen/logrus"
+	"golang.org/x/sys/unix"
+
+	"nri-nvidia-driver/internal/config"
+	"nri-nvidia-driver/internal/logqueue"
+	"nri-nvidia-driver/internal/problem"
+)
+
+// configureLog sets up the standard logger, which the NRI library uses too.
+func configureLog(cfg *config.Config) error {
+	level, err := logrus.ParseLevel(cfg.LogLevel)
+	if err != nil {
+		return err
+	}
+	logrus.SetLevel(level)
+	// Without colours every value is quoted, so text from a pod stays on its line.
+	logrus.SetFormatter(&logrus.TextFormatter{DisableColors: true})
+	if cfg.LogFormat == "json" {
+		logrus.SetFormatter(&logrus.JSONFormatter{})
+	}
+	return nil
+}
+
+// shareRuntimesLog takes the standard error of a runtime that has started us, as it gives us none. On a host with
+// no shell that is a log which can be read, and which the OS rotates. Where it is denied, --log-file remains.
+func shareRuntimesLog() {
+	if os.Getenv(api.PluginSocketEnvVar) == "" {
+		return
+	}
+	runtime, err := unix.PidfdOpen(os.Getppid(), 0)
+	if err != nil {
+		return
+	}
+	defer unix.Close(runtime)
+	if log, err := unix.PidfdGetfd(runtime, unix.Stderr, 0); err == nil {
+		_ = unix.Dup3(log, unix.Stderr, 0)
+		unix.Close(log)
+	}
+}
+
+// queueLog makes the standard logger one that neither blocks nor ends us, whatever its reader does.
+func queueLog(cfg *config.Config) (*logqueue.Queue, error) {
+	var output io.Writer = os.Stderr
+	if cfg.LogFile != "" {
+		// It stays open to the end, for the error that we may end with.
+		file, err := os.OpenFile(cfg.LogFile, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o640)
+		if err != nil {
+			return nil, problem.Wrap(err, "give --log-file a path in a writable directory")
+		}
+		output = file
+	}
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	queue := logqueue.New(output)
+	logrus.SetOutput(queue)
+	return queue, nil
+}
+
+func flushLog() {
+	if queue, ok := logrus.StandardLogger().Out.(*logqueue.Queue); ok {
+		queue.Flush()
+	}
+}

@@ -1,0 +1,31 @@
+package main
+
+import (
+	"strings"
+	"testing"
+
+	"nri-nvidia-driver/internal/hosttest"
+	"nri-nvidia-driver/internal/rootfs/roottest"
+)
+
+func TestExitCodeTellsBadUsageFromFailure(t *testing.T) {
+	withDriver := " --nvml=off --config=/dev/null --host-root=" + roottest.New(t, hosttest.Module(), hosttest.Install())
+	without := " --config=/dev/null --host-root=" + roottest.New(t, roottest.Files{"proc/": ""})
+	for line, want := range map[string]struct {
+		code int
+		text string
+	}{
+		"discover -o JSON" + withDriver:        {0, `"` + hosttest.Version + `"`},
+		"discover" + without:                   {exitFailure, "not loaded"},
+		"doctor" + without:                     {exitFailure, "fix: install the driver"},
+		"discover -o yaml" + without:           {exitUsage, "give table or json"},
+		"cdi generate --management" + without:  {exitUsage, "add --output"},
+		"discover --config=/no/such/file.yaml": {exitUsage, "correct --config"},
+		"discovery":                            {exitUsage, "unknown command"},
+	} {
+		var output strings.Builder
+		if code := execute(t.Context(), strings.Fields(line), &output, &output); code != want.code || !strings.Contains(output.String(), want.text) {
+			t.Errorf("%s: got %d and\n%s\nwant %+v", line, code, &output, want)
+		}
+	}
+}
