@@ -53,13 +53,13 @@ type Container struct {
 
 type question func(ctx context.Context, client api.RuntimeServiceClient, all []*api.Container) error
 
-// ask puts a question to the runtime that has a container, or with no id has any that has not ended.
-// A node may have another, such as Docker's. If none has, there is no question and no error.
+// ask calls question on the first runtime that has the container id, or any live container if id is empty.
+// A node may have a second runtime, such as Docker's. If none has, it returns nil.
 func (r Runtime) ask(ctx context.Context, id string, question question) error {
 	return r.askOr(ctx, id, question, func(context.Context, api.RuntimeServiceClient, []*api.Container) error { return nil })
 }
 
-// askOr has another question, for the first runtime that answers, in case none has such a container.
+// askOr is ask, but falls back to calling otherwise on the first runtime that answered.
 func (r Runtime) askOr(ctx context.Context, id string, question, otherwise question) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -180,7 +180,7 @@ func (r Runtime) Larger(ctx context.Context, bytes int) (large []Container, err 
 	return large, err
 }
 
-// Remaining returns those of some containers that have not ended.
+// Remaining returns those of known that have not ended.
 func (r Runtime) Remaining(ctx context.Context, known []Container) (left []Container, err error) {
 	err = r.ask(ctx, "", func(_ context.Context, _ api.RuntimeServiceClient, all []*api.Container) error {
 		left = slices.DeleteFunc(slices.Clone(known), func(k Container) bool {

@@ -92,7 +92,7 @@ func Run(ctx context.Context, cfg *config.Config, process Process) error {
 	announce := func(outcome *plan.Outcome) {
 		display.show(outcome)
 		healer.Review()
-		if !outcome.NVML.LeftToPeer && (!errors.Is(outcome.Err, plan.ErrNotYet) || time.Since(start) > startPatience) {
+		if !outcome.NVML.LeftToPeer && (!errors.Is(outcome.Err, plan.ErrNotYet) || time.Since(start) > startTimeout) {
 			markReady()
 		}
 	}
@@ -118,8 +118,8 @@ func Run(ctx context.Context, cfg *config.Config, process Process) error {
 	return nil
 }
 
-// startPatience is how long a start waits for a driver that has only just been written.
-const startPatience = 250 * time.Millisecond
+// startTimeout is how long a start waits for a driver that has only just been written.
+const startTimeout = 250 * time.Millisecond
 
 // isFatal picks the errors that no change on the host would mend.
 func isFatal(err error) bool {

@@ -12,8 +12,8 @@ import (
 	"nri-nvidia-driver/internal/plan"
 )
 
-// oncePatience is how long Publish waits for an installer to finish.
-const oncePatience = 5 * time.Second
+// onceTimeout is how long Publish waits for an installer to finish.
+const onceTimeout = 5 * time.Second
 
 // Publish does the daemon's work once, and writes the specs too if told to. The
 // outcome has a catalog unless there is an error.
@@ -26,7 +26,7 @@ func Publish(ctx context.Context, cfg *config.Config, writeSpecs bool, log logru
 	r.skipSpecs = !writeSpecs
 	for start := time.Now(); ctx.Err() == nil; r.awaitChange(ctx, nil, func() {}) {
 		outcome := r.reconcile(ctx, func(*plan.Outcome) {})
-		if outcome.NVML.Asking || (errors.Is(outcome.Err, plan.ErrNotYet) && time.Since(start) < oncePatience) {
+		if outcome.NVML.Asking || (errors.Is(outcome.Err, plan.ErrNotYet) && time.Since(start) < onceTimeout) {
 			continue
 		}
 		for _, part := range plan.Parts {

@@ -15,7 +15,7 @@ import (
 	"nri-nvidia-driver/internal/status"
 )
 
-const greetingPatience = 100 * time.Millisecond
+const greetingTimeout = 100 * time.Millisecond
 
 // checkRuntime asks the daemon. To register with NRI ourselves would hold every
 // container on the node still, and can deadlock containerd.
@@ -62,7 +62,7 @@ func (e *exam) checkSocket() (listens bool) {
 	default:
 		defer conn.Close()
 		// NRI waits for the plugin to speak, where gRPC greets at once.
-		_ = conn.SetDeadline(time.Now().Add(greetingPatience))
+		_ = conn.SetDeadline(time.Now().Add(greetingTimeout))
 		if n, _ := conn.Read(make([]byte, 1)); n == 0 {
 			return true
 		}
@@ -71,7 +71,7 @@ func (e *exam) checkSocket() (listens bool) {
 	return false
 }
 
-// checkCRI is for those who use what needs it.
+// checkCRI tries the CRI socket, if a setting depends on it.
 func (e *exam) checkCRI(ctx context.Context) {
 	if !e.cfg.KubernetesAPI && e.cfg.CRISocket == "" {
 		return

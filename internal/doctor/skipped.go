@@ -12,8 +12,8 @@ import (
 	"nri-nvidia-driver/internal/status"
 )
 
-// lookPatience is for all containers together. One whose volume hangs never answers.
-const lookPatience = 5 * time.Second
+// lookTimeout is for all containers together. One whose volume hangs never answers.
+const lookTimeout = 5 * time.Second
 
 // checkSkipped lists the running containers that asked in vain.
 func (e *exam) checkSkipped() {
@@ -23,7 +23,7 @@ func (e *exam) checkSkipped() {
 	// A sandbox has a kernel of its own, and no setting would help.
 	listed := slices.DeleteFunc(e.skipped, func(s status.Skipped) bool { return e.runtime.Handlers[s.Handler].Kind == cri.Other })
 	slices.SortFunc(listed, func(a, b status.Skipped) int { return a.Compare(b.Names) })
-	deadline := time.Now().Add(lookPatience)
+	deadline := time.Now().Add(lookTimeout)
 	for _, skipped := range listed {
 		why := "it asks by NVIDIA_VISIBLE_DEVICES or an annotation alone"
 		if skipped.Handler != "" {

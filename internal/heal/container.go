@@ -53,7 +53,7 @@ func (c container) variable(name string) (last string, count int) {
 	return last, count
 }
 
-// optsOut takes any doubt about the value for a no, as a kill cannot be undone.
+// optsOut holds for any value but "true", as a kill cannot be undone.
 func optsOut(annotations map[string]string) bool {
 	value, given := annotations[optOutAnnotation]
 	return given && !strings.EqualFold(strings.TrimSpace(value), "true")

@@ -92,7 +92,7 @@ func (h *Healer) decide(c container) inject.Decision {
 }
 
 // lacksDriver is true of a container that is entitled to the driver, and whose spec has none.
-// GKE's mount is one, though we would add to it. One that asks for no device mostly
+// GKE's mount counts as a driver, though we would add to it. One that asks for no device mostly
 // does so to run without a GPU, and is not worth a restart.
 func lacksDriver(decision inject.Decision) bool {
 	return decision.Outcome() != inject.OutcomeSkipped &&

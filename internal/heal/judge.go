@@ -16,7 +16,7 @@ import (
 	"nri-nvidia-driver/pkg/inject"
 )
 
-const reviewLookPatience = 2 * time.Second
+const reviewLookTimeout = 2 * time.Second
 
 type standing int
 
@@ -46,7 +46,7 @@ func (h *Healer) judge(ctx context.Context, s *suspect, moduleLoaded func() (tim
 	if time.Now().Before(s.due) {
 		return verdict{standing: tooSoon}
 	}
-	sight, doubt := h.look(s, reviewLookPatience)
+	sight, doubt := h.look(s, reviewLookTimeout)
 	installer := false
 	if onlyByVariable(decision) && !sight.Started.IsZero() {
 		loaded, err := moduleLoaded()
@@ -106,7 +106,7 @@ var (
 )
 
 // look finds a driver, or proves that there is none, or says what leaves a doubt.
-func (h *Healer) look(s *suspect, patience time.Duration) (sight inside.Sight, doubt error) {
+func (h *Healer) look(s *suspect, timeout time.Duration) (sight inside.Sight, doubt error) {
 	catalog := h.Snapshot().Catalog
 	if s.looking == nil {
 		target := inside.Target{ID: s.spec.GetId(), PID: s.spec.GetPid()}
@@ -122,7 +122,7 @@ func (h *Healer) look(s *suspect, patience time.Duration) (sight inside.Sight, d
 		}()
 	} else if s.doubted {
 		// It has kept the others waiting once.
-		patience = time.Millisecond
+		timeout = time.Millisecond
 	}
 	select {
 	case result := <-s.looking:
@@ -130,7 +130,7 @@ func (h *Healer) look(s *suspect, patience time.Duration) (sight inside.Sight, d
 			result.doubt = errSeesDriver
 		}
 		return result.sight, result.doubt
-	case <-time.After(patience):
+	case <-time.After(timeout):
 		return inside.Sight{}, errLookBlocked
 	}
 }

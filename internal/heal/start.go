@@ -12,8 +12,8 @@ import (
 	"nri-nvidia-driver/pkg/inject"
 )
 
-// startLookPatience is short, as every container on the node waits meanwhile.
-const startLookPatience = 200 * time.Millisecond
+// startLookTimeout is short, as every container on the node waits meanwhile.
+const startLookTimeout = 200 * time.Millisecond
 
 // How a container came to lack the driver.
 const (
@@ -47,14 +47,14 @@ func (h *Healer) Starting(pod *api.PodSandbox, spec *api.Container) error {
 	case decided == inject.OutcomeUnserved:
 		s.cause = causeEarly
 		return nil
-	// Our answer may have come too late once. Twice, it was undone.
+	// A first miss may be our late answer. A second means that something else removed our edits.
 	case decided == inject.OutcomeSkipped, seen && refusedBefore:
 		s.cause = causeChanged
 		return nil
 	case decision.Outcome() == inject.OutcomeUnserved, optsOut(pod.GetAnnotations()):
 		return nil
 	}
-	if sight, doubt := h.look(s, startLookPatience); doubt != nil || sight.HasDriver {
+	if sight, doubt := h.look(s, startLookTimeout); doubt != nil || sight.HasDriver {
 		// Only proof refuses, and the review looks again.
 		return nil
 	}

@@ -14,6 +14,7 @@ import (
 
 const lib32Dir = tree.ContainerDir + "/" + tree.Lib32
 
+// installCommand puts the driver into a container.
 // Its flags cannot grow: during a rollback, this release's daemon calls an earlier release's hook.
 func installCommand(flags *flag.FlagSet) func(*container) error {
 	hostTree := flags.String("tree", "", "")

@@ -48,7 +48,7 @@ func (c *container) provideOnce(m *manifest, unsafePlaces []string, fallback str
 			files = append(files, file)
 		}
 	}
-	// Neither a volume's file nor one that a variable names can go, so one of those is the one.
+	// A file on a volume, or one that a variable names, cannot be removed, so it is the one to keep.
 	fixed := func(found manifestCopy) bool { return found.onVolume || slices.Contains(m.named, found.path) }
 	chosen := manifestCopy{path: c.expectedIn(m, unsafePlaces, fallback)}
 	if copies := c.findCopies(m, files); len(copies) > 0 {

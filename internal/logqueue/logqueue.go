@@ -11,8 +11,8 @@ import (
 const (
 	maxLines = 4096
 	maxBytes = 2 << 20
-	// flushPatience is how long an exit waits for the last lines.
-	flushPatience = time.Second
+	// flushTimeout is how long an exit waits for the last lines.
+	flushTimeout = time.Second
 )
 
 // Queue is a writer that never blocks. It loses lines instead.
@@ -64,7 +64,7 @@ func (q *Queue) Dropped() uint64 { return q.dropped.Load() }
 
 // Flush waits a moment for the lines that are queued.
 func (q *Queue) Flush() {
-	mark, late := make(chan struct{}), time.After(flushPatience)
+	mark, late := make(chan struct{}), time.After(flushTimeout)
 	select {
 	case q.entries <- entry{mark: mark}:
 	case <-late:

@@ -57,8 +57,8 @@ func Find(ctx context.Context, cfg *config.Config) (*discover.Driver, error) {
 	return driver, err
 }
 
-func (o *Observer) awaitTurn(ctx context.Context, patience time.Duration) (lock *os.File, free bool) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+func (o *Observer) awaitTurn(ctx context.Context, timeout time.Duration) (lock *os.File, free bool) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	return publish.LockNVML(ctx, o.Root, o.Settings.StateDir)
 }

@@ -90,11 +90,9 @@ func (p *pass) build(adopted *Generation) error {
 
 func outdated(g *publish.Generation) bool { return g.Revision < publish.Revision }
 
-// supersedes reports whether the host's files should replace a generation: they have
-// all that it has, and either more or some installed anew, which matters because
-// the kernel binds no deleted file by itself. Nothing less will do, as an upgrade
-// to another version removes and replaces files one at a time. The error names a
-// file by which they fall short.
+// supersedes reports whether the host's files should replace a generation. They must include all
+// of its files, and add or reinstall at least one; the kernel binds no deleted file by itself.
+// A partial set means that an upgrade is under way, and the error names a missing or altered file.
 func supersedes(files []publish.Comparison, version string) (bool, error) {
 	// Once every library with a version is new, the rest is a rebuild of that version too.
 	reinstalled := !slices.ContainsFunc(files, func(file publish.Comparison) bool {

@@ -30,7 +30,7 @@ func (p *pass) syncSpecs() {
 		_, displaced := findSpec(p.next.Specs, kind, true)
 		switch want := wanted[kind]; {
 		case want == nil && !exists, want != nil && bytes.Equal(want, there.Content):
-		case want == nil && !displaced && p.outlastsBlindness(there):
+		case want == nil && !displaced && p.specStillFits(there):
 		case want == nil && !displaced && p.seen.Module != nil && p.ofPeer(there):
 			p.awaitPeer()
 		case want != nil && keepNames && p.offersAlike(there.Outline, specdir.OutlineOf(want)):

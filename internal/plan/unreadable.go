@@ -58,9 +58,9 @@ func (p *pass) specsInForce() []specdir.File {
 	return p.seen.Specs
 }
 
-// outlastsBlindness reports whether a spec from before all GPUs became unreadable
+// specStillFits reports whether a spec from before all GPUs became unreadable
 // still fits all that can be seen.
-func (p *pass) outlastsBlindness(spec specdir.File) bool {
+func (p *pass) specStillFits(spec specdir.File) bool {
 	module, g := p.seen.Module, p.next.Generation
 	if g == nil || !noGPUReadable(module) || spec.Tree != g.Tree() {
 		return false

@@ -15,21 +15,21 @@ import (
 
 const (
 	firstWait, longestWait = time.Second, 2 * time.Minute
-	// To list large containers stalls the node for seconds, and their going ends the wait anyway.
+	// Listing large containers stalls the node for seconds, so wait longer. Deleting them ends the wait early.
 	longestWaitIfLarge = 4 * time.Minute
 	// crashWait follows a listing that the runtime did not survive, for a reason that still holds.
 	crashWait = 10 * time.Minute
 	// After so many crashes in a row, we are the cause whatever we can measure.
 	maxCrashes = 3
-	// criPatience is how long CRI may take to follow a new NRI socket.
-	criPatience     = 3 * time.Second
+	// criTimeout is how long CRI may take to follow a new NRI socket.
+	criTimeout      = 3 * time.Second
 	recountInterval = 5 * time.Second
 
 	// largeSpec is several times an ordinary container's.
 	largeSpec = 100 << 10
-	// NRI sends no fewer than so many objects in a message, which may have no more than so many bytes.
-	leastObjects, mostBytes = 8, 4 << 20
-	maxNamed                = 3
+	// These are NRI's limits on a message of its listing.
+	minMessageObjects, maxMessageBytes = 8, 4 << 20
+	maxNamed                           = 3
 )
 
 // Runtime tells what may keep us out.
@@ -65,7 +65,7 @@ func (s setback) dated() setback {
 // wait is the time from the last failure to the next try. large has the largest first.
 func (s setback) wait(large []cri.Container) time.Duration {
 	// The sizes are estimates, and a crash may have another cause. Each further one leaves less doubt.
-	if s.Crashes >= maxCrashes || s.Crashes*worstMessage(large) > mostBytes {
+	if s.Crashes >= maxCrashes || s.Crashes*worstMessage(large) > maxMessageBytes {
 		return crashWait
 	}
 	longest := longestWait
@@ -76,7 +76,7 @@ func (s setback) wait(large []cri.Container) time.Duration {
 }
 
 func worstMessage(large []cri.Container) int {
-	return totalBytes(large[:min(len(large), leastObjects)])
+	return totalBytes(large[:min(len(large), minMessageObjects)])
 }
 
 func totalBytes(containers []cri.Container) (total int) {
@@ -122,9 +122,9 @@ func (c *Connector) backOff(ctx context.Context) {
 		if len(large) == 0 || time.Since(counted) < recountInterval {
 			continue
 		}
-		// To count is cheap. To measure is not, but others may have come in their place.
+		// Checking which remain is cheap. Once half are gone, measure again, as new ones may have replaced them.
 		if left, err := c.Runtime.Remaining(ctx, large); err == nil && totalBytes(left) <= totalBytes(large)/2 {
-			if large = c.measure(ctx); totalBytes(large) <= bulk/2 && worstMessage(large) <= mostBytes/2 {
+			if large = c.measure(ctx); totalBytes(large) <= bulk/2 && worstMessage(large) <= maxMessageBytes/2 {
 				return
 			}
 			c.showKeptOut(retry, large)
@@ -135,7 +135,7 @@ func (c *Connector) backOff(ctx context.Context) {
 
 func (c *Connector) showKeptOut(retry time.Time, large []cri.Container) {
 	link := status.Link{Retry: retry}
-	for _, container := range large[:min(len(large), leastObjects)] {
+	for _, container := range large[:min(len(large), minMessageObjects)] {
 		link.Large = append(link.Large, container.Large)
 	}
 	c.show(link, c.setback.explain(large))
@@ -146,7 +146,7 @@ func (c *Connector) measure(ctx context.Context) []cri.Container {
 	defer debug.FreeOSMemory()
 	for up := (time.Time{}); ; c.sleep(ctx, redialInterval) {
 		large, err := c.Runtime.Larger(ctx, largeSpec)
-		if err == nil || ctx.Err() != nil || (!up.IsZero() && time.Since(up) > criPatience) {
+		if err == nil || ctx.Err() != nil || (!up.IsZero() && time.Since(up) > criTimeout) {
 			return large
 		}
 		if up.IsZero() && c.Socket.Listens(c.Socket.Identity()) {

@@ -91,8 +91,8 @@ func (c *Connector) attempt(ctx context.Context, conn net.Conn) {
 		c.remember(next.dated())
 		return nil
 	}
-	// A runtime that keeps us after a timeout need not list again, which stalls the node. But then all
-	// containers wait while we are frozen. FailRequest would fail them, and for good under restartPolicy Never.
+	// KeepConnected avoids a new listing after a timeout, which would stall the node. The cost is that containers
+	// wait while we are frozen. FailRequest stays unset, as it would end pods with restartPolicy Never.
 	s.start(ctx, &api.FailurePolicy{KeepConnected: c.KeepConnected})
 	reached, err := c.follow(ctx, s)
 	if ctx.Err() != nil {

@@ -83,8 +83,8 @@ func TestSessionsThatDoNotLastAreOneFailure(t *testing.T) {
 
 func TestBackOff(t *testing.T) {
 	const never = time.Hour
-	huge := []cri.Container{{Large: status.Large{Bytes: mostBytes + 1}}}
-	fitting := []cri.Container{{Large: status.Large{Bytes: mostBytes * 3 / 4}}}
+	huge := []cri.Container{{Large: status.Large{Bytes: maxMessageBytes + 1}}}
+	fitting := []cri.Container{{Large: status.Large{Bytes: maxMessageBytes * 3 / 4}}}
 	for name, c := range map[string]struct {
 		setback               setback
 		large                 []cri.Container

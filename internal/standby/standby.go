@@ -32,7 +32,7 @@ const (
 	// firstPause is also the time for a dying runtime, which hangs up first, to end.
 	firstPause   = 200 * time.Millisecond
 	longestPause = 30 * time.Second
-	stopPatience = 5 * time.Second
+	stopTimeout  = 5 * time.Second
 )
 
 // Start starts the standby of this process, which the runtime has given a config.
@@ -107,7 +107,7 @@ func Run(ctx context.Context, flags []string, log logrus.FieldLogger) error {
 		log.Warn("the plugin has ended and the runtime has not, so we start it again")
 		daemon, start := self(ctx, append([]string{"run"}, flags...)...), time.Now()
 		daemon.Stdin, daemon.SysProcAttr = os.Stdin, &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
-		daemon.Cancel, daemon.WaitDelay = func() error { return daemon.Process.Signal(syscall.SIGTERM) }, stopPatience
+		daemon.Cancel, daemon.WaitDelay = func() error { return daemon.Process.Signal(syscall.SIGTERM) }, stopTimeout
 		if daemon.Run() == nil {
 			// Somebody has told it to stop.
 			return nil

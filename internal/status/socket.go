@@ -20,7 +20,7 @@ const (
 	// socketDir is in the state directory, with one socket for each daemon.
 	socketDir = "daemons"
 
-	patience      = 5 * time.Second
+	timeout       = 5 * time.Second
 	maxSockets    = 1024
 	maxReportSize = 16 << 20
 )
@@ -131,7 +131,7 @@ func ask(host *rootfs.Root, socket string) (*Report, error) {
 		return nil, err
 	}
 	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(patience))
+	_ = conn.SetDeadline(time.Now().Add(timeout))
 	report := &Report{}
 	return report, json.NewDecoder(io.LimitReader(conn, maxReportSize)).Decode(report)
 }

@@ -13,9 +13,9 @@ var ErrBlocked = errors.New("the driver does not answer")
 // read can block for good, so each runs by itself, at most one for a file, and a
 // file is read again only once the kernel has replaced it.
 type Reader struct {
-	set      *Set
-	patience time.Duration
-	reads    map[string]*read
+	set     *Set
+	timeout time.Duration
+	reads   map[string]*read
 }
 
 type read struct {
@@ -32,8 +32,8 @@ type read struct {
 }
 
 // NewReader returns a reader that waits so long for a file, and has set watch for its replacement.
-func NewReader(set *Set, patience time.Duration) *Reader {
-	return &Reader{set: set, patience: patience, reads: map[string]*read{}}
+func NewReader(set *Set, timeout time.Duration) *Reader {
+	return &Reader{set: set, timeout: timeout, reads: map[string]*read{}}
 }
 
 // Read returns a file's content, which is empty if there is no such file.
@@ -93,16 +93,16 @@ func (r *Reader) start(path string, file state) *read {
 }
 
 func (r *Reader) await(current *read) {
-	patience := r.patience
+	timeout := r.timeout
 	for _, other := range r.reads {
 		if other.late && !other.ended() {
 			// So that many blocked files cost little more than one.
-			patience = r.patience / 30
+			timeout = r.timeout / 30
 		}
 	}
 	select {
 	case <-current.done:
-	case <-time.After(patience):
+	case <-time.After(timeout):
 	}
 }
 
