@@ -4,7 +4,7 @@ CHART := deployments/helm/nri-nvidia-driver
 ifeq ($(origin VERSION),command line)
 $(error The version comes from $(CHART)/Chart.yaml alone. Change it there)
 endif
-VERSION := $(shell sed -n 's/^version: &version //p' $(CHART)/Chart.yaml)
+VERSION := $(shell sed -n 's/^version: &version \([^[:space:]]*\).*/\1/p' $(CHART)/Chart.yaml)
 export PATH := $(PATH):$(TOOLS)/conda/bin
 # go-nvml's header marks much of NVML as deprecated.
 export CGO_CFLAGS := -O2 -g -Wno-deprecated-declarations
@@ -56,7 +56,7 @@ test-crio: node $(addsuffix /done,$(addprefix $(TOOLS)/,conda cri-o toolkit))
 test-compat: node releases $(TOOLS)/apidiff/done $(TOOLS)/conda/done
 	$(GO_TEST_NODE) ./test/compat
 
-test-cluster: node release $(addsuffix /done,$(addprefix $(TOOLS)/,conda device-plugin exporter registry))
+test-cluster: node release $(addsuffix /done,$(addprefix $(TOOLS)/,conda device-plugin exporter registry talos toolkit loaders))
 	$(GO_TEST_NODE) -skip '$(OPERATOR_TESTS)' ./test/cluster
 
 test-operator: node release $(addsuffix /done,$(addprefix $(TOOLS)/,conda device-plugin operator dra-driver toolkit exporter))

@@ -1,6 +1,6 @@
 # shellcheck shell=sh
 # For scripts that take files from Debian's packages and install none. They come
-# from this machine's Debian mirror, or from DEBIAN_MIRROR and DEBIAN_RELEASE.
+# from the Debian mirror that apt uses, or from DEBIAN_MIRROR and DEBIAN_RELEASE.
 # It sets release, apt_source and work, a directory that goes when the script ends.
 
 # shellcheck disable=SC2016
