@@ -1,9 +1,6 @@
 package main
 
-import (
-	"os"
-	"path/filepath"
-)
+import "path/filepath"
 
 // arch has the names that differ between architectures.
 type arch struct{ Go, Systemd, triplet, loader string }
@@ -38,13 +35,9 @@ func readBuild(version string, a arch, programsDir, toolchain string) (b build, 
 }
 
 func readExecutables(dir string, names ...string) (tree, error) {
-	files := tree{}
-	for _, name := range names {
-		content, err := os.ReadFile(filepath.Join(dir, name))
-		if err != nil {
-			return nil, err
-		}
-		files[name] = file{content: content, executable: true}
+	files, err := readTree(dir, names...)
+	for name, f := range files {
+		files[name] = file{content: f.content, executable: true}
 	}
-	return files, nil
+	return files, err
 }

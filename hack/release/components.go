@@ -41,9 +41,14 @@ func findComponents(builds []build, toolchain string) ([]component, error) {
 			}
 		}
 	}
+	listed, err := goOutput(append([]string{"list", "-m", "-f", "{{.Path}} {{.Dir}}"}, slices.Sorted(maps.Keys(versions))...)...)
+	if err != nil {
+		return nil, err
+	}
 	var components []component
-	for _, module := range slices.Sorted(maps.Keys(versions)) {
-		c, err := moduleComponent(module, versions[module])
+	for line := range strings.SplitSeq(listed, "\n") {
+		module, dir, _ := strings.Cut(line, " ")
+		c, err := moduleComponent(module, versions[module], dir)
 		if err != nil {
 			return nil, err
 		}
@@ -59,15 +64,11 @@ func findComponents(builds []build, toolchain string) ([]component, error) {
 
 var licenceName = regexp.MustCompile(`(?i)^(licen[cs]e|copying|notice|patents)(\.md|\.txt|\.libyaml)?$`)
 
-func moduleComponent(module, version string) (component, error) {
+func moduleComponent(module, version, dir string) (component, error) {
 	c := component{name: module, version: version, purl: "pkg:golang/" + module + "@" + version}
-	dir, err := goOutput("list", "-m", "-f", "{{.Dir}}", module)
-	if err != nil {
-		return c, err
-	}
 	var files []string
 	// Code that a module has taken over keeps its own licence, in a directory below.
-	err = filepath.WalkDir(dir, func(name string, entry fs.DirEntry, err error) error {
+	err := filepath.WalkDir(dir, func(name string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.IsDir() && entry.Name() == "testdata" {
 			return fs.SkipDir
 		}

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"flag"
 	"fmt"
@@ -145,11 +144,7 @@ func (p publisher) push(a artifact) error {
 	if err != nil {
 		return err
 	}
-	pusher, err := remote.NewPusher(credentials)
-	if err != nil {
-		return err
-	}
-	if err := pusher.Push(context.Background(), a.tag, a.content); err != nil {
+	if err := remote.Push(a.tag, a.content, credentials); err != nil {
 		return fmt.Errorf("cannot push %s: %w\nCredentials are read from Docker's config.json, or from Podman's login if there is no such file", a.tag, err)
 	}
 	if p.key != "" {

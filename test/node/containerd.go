@@ -115,10 +115,11 @@ func (n *Node) TryContainerd() (running bool) {
 func (n *Node) spawnContainerd() {
 	m := n.machine
 	configFile := m.Var + "/lib/containerd.toml"
-	n.Write(configFile, fmt.Sprintf(containerdConfig, n.config.NRIOff, BaseImage, m.Runtime, n.config.NRIValidator, m.Var, m.Systemd,
-		n.nriTimeout(), m.allow(api.DefaultPluginRegistrationTimeout), n.nriConfigDir(), n.nvidiaHandler(), n.defaultHandler(), n.baseSpec()))
 	if n.config.containerdConfig != nil {
 		configFile = n.config.containerdConfig(n)
+	} else {
+		n.Write(configFile, fmt.Sprintf(containerdConfig, n.config.NRIOff, BaseImage, m.Runtime, n.config.NRIValidator, m.Var, m.Systemd,
+			n.nriTimeout(), m.allow(api.DefaultPluginRegistrationTimeout), n.nriConfigDir(), n.nvidiaHandler(), n.defaultHandler(), n.baseSpec()))
 	}
 	if m.Systemd {
 		n.Command("systemctl", "start", "containerd").OK()
