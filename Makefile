@@ -69,9 +69,9 @@ test-arm64:
 	@hack/need.sh aarch64-linux-gnu-gcc:gcc-aarch64-linux-gnu /usr/aarch64-linux-gnu/lib/libc.a:libc6-dev-arm64-cross qemu-aarch64:qemu-user
 	go test -tags arm64cross -count=1 -run ARM64 ./pkg/discover ./internal/hook
 
-soak: node release $(TOOLS)/conda/done $(TOOLS)/device-plugin/done
+soak: node release $(addsuffix /done,$(addprefix $(TOOLS)/,conda device-plugin operator toolkit exporter))
 	TEST_SOAK=10 $(GO_TEST_NODE) -v -run 'TestKills|TestContainersStartedAcrossARestart|TestRandomImages' ./test/e2e
-	TEST_SOAK=10 $(GO_TEST_NODE) -v -run TestNodeStarts ./test/cluster
+	TEST_SOAK=10 $(GO_TEST_NODE) -v -run AfterANodeStart ./test/cluster
 
 # Left to itself, Go spends up to a minute on shrinking each new input.
 fuzz:

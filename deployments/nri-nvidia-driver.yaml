@@ -8,7 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nri-nvidia-driver
     app.kubernetes.io/instance: "nri-nvidia-driver"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   hard: {pods: 1M}
   scopeSelector:
@@ -25,7 +25,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nri-nvidia-driver
     app.kubernetes.io/instance: "nri-nvidia-driver"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 ---
 # Source: nri-nvidia-driver/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -38,7 +38,7 @@ metadata:
 rules:
   # patch raises the count of an Event that repeats.
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
-  # For the restart policy of a missed container's pod.
+  # For the restart policy of a missed container's pod, and to see pods that are stopping.
   - {apiGroups: [""], resources: [pods], verbs: [get]}
 ---
 # Source: nri-nvidia-driver/templates/rbac.yaml
@@ -63,7 +63,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nri-nvidia-driver
     app.kubernetes.io/instance: "nri-nvidia-driver"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   selector:
     matchLabels:
@@ -96,7 +96,7 @@ spec:
           hostPath: {path: /dev, type: Directory}
       containers:
         - name: plugin
-          image: "localhost/nri-nvidia-driver:0.2.0"
+          image: "localhost/nri-nvidia-driver:0.3.0"
           imagePullPolicy: IfNotPresent
           securityContext:
             # Bidirectional propagation requires it.
@@ -170,7 +170,7 @@ spec:
       # It fails, and is run again, while the plugin's pod is still ending.
       initContainers:
         - name: plugin
-          image: "localhost/nri-nvidia-driver:0.2.0"
+          image: "localhost/nri-nvidia-driver:0.3.0"
           imagePullPolicy: IfNotPresent
           securityContext:
             # Bidirectional propagation requires it.
@@ -205,7 +205,7 @@ spec:
           args: [cleanup]
       containers:
         - name: done
-          image: "localhost/nri-nvidia-driver:0.2.0"
+          image: "localhost/nri-nvidia-driver:0.3.0"
           imagePullPolicy: IfNotPresent
           args: [idle]
           resources: {"limits":{"memory":"512Mi"},"requests":{"cpu":"100m","memory":"64Mi"}}

@@ -36,7 +36,7 @@ func printDriver(w io.Writer, driver *discover.Driver) {
 		fmt.Fprintf(w, "%d\t%s\t%s\t%s\t%s\n", gpu.Index, cmp.Or(gpu.UUID, "unknown"), model, gpu.BusID, paths(append([]discover.Node{gpu.Node}, gpu.DRM...)))
 		for _, mig := range gpu.MIG {
 			name := "-"
-			if mig.UUID != "" {
+			if mig.UUID != "" && mig.Index >= 0 {
 				name = fmt.Sprintf("%d:%d", gpu.Index, mig.Index)
 			}
 			fmt.Fprintf(w, "%s\t%s\tMIG instance %d/%d\t\t%s\n", name, cmp.Or(mig.UUID, "unknown"), mig.GPUInstance, mig.ComputeInstance, paths(mig.Capabilities[:]))

@@ -1,25 +1,17 @@
 package main
 
 import (
-	"os"
-
-	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
 
-	"nri-nvidia-driver/internal/config"
 	"nri-nvidia-driver/internal/standby"
 )
 
-func standbyCommand(cfg *config.Config) *cobra.Command {
+func standbyCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: standby.Command, Hidden: true, Args: cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error {
-			if _, err := queueLog(cfg); err != nil {
-				return err
-			}
-			defer flushLog()
-			return standby.Run(command.Context(), os.Args[2:], logrus.StandardLogger())
-		},
+		// Each daemon reads the settings anew, and bad ones must not end its standby.
+		PersistentPreRun: func(*cobra.Command, []string) {},
+		RunE:             func(command *cobra.Command, _ []string) error { return standby.Run(command.Context()) },
 	}
 }
 

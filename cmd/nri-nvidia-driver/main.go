@@ -66,7 +66,7 @@ With no command it runs the plugin. Each global flag is also a variable and, but
 	}
 	root.PersistentFlags().AddFlagSet(cfg.Flags())
 	root.AddCommand(run, discoverCommand(cfg), doctorCommand(cfg), cdiCommand(cfg), cleanupCommand(cfg), versionCommand(),
-		standbyCommand(cfg), idleCommand())
+		standbyCommand(), idleCommand())
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	err := root.ExecuteContext(ctx)

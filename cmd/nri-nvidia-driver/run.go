@@ -52,19 +52,23 @@ func run(ctx context.Context, cfg *config.Config, launcher *plugin.Launcher) (er
 	if err != nil {
 		return err
 	}
+	pair := standby.Inherited()
 	if launcher != nil {
-		if dismiss, err := standby.Start(launcher.Config); err != nil {
+		if pair, err = standby.Launched(launcher.Config); err != nil {
 			logrus.WithError(err).Warn("should we end, nothing will start us again before containerd restarts")
-		} else {
-			defer func() {
-				if ctx.Err() != nil {
-					dismiss()
-				}
-			}()
 		}
 	}
+	if pair != nil && err == nil {
+		var dismiss func()
+		ctx, dismiss = pair.Keep(ctx, logrus.StandardLogger())
+		defer func() {
+			if ctx.Err() != nil {
+				dismiss()
+			}
+		}()
+	}
 	return daemon.Run(ctx, cfg, daemon.Process{
-		Version: version, Launcher: launcher, Log: logrus.StandardLogger(), DroppedLines: queue.Dropped, OnConnected: readiness(),
+		Version: version, Launcher: launcher, Log: logrus.StandardLogger(), DroppedLines: queue.Dropped, OnReady: readiness(),
 	})
 }
 

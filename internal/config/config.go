@@ -89,7 +89,7 @@ func New() *Config {
 	f.Var(one(&c.ReleaseAfter, time.Minute, "duration", duration), "release-after",
 		"how long a published driver outlives its module")
 	f.Var(one(&c.RestartMissed, false, "bool", boolean), "restart-missed",
-		"kill a young container that runs without its driver, if the kubelet will restart it; needs --kubernetes-api")
+		"kill a young container that was allotted a GPU and has no driver, if the kubelet will restart it; needs --kubernetes-api")
 	f.Var(one(&c.RestartMaxAge, 10*time.Minute, "duration", duration), "restart-max-age",
 		"the age from which a missed container is only reported")
 	f.Var(one(&c.KubernetesAPI, false, "bool", boolean), "kubernetes-api",

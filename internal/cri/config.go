@@ -42,6 +42,11 @@ type Config struct {
 	SELinuxOff bool
 }
 
+// IsNVIDIA reports whether NVIDIA's runtime runs the pods of a handler, which is empty for the default.
+func (c Config) IsNVIDIA(handler string) bool {
+	return c.Handlers[cmp.Or(handler, c.DefaultHandler)].Kind == NVIDIA
+}
+
 // ErrNoConfig means that the runtime has answered, and not as containerd and CRI-O do.
 var ErrNoConfig = errors.New("the runtime's status does not show its config")
 

@@ -47,14 +47,20 @@ type Runtime struct {
 
 // Container is one that has not ended.
 type Container struct {
-	ID string
+	ID, PodUID string
 	status.Large
+}
+
+func describe(c *api.Container) Container {
+	labels := c.GetLabels()
+	names := status.Names{Namespace: labels["io.kubernetes.pod.namespace"], Pod: labels["io.kubernetes.pod.name"], Container: c.GetMetadata().GetName()}
+	return Container{ID: c.GetId(), PodUID: labels["io.kubernetes.pod.uid"], Large: status.Large{Names: names}}
 }
 
 type question func(ctx context.Context, client api.RuntimeServiceClient, all []*api.Container) error
 
-// ask calls question on the first runtime that has the container id, or any live container if id is empty.
-// A node may have a second runtime, such as Docker's. If none has, it returns nil.
+// ask calls question on the runtime that has the container id. If id is empty, that is the kubelet's: of several,
+// the one with the newest live container, as another may have some left over. If none has any, it returns nil.
 func (r Runtime) ask(ctx context.Context, id string, question question) error {
 	return r.askOr(ctx, id, question, func(context.Context, api.RuntimeServiceClient, []*api.Container) error { return nil })
 }
@@ -67,7 +73,8 @@ func (r Runtime) askOr(ctx context.Context, id string, question, otherwise quest
 	if r.Socket != "" {
 		sockets = []string{r.Socket}
 	}
-	var answered api.RuntimeServiceClient
+	var answered, chosen api.RuntimeServiceClient
+	var found []*api.Container
 	for _, socket := range sockets {
 		conn, err := grpc.NewClient("passthrough:///localhost",
 			grpc.WithTransportCredentials(insecure.NewCredentials()),
@@ -82,18 +89,55 @@ func (r Runtime) askOr(ctx context.Context, id string, question, otherwise quest
 		all := slices.DeleteFunc(listing.GetContainers(), func(c *api.Container) bool {
 			return id == "" && c.GetState() == api.ContainerState_CONTAINER_EXITED
 		})
-		if len(all) > 0 {
-			return question(ctx, client, all)
+		if len(all) > 0 && (found == nil || newest(all) > newest(found)) {
+			chosen, found = client, all
+		}
+		if found != nil && id != "" {
+			break
 		}
 		if failure = cmp.Or(failure, err); err == nil && answered == nil {
 			answered = client
 		}
+	}
+	if chosen != nil {
+		return question(ctx, chosen, found)
 	}
 	if answered != nil {
 		return otherwise(ctx, answered, nil)
 	}
 	return problem.Wrap(fmt.Errorf("cannot reach the runtime through CRI: %w", failure),
 		"give --cri-socket the socket that the kubelet uses")
+}
+
+func newest(containers []*api.Container) (created int64) {
+	for _, c := range containers {
+		created = max(created, c.GetCreatedAt())
+	}
+	return created
+}
+
+// Several reports whether the node may have more than one runtime.
+func (r Runtime) Several() bool {
+	sockets := map[rootfs.FileID]bool{}
+	for _, socket := range append([]string{r.Socket}, usualSockets...) {
+		if info, err := r.Host.Stat(socket); err == nil {
+			sockets[info.ID()] = true
+		}
+	}
+	return len(sockets) > 1
+}
+
+// Running returns the containers that the kubelet's runtime runs.
+func (r Runtime) Running(ctx context.Context) (running []Container, err error) {
+	err = r.ask(ctx, "", func(_ context.Context, _ api.RuntimeServiceClient, all []*api.Container) error {
+		for _, c := range all {
+			if c.GetState() == api.ContainerState_CONTAINER_RUNNING {
+				running = append(running, describe(c))
+			}
+		}
+		return nil
+	})
+	return running, err
 }
 
 // ErrNotRunning means that a container has ended, or has not begun.
@@ -168,10 +212,9 @@ func (r Runtime) Larger(ctx context.Context, bytes int) (large []Container, err 
 			_, _ = client.ContainerStatus(ctx, verbose(c.GetId()), grpc.ForceCodecV2(weighed))
 			// containerd's status has what a pod sets twice: as it was asked for, and in the spec.
 			if size := weighed.bytes / 2; size > bytes {
-				large = append(large, Container{c.GetId(), status.Large{Bytes: size, Names: status.Names{
-					Namespace: c.GetLabels()["io.kubernetes.pod.namespace"], Pod: c.GetLabels()["io.kubernetes.pod.name"],
-					Container: c.GetMetadata().GetName(),
-				}}})
+				described := describe(c)
+				described.Bytes = size
+				large = append(large, described)
 			}
 		}
 		return nil

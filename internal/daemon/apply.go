@@ -31,6 +31,9 @@ func (r *reconciler) apply(ctx context.Context, state *publish.State, work plan.
 	if work.Build != nil {
 		record(plan.PartFiles, state.Build(*work.Build))
 	}
+	for _, relay := range work.Relays {
+		record(plan.PartSockets, state.UpdateRelay(relay))
+	}
 	if work.Withdraw {
 		record(plan.PartOperatorRoot, state.Withdraw())
 	}

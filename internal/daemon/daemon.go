@@ -38,8 +38,8 @@ type Process struct {
 	// Log never blocks, and DroppedLines counts what it has lost instead.
 	Log          logrus.FieldLogger
 	DroppedLines func() uint64
-	// OnConnected may be nil.
-	OnConnected func()
+	// OnReady is called once containers reach us, or have no need to.
+	OnReady func()
 }
 
 // Run serves containers until ctx ends. What is published then stays, for the
@@ -69,7 +69,7 @@ func Run(ctx context.Context, cfg *config.Config, process Process) error {
 	defer cancel()
 	reporter := monitor.NewReporter(m, log)
 	healer, connector := r.runtimeParts(ctx, cfg, m, reporter)
-	connector.OnConnected = process.OnConnected
+	connector.OnReady = process.OnReady
 	serving.Go(func() { healer.Run(ctx) })
 	ready := make(chan struct{})
 	markReady := sync.OnceFunc(func() { close(ready) })

@@ -23,7 +23,7 @@ import (
 // maxRounds is a backstop. A plan runs out of work in three or four.
 const maxRounds = 10
 
-// reconciler observes, plans and applies. Only snapshot may be called from another goroutine.
+// reconciler observes, plans and applies. Only current may be read from another goroutine.
 type reconciler struct {
 	observer *observe.Observer
 	nvml     *queries
@@ -36,7 +36,7 @@ type reconciler struct {
 	status   *status.Server
 	presence *os.File
 	outcome  *plan.Outcome
-	current  atomic.Pointer[inject.Snapshot]
+	current  atomic.Pointer[plan.Outcome]
 }
 
 func newReconciler(cfg *config.Config, role plan.Role, log logrus.FieldLogger) (*reconciler, error) {
@@ -55,7 +55,7 @@ func newReconciler(cfg *config.Config, role plan.Role, log logrus.FieldLogger) (
 		hook:     hook,
 		outcome:  &plan.Outcome{},
 	}
-	r.current.Store(&inject.Snapshot{})
+	r.current.Store(r.outcome)
 	return r, nil
 }
 
@@ -67,7 +67,7 @@ func (r *reconciler) close() {
 	r.observer.Close()
 }
 
-func (r *reconciler) snapshot() inject.Snapshot { return *r.current.Load() }
+func (r *reconciler) snapshot() inject.Snapshot { return r.current.Load().Snapshot() }
 
 // reconcile plans and works until nothing is left to do. An outcome that serves a driver
 // goes to inPlace once its work has succeeded, ahead of the round that confirms it.
@@ -83,7 +83,7 @@ func (r *reconciler) reconcile(ctx context.Context, inPlace func(*plan.Outcome))
 		seen.Published = r.observer.Published(access, seen.Driver)
 		r.outcome = new(plan.Next(r.observer.Settings, *r.outcome, seen, now))
 		// Before the work, so that nothing is offered while it is taken away.
-		r.current.Store(&inject.Snapshot{Catalog: r.outcome.Catalog, Err: r.outcome.Err})
+		r.current.Store(r.outcome)
 		if r.outcome.Work.None() {
 			break
 		}

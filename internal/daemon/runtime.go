@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"errors"
 
 	"nri-nvidia-driver/internal/config"
 	"nri-nvidia-driver/internal/cri"
@@ -11,6 +12,8 @@ import (
 	"nri-nvidia-driver/internal/monitor"
 	"nri-nvidia-driver/internal/plugin"
 	"nri-nvidia-driver/internal/publish"
+	"nri-nvidia-driver/internal/status"
+	"nri-nvidia-driver/pkg/discover"
 )
 
 // runtimeParts makes the parts that deal with the runtime and the Kubernetes API. Neither is contacted yet.
@@ -24,12 +27,24 @@ func (r *reconciler) runtimeParts(
 		Policy: cfg.Policy, Snapshot: r.snapshot, Processes: inside.Host{Root: host}, Runtime: runtime, Memory: memory,
 		Monitor: m, Log: r.log,
 	}
+	connector := &plugin.Connector{
+		Socket: plugin.Socket{Host: host, Path: cfg.NRISocket}, Runtime: runtime, Memory: memory,
+		Monitor: m, Reporter: reporter, Log: r.log, KeepConnected: cfg.NRIKeepConnected,
+		NoHardware: func() bool { return r.current.Load().NoHardware },
+		CanWait: func() bool {
+			if errors.Is(r.current.Load().Err, discover.ErrNoModule) {
+				return true
+			}
+			peer, _ := status.Ask(host, cfg.StateDir)
+			return peer != nil && peer.Link.Connected
+		},
+	}
 	if cfg.KubernetesAPI {
-		node.API = kube.New(ctx, cfg.Kubeconfig, reporter.ReportAPI)
+		api := kube.New(ctx, cfg.Kubeconfig, reporter.ReportAPI)
+		node.API, connector.API = api, api
 	}
-	healer := heal.New(heal.Settings{Restart: cfg.RestartMissed, MaxAge: cfg.RestartMaxAge}, node)
-	return healer, &plugin.Connector{
-		Plugin: plugin.New(healer), Socket: plugin.Socket{Host: host, Path: cfg.NRISocket},
-		Runtime: runtime, Memory: memory, Monitor: m, Reporter: reporter, Log: r.log, KeepConnected: cfg.NRIKeepConnected,
-	}
+	healer := heal.New(heal.Settings{Restart: cfg.RestartMissed, MaxAge: cfg.RestartMaxAge, StateDir: cfg.StateDir}, node)
+	connector.Plugin = plugin.New(healer)
+	connector.Plugin.PeerServes = func() bool { return r.current.Load().PeerServes }
+	return healer, connector
 }

@@ -87,6 +87,10 @@ func (e *exam) checkLink(link status.Link) {
 	switch trouble := link.Trouble; {
 	case link.Connected:
 		e.pass("nri", "the plugin is registered with the runtime")
+	case link.Idle:
+		e.pass("nri", "this node has no NVIDIA GPU, so the plugin does not register with the runtime")
+	case link.Deferred:
+		e.warn("nri", trouble.Cause, trouble.Fix)
 	case !link.Retry.IsZero():
 		wait := max(time.Until(link.Retry), 0).Round(time.Second)
 		e.fail("nri", fmt.Sprintf("%s. The next try is within %s", trouble.Cause, wait), trouble.Fix)
@@ -103,10 +107,11 @@ func (e *exam) checkMissed(report *status.Report) {
 		if detail := m.String() + " was created without the driver"; m.Pending {
 			e.fail("containers", detail+"; "+m.Why, "wait, or "+m.Recreate())
 		} else {
-			e.fail("containers", detail+", and is not restarted: "+m.Why, m.Recreate())
+			e.fail("containers", detail+", and is not restarted: "+m.Why, m.Remedy())
 		}
 	}
 	switch {
+	case report.Link.Idle:
 	case !report.Link.Connected:
 		e.warn("containers", "the plugin cannot tell which were missed while it is not connected", "mend nri first")
 	case len(report.Missed) == 0:

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -61,7 +62,7 @@ func (e *exam) checkDevices() {
 	if module.UVM {
 		e.pass("uvm", "nvidia_uvm is loaded")
 	} else {
-		e.fail("uvm", "nvidia_uvm is not loaded, so CUDA will fail", cmp.Or(e.system.loadModules,
+		e.fail("uvm", "nvidia_uvm is not loaded, so CUDA cannot work, and containers that were allotted a GPU wait", cmp.Or(e.system.loadModules,
 			"run modprobe nvidia_uvm on the host, and list it in /etc/modules-load.d/nvidia.conf"))
 	}
 	e.checkNodes()
@@ -110,6 +111,9 @@ func (e *exam) checkShares() {
 		return
 	}
 	for _, share := range e.observer.Host.Shares(e.outcome.Install.Root) {
+		if share.Class == discover.ClassMPS {
+			e.checkMPS(share.Source)
+		}
 		info, err := e.root.Stat(share.Source)
 		if err != nil || !info.Is(unix.S_IFDIR) || info.Mode&0o001 != 0 {
 			continue
@@ -121,4 +125,13 @@ func (e *exam) checkShares() {
 			e.warn("shares", detail, "run chmod o+x on it, if they need that daemon")
 		}
 	}
+}
+
+func (e *exam) checkMPS(dir string) {
+	if slices.Contains(e.cfg.Policy.AllowedClasses, discover.ClassMPS) {
+		e.pass("shares", fmt.Sprintf("containers that were allotted a GPU get the MPS daemon in %q", dir))
+		return
+	}
+	e.warn("shares", fmt.Sprintf("the host has an MPS directory, %q, which no container gets", dir),
+		"if they should share that daemon, which does not isolate its clients, set --allow-device-class=mps (chart: allowDeviceClasses)")
 }

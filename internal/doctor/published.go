@@ -71,7 +71,7 @@ func (e *exam) checkSpecs() {
 		case strings.TrimPrefix(file.Path, "/var") == e.system.stockSpec:
 			e.pass("cdi", detail+". This OS writes it at each boot")
 		default:
-			e.warn("cdi", detail, "if it is stale or unwanted, remove it and stop what writes it")
+			e.warn("cdi", detail, "leave it if the toolkit is in use; if it is stale, remove it and stop what writes it")
 		}
 	}
 	for _, kind := range specdir.Kinds {

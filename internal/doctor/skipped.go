@@ -63,7 +63,7 @@ const ratherAllot = "if it needs a GPU, request nvidia.com/gpu and have the devi
 
 // advice is for each flag that may serve a container.
 var advice = map[string]string{
-	"--serve-handler": "point its RuntimeClass at the default handler (chart: runtimeClass.create), " +
+	"--serve-handler": "to move it over, " + afterMoving + "point its RuntimeClass at the default handler (chart: runtimeClass.create), " +
 		"or make its handler plain runc and set %q (chart: serveHandlers)",
 	"--shared-gpu-namespace": ratherAllot + "add %q (chart: sharedGPUNamespaces), which bypasses quota",
 	"--trusted-namespace":    ratherAllot + "add %q (chart: trustedNamespaces), which gives that namespace any device",

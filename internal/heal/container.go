@@ -9,15 +9,21 @@ import (
 
 	"nri-nvidia-driver/internal/kube"
 	"nri-nvidia-driver/internal/status"
+	"nri-nvidia-driver/pkg/inject"
 )
 
 const (
-	// optOutAnnotation keeps a pod's containers from being refused or killed, unless it is "true".
-	optOutAnnotation = "nri-nvidia-driver/restart-missed"
+	// restartAnnotation lets a pod say whether its missed containers may be refused or killed.
+	restartAnnotation = "nri-nvidia-driver/restart-missed"
 
 	requestAnnotation   = "nvidia.cdi.k8s.io/container."
 	visibleVariable     = "NVIDIA_VISIBLE_DEVICES"
 	libraryPathVariable = "LD_LIBRARY_PATH"
+)
+
+const (
+	optedOut    = "its pod has the annotation " + restartAnnotation + ` with a value other than "true", or had at its start`
+	notAllotted = "nobody allotted it a GPU, and its pod lacks the annotation " + restartAnnotation + "=true"
 )
 
 // container is one as NRI describes it.
@@ -53,10 +59,18 @@ func (c container) variable(name string) (last string, count int) {
 	return last, count
 }
 
-// optsOut holds for any value but "true", as a kill cannot be undone.
-func optsOut(annotations map[string]string) bool {
-	value, given := annotations[optOutAnnotation]
-	return given && !strings.EqualFold(strings.TrimSpace(value), "true")
+// spares returns why a missed container must be neither refused nor killed, or "". Looking into one cannot
+// prove that it does no useful work, so that takes an allotment or its pod's word.
+func spares(decision inject.Decision, annotations map[string]string) string {
+	switch value, given := annotations[restartAnnotation]; {
+	case strings.EqualFold(strings.TrimSpace(value), "true"):
+		return ""
+	case given:
+		return optedOut
+	case !decision.Allotted:
+		return notAllotted
+	}
+	return ""
 }
 
 // Slim drops what no decision reads, as a container may have megabytes of it.

@@ -12,6 +12,7 @@ const (
 	reasonRefused    = "GPUDriverRefused"
 	reasonMissed     = "GPUDriverMissed"
 	reasonRestarted  = "GPUDriverRestarted"
+	reasonIncomplete = "GPUDriverIncomplete"
 	reasonNotGranted = "GPUNotGranted"
 )
 
@@ -42,7 +43,7 @@ const notEntitled = "This container gets no GPU from nri-nvidia-driver, as " + v
 func (h *Healer) noteUngranted(c container, decision inject.Decision) {
 	message := notEntitled
 	if decision.Outcome() == inject.OutcomeUnserved {
-		message = "This container gets no GPU. It is " + strings.Join(decision.Notes, ". ")
+		message = "This container gets no GPU driver. It is " + strings.Join(decision.Notes, ". ")
 	} else if decision.Reason != inject.ReasonNotEntitled {
 		return
 	}
@@ -51,7 +52,7 @@ func (h *Healer) noteUngranted(c container, decision inject.Decision) {
 	case h.API == nil:
 	case c.pod.GetAnnotations()[requestAnnotation+c.spec.GetName()] != "":
 		h.warn(c, reasonNotGranted, message)
-	case value == "none":
+	case decision.Declines && h.Snapshot().Catalog == nil:
 	case value == "all" && count == 1:
 		// CUDA images have just this, and NRI does not show whose it is.
 		select {

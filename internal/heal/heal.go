@@ -1,12 +1,13 @@
 // Package heal deals with the containers that were created without us, since NRI fails open.
 //
-// One that has not started is refused. One that runs is looked into, and then restarted
-// or reported. The methods that NRI's callbacks use only keep a list; Run does the slow work.
+// Each is looked into and reported. One that was allotted a GPU is refused if it has not started,
+// and otherwise restarted. The methods that NRI's callbacks use only keep a list; Run does the slow work.
 package heal
 
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -27,6 +28,8 @@ type Settings struct {
 	Restart bool
 	// MaxAge is the age from which one may hold work.
 	MaxAge time.Duration
+	// StateDir is a host path.
+	StateDir string
 }
 
 // Node is all that a Healer reads and acts on.
@@ -36,7 +39,6 @@ type Node struct {
 
 	Processes interface {
 		Look(inside.Target) (inside.Sight, error)
-		ModuleLoaded() (time.Time, error)
 	}
 	Runtime interface {
 		Kill(ctx context.Context, id string, approve func() error) error
@@ -93,10 +95,10 @@ func (h *Healer) decide(c container) inject.Decision {
 
 // lacksDriver is true of a container that is entitled to the driver, and whose spec has none.
 // GKE's mount counts as a driver, though we would add to it. One that asks for no device mostly
-// does so to run without a GPU, and is not worth a restart.
+// does so to run without a GPU.
 func lacksDriver(decision inject.Decision) bool {
-	return decision.Outcome() != inject.OutcomeSkipped &&
-		decision.Reason != inject.ReasonDriverRootMount && decision.Reason != inject.ReasonNoDevice
+	return decision.Outcome() != inject.OutcomeSkipped && !decision.Declines &&
+		decision.Reason != inject.ReasonHasDriver && decision.Reason != inject.ReasonDriverRootMount
 }
 
 // Listed takes the runtime's containers as we connect.
@@ -119,6 +121,8 @@ func (h *Healer) Listed(pods []*api.PodSandbox, specs []*api.Container) {
 		}
 		if decision := h.decide(s.container); lacksDriver(decision) {
 			found[spec.GetId()] = s
+		} else if inject.IsOptional(spec) && !decision.Declines {
+			s.cause, found[spec.GetId()] = causeHook, s
 		} else if skip, asked := h.skipOf(s.container, decision.Reason); asked {
 			skipped[spec.GetId()] = skip
 		}
@@ -143,6 +147,9 @@ func (h *Healer) Created(pod *api.PodSandbox, spec *api.Container, decision inje
 	if decision.Err != nil {
 		h.warn(container{pod, spec}, reasonRefused, decision.Err.Error())
 		return
+	}
+	if len(decision.Shortfalls) > 0 {
+		h.warn(container{pod, spec}, reasonIncomplete, "This container gets the GPU driver, but "+strings.Join(decision.Shortfalls, ". "))
 	}
 	h.mutex.Lock()
 	defer h.mutex.Unlock()

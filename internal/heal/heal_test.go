@@ -18,7 +18,7 @@ const (
 
 func list(w *world, h *Healer) { h.Listed([]*api.PodSandbox{w.pod}, []*api.Container{w.spec}) }
 
-func optOut(value string) map[string]string { return map[string]string{optOutAnnotation: value} }
+func optOut(value string) map[string]string { return map[string]string{restartAnnotation: value} }
 
 func TestRunningContainer(t *testing.T) {
 	for name, c := range map[string]struct {
@@ -62,15 +62,35 @@ func TestRunningContainer(t *testing.T) {
 		"its linker's name by hand": {func(w *world) {
 			w.spec.Mounts = []*api.Mount{{Source: "/elsewhere", Destination: "/usr/lib64/libnvidia-ml.so"}}
 		}, reported + "we cannot prove…"},
-		"a tenant":                    {func(w *world) { w.byVariable("team", "all") }, ""},
-		"by variable":                 {func(w *world) { w.byVariable("trusted", "all") }, restarted},
-		"an installer":                {func(w *world) { w.byVariable("trusted", "all"); w.loaded = time.Now() }, ""},
-		"sharing by variable":         {func(w *world) { w.byVariable("shared", "all") }, restarted},
-		"a sharing installer":         {func(w *world) { w.byVariable("shared", "all"); w.loaded = time.Now() }, ""},
-		"by variable, with no driver": {func(w *world) { w.byVariable("trusted", "all"); w.snapshot = inject.Snapshot{} }, ""},
-		"granted before the module":   {func(w *world) { w.loaded = time.Now() }, restarted},
+		"a tenant":                 {func(w *world) { w.byVariable("team", "all") }, ""},
+		"by variable":              {func(w *world) { w.byVariable("trusted", "all") }, reported + notAllotted},
+		"sharing by variable":      {func(w *world) { w.byVariable("shared", "all") }, reported + notAllotted},
+		"privileged":               {func(w *world) { w.privileged("all") }, reported + notAllotted},
+		"privileged, and declines": {func(w *world) { w.privileged("none") }, ""},
+		"privileged, and allotted": {func(w *world) {
+			w.privileged("all")
+			w.spec.Linux.Devices = append(w.spec.Linux.Devices, w.spec.Linux.Devices[0])
+		}, restarted},
+		"by variable, and opts in":    {func(w *world) { w.byVariable("trusted", "all"); w.optIn() }, restarted},
+		"which it has taken back":     {func(w *world) { w.byVariable("trusted", "all"); w.optIn(); w.prospect.Annotations = nil }, reported + notAllotted},
+		"by variable, with no driver": {func(w *world) { w.byVariable("trusted", "all"); w.optIn(); w.snapshot = inject.Snapshot{} }, reported + "it would come back the same…"},
+
+		"the hook has added it":     {func(w *world) { w.servedOptionally("all"); w.sight.HasDriver = true }, ""},
+		"the hook has left it out":  {func(w *world) { w.servedOptionally("all"); w.optIn(); w.sight.HookError = "a\nb" }, reported + `it would come back the same, as the hook says "a\nb"`},
+		"we cannot see what it did": {func(w *world) { w.servedOptionally("all"); w.lookErr = errTest }, ""},
 	} {
 		requireSummary(t, name, play(t, c.change, list), c.want)
+	}
+}
+
+func TestVolumeThatHoldsTheDriverPreventsAKill(t *testing.T) {
+	for source, want := range map[string]string{
+		"/run/nvidia": reported, "/var/run/nvidia/driver": reported, "/run/nvidia/driver/usr/lib64": reported, "/run": reported, "/var/run/": reported,
+		"/state": reported, "/state/generations/1/usr": reported, "/driver/lib": reported, "/driver/lib/libnvidia-ml.so.1.0": reported,
+		"/run/nvidia/validations": restarted, "/driver/share": restarted, "/statement": restarted,
+	} {
+		mount := func(w *world) { w.spec.Mounts = []*api.Mount{{Source: source, Destination: "/volume"}} }
+		requireSummary(t, source, play(t, mount, list), want+"…")
 	}
 }
 
@@ -104,8 +124,13 @@ func TestStartingContainer(t *testing.T) {
 			_ = h.Starting(w.pod, &api.Container{Name: w.spec.GetName()})
 			seen(served, 1)(w, h)
 		}, refused + ", " + refused},
-		"granted after us":    {same, seen(inject.Decision{}, 1), reported + "it would come back the same…"},
-		"refused at creation": {same, func(w *world, h *Healer) { h.Created(w.pod, w.spec, inject.Decision{Err: errTest}) }, reasonRefused},
+		"only by variable":      {func(w *world) { w.privileged("all") }, start, reported + notAllotted},
+		"which opts in":         {func(w *world) { w.privileged("all"); w.optIn() }, start, refused},
+		"the hook failed":       {func(w *world) { w.servedOptionally("all"); w.sight.HookError = "no" }, start, reported + "it would come back…"},
+		"for one that declines": {func(w *world) { w.servedOptionally("none"); w.sight.HookError = "no" }, start, reasonMissed},
+		"served in part":        {same, func(w *world, h *Healer) { h.Created(w.pod, w.spec, inject.Decision{Shortfalls: []string{"a"}}) }, reasonIncomplete},
+		"granted after us":      {same, seen(inject.Decision{}, 1), reported + "it would come back the same…"},
+		"refused at creation":   {same, func(w *world, h *Healer) { h.Created(w.pod, w.spec, inject.Decision{Err: errTest}) }, reasonRefused},
 
 		"the image's variable": {func(w *world) { w.byVariable("team", "all") }, start, ""},
 		"the pod's":            {func(w *world) { w.byVariable("team", "all"); w.podSets = true }, start, reasonNotGranted},
@@ -115,7 +140,7 @@ func TestStartingContainer(t *testing.T) {
 		}, start, reasonNotGranted},
 		"the pod's over it":       {func(w *world) { w.byVariable("team", "all", "all") }, start, reasonNotGranted},
 		"the pod asks for none":   {func(w *world) { w.byVariable("team", "all", "None") }, start, ""},
-		"entitled, but no driver": {func(w *world) { w.byVariable("trusted", "0"); w.snapshot = inject.Snapshot{} }, start, reasonNotGranted},
+		"entitled, but no driver": {func(w *world) { w.byVariable("trusted", "0"); w.snapshot = inject.Snapshot{} }, start, reasonNotGranted + ", " + reported + "it would come back the same…"},
 	} {
 		requireSummary(t, name, play(t, c.change, c.calls), c.want)
 	}
@@ -132,7 +157,7 @@ func TestSlimChangesNoDecision(t *testing.T) {
 	w := newWorld()
 	w.byVariable("trusted", "all", "void")
 	w.spec.Env = append(w.spec.Env, "BULK=1", "NVIDIA_GDS=enabled", "LD_LIBRARY_PATH=/lib")
-	w.pod.Annotations = map[string]string{"nvidia.cdi.k8s.io/container.main": "0", optOutAnnotation: "false", "bulk": "1"}
+	w.pod.Annotations = map[string]string{"nvidia.cdi.k8s.io/container.main": "0", restartAnnotation: "false", "bulk": "1"}
 	policy := inject.Policy{TrustedNamespaces: []string{"trusted"}}
 	whole := inject.Decide(policy, w.snapshot, w.pod, w.spec)
 	Slim([]*api.PodSandbox{w.pod}, []*api.Container{w.spec})

@@ -3,6 +3,7 @@ package heal
 import (
 	"context"
 	"errors"
+	"fmt"
 	"path"
 	"slices"
 	"strings"
@@ -22,7 +23,8 @@ type standing int
 
 const (
 	notMissed standing = iota
-	ended
+	// cleared needs no further look: it has ended, or has our driver.
+	cleared
 	tooSoon
 	// stays is missed, and left running.
 	stays
@@ -38,35 +40,40 @@ type verdict struct {
 }
 
 // judge is the table of what becomes of a suspect. The first row that fits decides.
-func (h *Healer) judge(ctx context.Context, s *suspect, moduleLoaded func() (time.Time, error)) verdict {
+func (h *Healer) judge(ctx context.Context, s *suspect) verdict {
 	decision := h.decide(s.container)
-	if !lacksDriver(decision) || decision.Outcome() == inject.OutcomeUnserved {
+	if !lacksDriver(decision) && s.cause != causeHook {
 		return verdict{standing: notMissed}
 	}
 	if time.Now().Before(s.due) {
 		return verdict{standing: tooSoon}
 	}
 	sight, doubt := h.look(s, reviewLookTimeout)
-	installer := false
-	if onlyByVariable(decision) && !sight.Started.IsZero() {
-		loaded, err := moduleLoaded()
-		installer, doubt = err == nil && !sight.Started.After(loaded), errors.Join(doubt, err)
-	}
+	spared := spares(decision, s.pod.GetAnnotations())
 	switch {
-	case sight.HasDriver, installer:
+	case sight.HookError != "":
+		return verdict{stays, hookFailure(sight)}
+	case sight.HasDriver && s.cause == causeHook:
+		return verdict{standing: cleared}
+	case sight.HasDriver:
 		return verdict{standing: notMissed}
 	case doubt != nil && !s.doubted:
 		// It may have just ended, or be about to open its GPU.
 		s.doubted, s.due = true, time.Now().Add(retryInterval)
 		return verdict{standing: tooSoon}
-	case doubt != nil && h.hasEnded(ctx, s):
-		return verdict{standing: ended}
+	// Where we cannot look, the hook has most likely done its work.
+	case doubt != nil && (s.cause == causeHook || h.hasEnded(ctx, s)):
+		return verdict{standing: cleared}
+	case s.cause == causeHook:
+		return verdict{stays, hookFailure(sight)}
 	case s.cause == causeChanged:
 		return verdict{stays, "it would come back the same; give that plugin an index below ours"}
+	case decision.Outcome() == inject.OutcomeUnserved:
+		return verdict{stays, "it would come back the same, " + strings.Join(decision.Notes, ". ")}
+	case spared != "":
+		return verdict{stays, spared}
 	case !h.settings.Restart:
 		return verdict{stays, "--restart-missed is off"}
-	case optsOut(s.pod.GetAnnotations()):
-		return verdict{stays, optedOut}
 	case s.settled != "":
 		return verdict{stays, s.settled}
 	case errors.Is(doubt, errLookBlocked) && time.Since(s.since) < h.settings.MaxAge:
@@ -83,10 +90,12 @@ func (h *Healer) judge(ctx context.Context, s *suspect, moduleLoaded func() (tim
 	return verdict{mayRestart, "its restart is on its way"}
 }
 
-// onlyByVariable is true where nobody assigned a GPU, so the variable may be just inherited.
-func onlyByVariable(decision inject.Decision) bool {
-	return decision.Reason == inject.ReasonPrivileged || decision.Reason == inject.ReasonTrustedNamespace ||
-		decision.Reason == inject.ReasonSharedNamespace
+// hookFailure quotes the reason, which the container could have written.
+func hookFailure(sight inside.Sight) string {
+	if sight.HookError == "" {
+		return "it would come back the same; look for a volume over /usr/lib or /etc, or a full disk"
+	}
+	return fmt.Sprintf("it would come back the same, as the hook says %.500q", sight.HookError)
 }
 
 // hasEnded covers for a notice that was lost, or overtook the one of its start.
@@ -109,7 +118,7 @@ var (
 func (h *Healer) look(s *suspect, timeout time.Duration) (sight inside.Sight, doubt error) {
 	catalog := h.Snapshot().Catalog
 	if s.looking == nil {
-		target := inside.Target{ID: s.spec.GetId(), PID: s.spec.GetPid()}
+		target := inside.Target{ID: s.spec.GetId(), PID: s.spec.GetPid(), Optional: s.cause == causeHook}
 		target.LibraryPath, _ = s.variable(libraryPathVariable)
 		if catalog != nil {
 			target.Version = catalog.Driver().Version
@@ -126,7 +135,7 @@ func (h *Healer) look(s *suspect, timeout time.Duration) (sight inside.Sight, do
 	}
 	select {
 	case result := <-s.looking:
-		if s.looking = nil; result.doubt == nil && catalog != nil && seesDriver(s.spec.GetMounts(), catalog.Driver()) {
+		if s.looking = nil; result.doubt == nil && catalog != nil && h.seesDriver(s.spec.GetMounts(), catalog.Driver()) {
 			result.doubt = errSeesDriver
 		}
 		return result.sight, result.doubt
@@ -136,10 +145,12 @@ func (h *Healer) look(s *suspect, timeout time.Duration) (sight inside.Sight, do
 }
 
 // seesDriver is true where a program could load the driver by its path, or through chroot.
-func seesDriver(mounts []*api.Mount, driver *discover.Driver) bool {
+func (h *Healer) seesDriver(mounts []*api.Mount, driver *discover.Driver) bool {
+	places := []string{path.Dir(driver.NVML().Source), tree.OperatorRoot, path.Join(h.settings.StateDir, tree.Generations)}
 	return slices.ContainsFunc(mounts, func(mount *api.Mount) bool {
-		dir := strings.TrimSuffix(path.Clean(mount.GetSource()), "/") + "/"
-		return strings.HasPrefix(driver.NVML().Source, dir) || tree.IsCoreLibrary(path.Base(mount.GetDestination())) ||
-			dir == path.Dir(tree.OperatorRoot)+"/" || strings.HasPrefix(dir, tree.OperatorRoot+"/")
+		source := tree.SamePlace(mount.GetSource())
+		return tree.IsCoreLibrary(path.Base(mount.GetDestination())) || tree.IsCoreLibrary(path.Base(source)) ||
+			slices.ContainsFunc(places, func(place string) bool { return strings.HasPrefix(tree.SamePlace(place), source) }) ||
+			slices.ContainsFunc(places[1:], func(ours string) bool { return strings.HasPrefix(source, tree.SamePlace(ours)) })
 	})
 }

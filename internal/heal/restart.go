@@ -10,8 +10,6 @@ import (
 	"nri-nvidia-driver/internal/monitor"
 )
 
-const optedOut = "its pod has the annotation " + optOutAnnotation + ` with a value other than "true", or had at its start`
-
 // obstacle is a reason against a restart that will not pass.
 type obstacle string
 
@@ -32,7 +30,7 @@ func (h *Healer) restartAll(ctx context.Context, suspects []*suspect) {
 			h.Log.WithFields(s.fields()).Warn("killed a container that had no driver, for the kubelet to start again")
 			h.warn(s.container, reasonRestarted, "This container ran without the GPU driver. It was created "+s.cause+
 				". It was killed, and the kubelet starts it again with the driver. To prevent such restarts, "+
-				"annotate the pod with "+optOutAnnotation+"=false")
+				"annotate the pod with "+restartAnnotation+"=false")
 		case isLasting:
 			s.settled = string(lasting)
 			h.report(s, s.settled, false)
@@ -56,12 +54,13 @@ func (h *Healer) restart(ctx context.Context, s *suspect) error {
 		return err
 	case prospect.Obstacle != "":
 		return obstacle(prospect.Obstacle)
-	case optsOut(prospect.Annotations):
-		return obstacle(optedOut)
+	}
+	if spared := spares(h.decide(s.container), prospect.Annotations); spared != "" {
+		return obstacle(spared)
 	}
 	return h.Runtime.Kill(ctx, s.spec.GetId(), func() error {
 		// The API may have been slow.
-		if !h.steady.Load() || h.judge(ctx, s, h.Processes.ModuleLoaded).standing != mayRestart {
+		if !h.steady.Load() || h.judge(ctx, s).standing != mayRestart {
 			return errOvertaken
 		}
 		if s.claimed {

@@ -68,16 +68,15 @@ func (h *Healer) review(ctx context.Context) (again bool) {
 
 	// All are judged first, so that a slow API server holds up no report.
 	var restartable []*suspect
-	moduleLoaded := sync.OnceValues(h.Processes.ModuleLoaded)
 	for _, s := range suspects {
 		if s.cause == causeChanged && !s.claimed {
 			// A later instance cannot know that a restart would change nothing.
 			_, err := h.Memory.ClaimRestart(s.pod.GetUid(), s.spec.GetName())
 			s.claimed = err == nil
 		}
-		v := h.judge(ctx, s, moduleLoaded)
+		v := h.judge(ctx, s)
 		switch v.standing {
-		case ended:
+		case cleared:
 			h.Ended(s.spec.GetId())
 		case notMissed:
 			h.record(s, nil)
@@ -115,17 +114,17 @@ func (h *Healer) record(s *suspect, missed *status.Missed) {
 
 // report tells of a missed container, once for each reason why it still runs.
 func (h *Healer) report(s *suspect, why string, pending bool) {
-	missed := status.Missed{Names: s.names(), Why: why, Pending: pending}
+	missed := status.Missed{Names: s.names(), Why: why, Pending: pending, Unallotted: !h.decide(s.container).Allotted}
 	changed := s.missed == nil || *s.missed != missed
 	h.record(s, &missed)
 	log, what := h.Log.WithFields(s.fields()).WithField("why", why), "a container was created without the driver "+s.cause
 	tell := func(fate string) {
 		s.told = true
 		h.warn(s.container, reasonMissed, "This container runs without the GPU driver. It was created "+s.cause+
-			". It is "+fate+": "+why+". To mend it, "+missed.Recreate())
+			". It is "+fate+": "+why+". To fix that: "+missed.Remedy())
 	}
 	if changed && !pending {
-		log.WithField("remedy", missed.Recreate()).Error(what)
+		log.WithField("remedy", missed.Remedy()).Error(what)
 		tell("not restarted")
 	} else if changed {
 		log.Warn(what)

@@ -18,7 +18,8 @@ const startLookTimeout = 200 * time.Millisecond
 // How a container came to lack the driver.
 const (
 	causeAway    = "while the plugin was away, or had other settings"
-	causeEarly   = "before there was one to give"
+	causeEarly   = "while we had none that we could give it"
+	causeHook    = "with an image or volumes that leave no room for it"
 	causeChanged = "as an NRI plugin after us changed it"
 )
 
@@ -37,11 +38,14 @@ func (h *Healer) Starting(pod *api.PodSandbox, spec *api.Container) error {
 
 	h.noteUngranted(c, decision)
 	h.noteSkipped(c, decision)
+	s := &suspect{container: c, cause: causeAway, since: time.Now(), due: time.Now().Add(retryInterval)}
+	if inject.IsOptional(spec) {
+		h.checkHook(s, decision)
+	}
 	if !lacksDriver(decision) {
 		return nil
 	}
 	// The runtime may ignore a refusal, or have given up on this call. So each is followed until it ends.
-	s := &suspect{container: c, cause: causeAway, since: time.Now(), due: time.Now().Add(retryInterval)}
 	defer h.follow(s)
 	switch {
 	case decided == inject.OutcomeUnserved:
@@ -51,7 +55,7 @@ func (h *Healer) Starting(pod *api.PodSandbox, spec *api.Container) error {
 	case decided == inject.OutcomeSkipped, seen && refusedBefore:
 		s.cause = causeChanged
 		return nil
-	case decision.Outcome() == inject.OutcomeUnserved, optsOut(pod.GetAnnotations()):
+	case decision.Outcome() == inject.OutcomeUnserved, spares(decision, pod.GetAnnotations()) != "":
 		return nil
 	}
 	if sight, doubt := h.look(s, startLookTimeout); doubt != nil || sight.HasDriver {
@@ -64,6 +68,21 @@ func (h *Healer) Starting(pod *api.PodSandbox, spec *api.Container) error {
 		h.mutex.Unlock()
 	}
 	return h.refuse(c, decision)
+}
+
+// checkHook reports a container in which the hook could not add the driver. It may end before any review.
+func (h *Healer) checkHook(s *suspect, decision inject.Decision) {
+	s.cause, s.due = causeHook, time.Time{}
+	sight, doubt := h.look(s, startLookTimeout)
+	if sight.HasDriver {
+		return
+	}
+	if sight.HookError != "" || doubt == nil {
+		h.report(s, hookFailure(sight), false)
+	}
+	if !decision.Declines {
+		h.follow(s)
+	}
 }
 
 func (h *Healer) follow(s *suspect) {

@@ -29,7 +29,6 @@ type world struct {
 	spec     *api.Container
 
 	sight           inside.Sight
-	loaded          time.Time
 	lookErr, apiErr error
 	blocked, slow   chan struct{}
 	prospect        kube.Prospect
@@ -44,18 +43,18 @@ type world struct {
 }
 
 func newWorld() *world {
-	driver := &discover.Driver{Module: discover.Module{GPUs: []discover.GPU{{Node: discover.Node{Path: "/dev/nvidia0", Major: 195}}}}}
+	driver := &discover.Driver{Module: discover.Module{UVM: true, GPUs: []discover.GPU{{Node: discover.Node{Path: "/dev/nvidia0", Major: 195}}}}}
 	driver.Root = "/driver"
 	driver.Libraries = []discover.File{{Name: "libnvidia-ml.so.1", Source: "/driver/lib/libnvidia-ml.so.1.0"}}
 	return &world{
-		settings: Settings{Restart: true, MaxAge: 10 * time.Minute},
+		settings: Settings{Restart: true, MaxAge: 10 * time.Minute, StateDir: "/state"},
 		snapshot: inject.Snapshot{Catalog: cdi.Describe(driver, "/state/generations/1/usr", "/hook")},
 		pod:      &api.PodSandbox{Id: "pod", Name: "pod", Namespace: "team"},
 		spec: &api.Container{
 			Id: "id", PodSandboxId: "pod", Name: "main", State: api.ContainerState_CONTAINER_RUNNING,
 			Linux: &api.LinuxContainer{Devices: []*api.LinuxDevice{{Type: "c", Major: 195}}},
 		},
-		sight: inside.Sight{Started: time.Now().Add(-time.Minute)}, loaded: time.Now().Add(-time.Hour),
+		sight: inside.Sight{Started: time.Now().Add(-time.Minute)},
 	}
 }
 
@@ -65,6 +64,21 @@ func (w *world) byVariable(namespace string, values ...string) {
 	for _, value := range values {
 		w.spec.Env = append(w.spec.Env, visibleVariable+"="+value)
 	}
+}
+
+// privileged has the GPU's node only as it has every other.
+func (w *world) privileged(value string) {
+	w.spec.Linux.Resources = &api.LinuxResources{Devices: []*api.LinuxDeviceCgroup{{Allow: true, Access: "rwm"}}}
+	w.spec.Env = []string{visibleVariable + "=" + value}
+}
+
+func (w *world) servedOptionally(value string) {
+	w.privileged(value)
+	w.spec.Hooks = inject.Decide(inject.Policy{}, w.snapshot, w.pod, w.spec).Adjustment.GetHooks()
+}
+
+func (w *world) optIn() {
+	w.pod.Annotations, w.prospect.Annotations = optOut("true"), optOut("true")
 }
 
 func (w *world) note(what string) {
@@ -83,8 +97,6 @@ func (w *world) Look(inside.Target) (inside.Sight, error) {
 	}
 	return w.sight, w.lookErr
 }
-
-func (w *world) ModuleLoaded() (time.Time, error) { return w.loaded, nil }
 
 func (w *world) Kill(_ context.Context, _ string, approve func() error) error {
 	err := approve()

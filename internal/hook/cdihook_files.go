@@ -67,7 +67,7 @@ func updateLDCache(flags *flag.FlagSet) func(*container) error {
 			}
 			dirs, libraries = append(dirs, folder), append(libraries, mounted...)
 		}
-		return c.updateLoader(dirs, libraries, required)
+		return c.updateLoader(c.planLoader(dirs, libraries))
 	}
 }
 

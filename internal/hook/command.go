@@ -1,4 +1,4 @@
-// Package hook prepares a new container's root for the driver: the loader
+// Package hook prepares a new container's root for the driver: its mount, the loader
 // cache, links and manifests.
 //
 // It runs as root before the container does, and treats the image as hostile.
@@ -14,8 +14,8 @@ import (
 	"io"
 	"path"
 	"slices"
+	"strings"
 
-	"nri-nvidia-driver/internal/rootfs"
 	"nri-nvidia-driver/internal/tree"
 )
 
@@ -28,6 +28,8 @@ func lookup(name string) command {
 	switch name {
 	case "install":
 		return installCommand
+	case "share":
+		return shareCommand
 	case "create-symlinks":
 		return createSymlinks
 	case "update-ldcache":
@@ -66,19 +68,27 @@ func Run(argv []string, stdin io.Reader, stderr io.Writer) error {
 	flags := flag.NewFlagSet(args[0], flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	stateFile := flags.String("container-spec", "", "")
+	optional := flags.Bool(strings.TrimLeft(tree.OptionalFlag, "-"), false, "")
 	action := declare(flags)
 	if err := flags.Parse(args[1:]); err != nil {
 		return fmt.Errorf("%s: %w", args[0], err)
 	}
 	c, err := openContainer(*stateFile, stdin)
-	if err != nil {
+	if err == nil {
+		defer c.withVolumes.Close()
+		err = c.explainLimit(action(c))
+	}
+	if err == nil || !*optional {
 		return err
 	}
-	defer c.withVolumes.Close()
-	if err = action(c); errors.Is(err, rootfs.ErrLimit) {
-		return fmt.Errorf("in the image or the pod, %w; shrink or remove it", err)
+	// The runtime shows nothing of a hook that succeeds, so the plugin reads the reason from the container.
+	if c != nil {
+		if root, file, done := c.writable(tree.HookErrorFile); root != c.root {
+			defer done()
+			_ = root.WriteFile(file, fmt.Appendln(nil, err), 0o444)
+		}
 	}
-	return err
+	return nil
 }
 
 // repeated declares a flag that may be given many times.

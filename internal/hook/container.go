@@ -2,15 +2,11 @@ package hook
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 
 	"nri-nvidia-driver/internal/elffile"
 	"nri-nvidia-driver/internal/rootfs"
 )
-
-// maxEntries bounds the directory entries that one goroutine lists, all together.
-const maxEntries = 200_000
 
 // container is the root of a container that has not started yet.
 type container struct {
@@ -28,18 +24,25 @@ type container struct {
 	links    map[string]madeLink
 	opened   []*rootfs.Root
 	listings map[rootfs.FileID][]fs.DirEntry
-	// work counts the entries handed out by list, and overLimit is set once
-	// anything was too large, since callers otherwise pass over what they cannot read.
-	work          int
-	manifestReads int
-	overLimit     error
+	// These count towards the limits. overLimit is set once anything was too
+	// large, since callers otherwise pass over what they cannot read.
+	listed, visits, manifestReads, scannedBytes int
+	overLimit                                   error
+
+	// made has the names that were free before, which a failed install removes again.
+	made    []string
+	mounted bool
+	// replacements wait until nothing else can fail, as they cannot be undone.
+	replacements []replacement
 }
 
 func newContainer(root *rootfs.Root, machine elffile.Machine) *container {
-	return &container{
-		root: root.OwnMount(), withVolumes: root, machine: machine, links: map[string]madeLink{},
+	c := &container{
+		withVolumes: root, machine: machine, links: map[string]madeLink{},
 		builtIn: map[elffile.Machine][]string{}, filled: map[rootfs.FileID]*librarySet{}, listings: map[rootfs.FileID][]fs.DirEntry{},
 	}
+	c.root = root.OwnMount().Recording(&c.made)
+	return c
 }
 
 // twin returns a view of the same container for another goroutine.
@@ -49,35 +52,20 @@ func (c *container) twin() *container {
 	return other
 }
 
-// list returns the entries of an image directory in no order, or none if it is no such thing.
-func (c *container) list(unsafeDir string) []fs.DirEntry { return c.listThrough(c.root, unsafeDir) }
-
-func (c *container) listThrough(root *rootfs.Root, unsafeDir string) []fs.DirEntry {
-	if c.overLimit != nil {
-		return nil
-	}
-	info, err := root.Stat(unsafeDir)
-	if err != nil {
-		return nil
-	}
-	entries, known := c.listings[info.ID()]
-	if !known {
-		entries, err = root.ReadDirUnsorted(unsafeDir, maxEntries)
-		c.noteLimit(err)
-		c.listings[info.ID()] = entries
-	}
-	if c.work += len(entries); c.work > maxEntries {
-		c.noteLimit(fmt.Errorf("directory %q brings the library search %w of %d entries", unsafeDir, rootfs.ErrLimit, maxEntries))
-		return nil
-	}
-	return entries
-}
-
 // read returns an image file, or nothing if it is no regular file.
 func (c *container) read(unsafePath string, limit int64) []byte {
 	content, err := c.root.ReadFile(unsafePath, limit)
 	c.noteLimit(err)
 	return content
+}
+
+// readToRewrite is read for a file that is about to be replaced. It fails for one whose content would be lost.
+func (c *container) readToRewrite(unsafePath string, limit int64) ([]byte, error) {
+	content, err := c.root.ReadFile(unsafePath, limit)
+	if c.noteLimit(err); onVolume(err) || errors.Is(err, fs.ErrPermission) {
+		return nil, err
+	}
+	return content, c.overLimit
 }
 
 // identify returns the zero ID for a path that leads to nothing in the image.
@@ -95,10 +83,4 @@ func (c *container) sameFile(a, b string) bool {
 	}
 	id := c.identify(a)
 	return id != rootfs.FileID{} && id == c.identify(b)
-}
-
-func (c *container) noteLimit(err error) {
-	if c.overLimit == nil && errors.Is(err, rootfs.ErrLimit) {
-		c.overLimit = err
-	}
 }

@@ -9,9 +9,9 @@ import (
 )
 
 // linkDRMByPath names the container's NVIDIA DRM nodes as udev does on a host.
-func (c *container) linkDRMByPath() error {
+func (c *container) linkDRMByPath() {
 	if !c.withVolumes.Has("/dev/dri", unix.S_IFDIR) {
-		return nil
+		return
 	}
 	links := map[string]string{}
 	// Until the runtime changes the root, these are the host's.
@@ -25,15 +25,11 @@ func (c *container) linkDRMByPath() error {
 		}
 	}
 	if len(links) == 0 {
-		return nil
+		return
 	}
-	const byPath = "/dev/dri/by-path"
-	root, dir, done := c.writable(byPath)
+	root, dir, done := c.writable("/dev/dri/by-path")
 	defer done()
 	for name, target := range links {
-		if err := extra(byPath, root.Symlink(target, path.Join(dir, name))); err != nil {
-			return err
-		}
+		_ = root.Symlink(target, path.Join(dir, name))
 	}
-	return nil
 }

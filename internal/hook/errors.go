@@ -29,14 +29,6 @@ func optional(unsafePath string, err error) error {
 	return required(unsafePath, err)
 }
 
-// extra is optional, and also yields to an image that has something else there.
-func extra(unsafePath string, err error) error {
-	if oddImage(err) {
-		return nil
-	}
-	return optional(unsafePath, err)
-}
-
 func onVolume(err error) bool { return errors.Is(err, unix.EXDEV) || errors.Is(err, unix.EBUSY) }
 
 func oddImage(err error) bool {

@@ -1,7 +1,6 @@
 package hook
 
 import (
-	"cmp"
 	"errors"
 	"io/fs"
 	"path"
@@ -24,9 +23,7 @@ func (c *container) installFiles(published fs.FS, set *librarySet) error {
 	if c.isDesktop() {
 		places[path.Join(tree.Lib, tree.WineDir)] = path.Join(c.defaultDir(c.machine), tree.WineDir)
 		places[path.Join(tree.Lib, tree.XorgDir)] = c.xorgModuleDir()
-		if err := c.replaceBakedXorgModules(published); err != nil {
-			return err
-		}
+		c.replaceBakedXorgModules(published)
 	}
 	for from, to := range places {
 		err := fs.WalkDir(published, from, func(name string, entry fs.DirEntry, err error) error {
@@ -48,37 +45,31 @@ func (c *container) installFile(published fs.FS, name, place string, set *librar
 	data := strings.TrimPrefix(name, tree.Share+"/")
 	registry, isManifest := registries[path.Dir(data)]
 	if !isManifest && data != tree.XorgConfig {
-		err := c.root.Symlink(path.Join(tree.ContainerDir, name), place)
-		if place == "/usr/bin/nvidia-smi" {
-			return optional(place, err)
-		}
-		return extra(place, err)
+		c.link(path.Join(tree.ContainerDir, name), place, false)
+		return nil
 	}
 	content, err := fs.ReadFile(published, name)
 	if err != nil {
 		return err
 	}
 	if isManifest {
-		return c.register(&manifest{registry: registry, name: data, content: content, set: set})
+		c.register(&manifest{registry: registry, name: data, content: content, set: set})
+	} else if c.isDesktop() && c.isVacant(place) {
+		c.writeAsImage(place, content)
 	}
-	if !c.isDesktop() || len(c.read(place, maxConfSize)) > 0 {
-		return nil
-	}
-	return c.writeAsImage(place, content)
+	return nil
 }
 
 // replaceBakedXorgModules fills the directory that Ubuntu's and Arch's packages put first in the server's path.
-func (c *container) replaceBakedXorgModules(published fs.FS) error {
+func (c *container) replaceBakedXorgModules(published fs.FS) {
 	dir := path.Join(c.defaultDir(c.machine), "nvidia/xorg")
 	if !c.root.Has(dir, unix.S_IFDIR) {
-		return nil
+		return
 	}
-	modules, err := fs.Glob(published, path.Join(tree.Lib, tree.XorgDir, "*/*"))
+	modules, _ := fs.Glob(published, path.Join(tree.Lib, tree.XorgDir, "*/*"))
 	for _, module := range modules {
-		link := path.Join(dir, path.Base(module))
-		err = cmp.Or(err, extra(link, c.root.Symlink(path.Join(tree.ContainerDir, module), link)))
+		c.link(path.Join(tree.ContainerDir, module), path.Join(dir, path.Base(module)), false)
 	}
-	return err
 }
 
 // isDesktop is true of an image with an X server, and of one that may install it after its start.

@@ -32,6 +32,19 @@ func openImage(tb testing.TB, dir string, machine elffile.Machine) *container {
 	return newContainer(root, machine)
 }
 
+// install is all that the command does once the tree is mounted.
+func (c *container) install(hostTree, compatFor string) error {
+	sets, err := c.readSets(os.DirFS(hostTree))
+	if err == nil {
+		err = c.prepare(os.DirFS(hostTree), sets, compatFor)
+	}
+	if err != nil {
+		c.undo()
+		return err
+	}
+	return c.replaceBakedFiles()
+}
+
 func install(tb testing.TB, image string) error {
 	return openImage(tb, image, elffile.Native()).install(New(tb, published), hostVersion)
 }
@@ -156,6 +169,23 @@ func TestNamedDirectoryGetsEachOfEGLsPlatforms(t *testing.T) {
 	}), ""))
 	if got := image.list("/opt/platforms"); len(got) != 2 {
 		t.Errorf("got %v", got)
+	}
+}
+
+func TestDirectoryIsCountedOnceHoweverOftenItIsRead(t *testing.T) {
+	const files = 500
+	crowded := Files{"lib": "-> usr/lib"}
+	for i := range files {
+		crowded[fmt.Sprint("usr/lib/", i)] = ""
+	}
+	for share, want := range map[float64]string{1.2: "", 0.8: "over the limit of 399 entries"} {
+		c := openImage(t, New(t, crowded), elffile.Native())
+		c.spec.Linux.Resources.Memory.Limit = int64(ampleMemory * share * files / maxEntries)
+		if err := c.explainLimit(c.install(New(t, published), "")); want == "" {
+			Must(t, err)
+		} else {
+			WantError(t, err, want, "raise the container's memory limit")
+		}
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"runtime"
+	"slices"
 
 	"nri-nvidia-driver/internal/ldcache"
 	"nri-nvidia-driver/internal/tree"
@@ -15,57 +16,68 @@ import (
 const lib32Dir = tree.ContainerDir + "/" + tree.Lib32
 
 // installCommand puts the driver into a container.
-// Its flags cannot grow: during a rollback, this release's daemon calls an earlier release's hook.
 func installCommand(flags *flag.FlagSet) func(*container) error {
 	hostTree := flags.String("tree", "", "")
 	// Without it, the image's forward-compatibility libraries are not considered.
 	compatFor := flags.String("cuda-compat-for", "", "")
+	share := shareCommand(flags)
 	return func(c *container) error {
 		if *hostTree == "" {
 			return errors.New("install needs --tree")
 		}
 		// One for each half of the work.
 		runtime.GOMAXPROCS(2)
-		return c.install(*hostTree, *compatFor)
+		// The tree is listed on the host: in the container a volume could cover part of it.
+		published := os.DirFS(*hostTree)
+		sets, err := c.readSets(published)
+		if err != nil {
+			return err
+		}
+		if c.servedByToolkit(sets[0]) {
+			return nil
+		}
+		if err = c.mountDriver(*hostTree); err == nil {
+			err = c.prepare(published, sets, *compatFor)
+		}
+		if err != nil {
+			c.undo()
+			return err
+		}
+		return cmp.Or(c.replaceBakedFiles(), share(c))
 	}
 }
 
-// install makes the tree that is mounted at tree.ContainerDir usable.
-func (c *container) install(hostTree, compatFor string) error {
-	// The tree is listed on the host: in the container a volume could cover part of it.
-	published := os.DirFS(hostTree)
-	sets, err := c.readSets(published)
-	if err != nil {
-		return err
-	}
-	if c.servedByToolkit(sets[0]) {
-		return c.withdraw(hostTree)
-	}
+// prepare makes the tree that is mounted at tree.ContainerDir usable. It fails only
+// for input past a limit, and where the loader would not find the driver.
+func (c *container) prepare(published fs.FS, sets []*librarySet, compatFor string) error {
 	c.preferCompat(sets[0], compatFor)
-	toFill, err := c.linkDirectories(sets[0], gkeDir+"/lib64", nixDriverDir+"/lib")
-	if err != nil {
-		return err
-	}
+	toFill := c.linkDirectories(sets[0], gkeDir+"/lib64", nixDriverDir+"/lib")
 	// Both halves are mostly calls into the file system, and neither needs the other's files.
 	other, rest := c.twin(), make(chan error)
 	go func() { rest <- other.installRest(published, sets[0]) }()
-	err = c.installLibraries(sets, toFill)
-	return cmp.Or(err, c.overLimit, <-rest)
-}
-
-func (c *container) installRest(published fs.FS, set *librarySet) error {
-	if err := c.installFiles(published, set); err != nil {
+	update := c.installLibraries(sets, toFill)
+	err := cmp.Or(<-rest, c.overLimit)
+	c.made, c.replacements = append(c.made, other.made...), append(c.replacements, other.replacements...)
+	if err != nil {
 		return err
 	}
-	for _, step := range []func() error{c.limitGraphics, c.linkDRMByPath, c.freezeNodes, c.unlockSockets} {
-		if err := step(); err != nil {
-			return err
-		}
+	// The loader needs the cache or the default directory, and a volume may cover either.
+	if err = c.updateLoader(update); c.holds(c.defaultDir(c.machine)) != nil && !update.listsBakedDriver {
+		return c.overLimit
 	}
-	return c.overLimit
+	return err
 }
 
-func (c *container) installLibraries(sets []*librarySet, toFill []string) error {
+// installRest adds what a container can do without, as far as the image lets it.
+func (c *container) installRest(published fs.FS, set *librarySet) error {
+	err := c.installFiles(published, set)
+	c.limitGraphics()
+	c.linkDRMByPath()
+	c.freezeNodes()
+	return cmp.Or(err, c.overLimit)
+}
+
+func (c *container) installLibraries(sets []*librarySet, toFill []string) loaderUpdate {
 	defer func() {
 		for _, dir := range c.opened {
 			dir.Close()
@@ -75,18 +87,21 @@ func (c *container) installLibraries(sets []*librarySet, toFill []string) error 
 	var entries []ldcache.Entry
 	for _, set := range sets {
 		dirs, entries = append(dirs, set.dirs...), append(entries, set.entries...)
-		if err := c.linkLibraries(set, toFill...); err != nil {
-			return err
-		}
+		c.linkLibraries(set, toFill...)
 		toFill = nil
 	}
-	if err := c.teachNix(sets, entries); err != nil {
-		return err
+	c.teachNix(sets, entries)
+	return c.planLoader(dirs, entries)
+}
+
+// undo takes the driver out again, with all that leads to it.
+func (c *container) undo() {
+	if c.mounted {
+		_ = c.withVolumes.Detach(tree.ContainerDir)
 	}
-	// The loader needs the cache or the default directory, and a volume may cover either.
-	explain := required
-	if c.holds(c.defaultDir(c.machine)) != nil {
-		explain = extra
+	// A directory comes after what it holds.
+	slices.SortFunc(c.made, func(a, b string) int { return len(b) - len(a) })
+	for _, unsafePath := range c.made {
+		_ = c.root.Remove(unsafePath)
 	}
-	return c.updateLoader(dirs, entries, explain)
 }

@@ -2,6 +2,7 @@ package hook
 
 import (
 	"fmt"
+	"io/fs"
 	"path"
 	"slices"
 	"strings"
@@ -22,22 +23,19 @@ const (
 	maxConfLength = 1024
 )
 
-// configure records dirs so that a later ldconfig in the container keeps them
-// first, and returns the directories that ldconfig would search.
-func (c *container) configure(dirs []string) ([]string, error) {
-	if err := extra(driverConf, c.root.WriteFile(driverConf, []byte(lines(dirs)), 0o644)); err != nil {
-		return nil, err
-	}
-	searched := c.configuredDirs()
-	if c.overLimit != nil {
-		return nil, c.overLimit
-	}
+// configure records dirs so that a later ldconfig in the container keeps them first. It returns the
+// directories that ldconfig would search, and what ld.so.conf must become for that, if anything.
+func (c *container) configure(dirs []string) (searched []string, conf []byte) {
+	_ = c.root.WriteFile(driverConf, []byte(lines(dirs)), 0o644)
+	searched = c.configuredDirs()
 	if len(searched) >= len(dirs) && slices.Equal(searched[:len(dirs)], dirs) {
 		return searched, nil
 	}
 	// The image does not include our file, or names other directories before it.
-	content := append([]byte(lines(dirs)), c.read(mainConf, maxConfSize)...)
-	return append(slices.Clone(dirs), searched...), extra(mainConf, c.root.WriteFile(mainConf, content, 0o644))
+	if own, err := c.readToRewrite(mainConf, maxConfSize); err == nil {
+		conf = append([]byte(lines(dirs)), own...)
+	}
+	return append(slices.Clone(dirs), searched...), conf
 }
 
 // configuredDirs lists the directories in ld.so.conf and the files it includes.
@@ -52,7 +50,8 @@ type confReader struct {
 	dirs    []string
 	named   map[string]bool
 	visited map[rootfs.FileID]bool
-	items   int
+	// matched counts the entries that patterns were tried on.
+	items, matched int
 }
 
 func (r *confReader) include(unsafeFile string, depth int) {
@@ -92,11 +91,20 @@ func (r *confReader) includeAll(unsafeFile, pattern string, depth int) {
 	if !path.IsAbs(pattern) {
 		pattern = path.Join(path.Dir(unsafeFile), pattern)
 	}
-	for _, match := range rootfs.Glob(pattern, r.list) {
+	for _, match := range rootfs.Glob(pattern, r.listForPattern) {
 		if r.admit(unsafeFile, match) {
 			r.include(match, depth)
 		}
 	}
+}
+
+// listForPattern counts a directory each time, as a pattern may go round a loop of links.
+func (r *confReader) listForPattern(unsafeDir string) []fs.DirEntry {
+	entries := r.list(unsafeDir)
+	if r.matched += len(entries); r.matched > r.within(maxEntries) {
+		r.noteLimit(fmt.Errorf("directory %q brings the patterns of ld.so.conf %w of %d entries", unsafeDir, rootfs.ErrLimit, r.within(maxEntries)))
+	}
+	return entries
 }
 
 // admit counts one item against the limits.

@@ -3,7 +3,6 @@ package hook
 // The directories in which programs that bypass the cache look for the driver.
 
 import (
-	"errors"
 	"io/fs"
 	"maps"
 	"path"
@@ -59,26 +58,21 @@ func (c *container) defaultDir(machine elffile.Machine) string {
 }
 
 // linkLibraries gives all of a set to each directory where a program could find a part of it.
-func (c *container) linkLibraries(set *librarySet, more ...string) error {
+func (c *container) linkLibraries(set *librarySet, more ...string) {
 	defaultDir := c.defaultDir(set.machine)
 	if defaultDir == "" {
-		return nil
+		return
 	}
 	dirs := []string{defaultDir}
 	if set.machine == c.machine {
 		dirs = append(dirs, c.otherLibDirs(set)...)
 	}
-	for _, dir := range dirs {
-		if err := c.fill(dir, set); err != nil {
-			return err
-		}
+	for _, dir := range append(dirs, more...) {
+		c.fill(dir, set)
 	}
-	for _, dir := range more {
-		if err := errors.Join(c.fill(dir, set), c.linkBackEnds(dir, set)); err != nil {
-			return err
-		}
+	for _, dir := range append(more, defaultDir) {
+		c.linkBackEnds(dir, set)
 	}
-	return c.linkBackEnds(defaultDir, set)
 }
 
 // otherLibDirs returns the usual directories that the container names, or that have a driver baked in.
@@ -113,7 +107,7 @@ func (c *container) isCompanionDir(dir string) bool {
 
 // linkDirectories makes each directory one link to the whole set, and returns those that need a link
 // for each name: one that the image has, and one that it names and so may well write to.
-func (c *container) linkDirectories(set *librarySet, dirs ...string) (toFill []string, err error) {
+func (c *container) linkDirectories(set *librarySet, dirs ...string) (toFill []string) {
 	var whole string
 	if len(set.dirs) == 1 {
 		whole = set.dirs[0]
@@ -122,22 +116,20 @@ func (c *container) linkDirectories(set *librarySet, dirs ...string) (toFill []s
 		absent := c.isFree(dir)
 		named := slices.Contains(c.pathsIn("LD_LIBRARY_PATH"), dir) || (path.Dir(dir) == nixDriverDir && c.hasNixStore())
 		if absent && whole != "" && !named {
-			if err := extra(dir, c.root.Symlink(whole, dir)); err != nil {
-				return nil, err
-			}
+			_ = c.root.AddSymlink(whole, dir)
 			continue
 		}
 		if toFill = append(toFill, dir); absent && whole == "" {
 			whole = dir
 		}
 	}
-	return toFill, nil
+	return toFill
 }
 
 // fill links every name of a set in a directory, in place of the image's own.
-func (c *container) fill(dir string, set *librarySet) error {
+func (c *container) fill(dir string, set *librarySet) {
 	if c.holds(dir) != nil {
-		return nil
+		return
 	}
 	links := maps.Clone(set.files)
 	// Or a later ldconfig would point the links at a newer driver that is baked in.
@@ -149,29 +141,27 @@ func (c *container) fill(dir string, set *librarySet) error {
 	if c.hasOwnIndirectGLX(dir, c.defaultDir(set.machine)) {
 		delete(links, tree.IndirectGLX)
 	}
-	if err := c.root.MkdirAll(dir); err != nil {
-		return extra(dir, err)
+	if c.root.MkdirAll(dir) != nil {
+		return
 	}
 	into, err := c.root.Sub(dir)
 	if err != nil {
-		return extra(dir, err)
+		return
 	}
 	c.opened = append(c.opened, into)
+	whole := true
 	for name, target := range links {
-		if c.addLink(into, name, target) {
-			continue
-		}
+		switch link := path.Join(dir, name); {
+		case c.addLink(into, name, target):
+			c.made = append(c.made, link)
 		// What is in the way may be the very file of a compat set, under another name.
-		if link := path.Join(dir, name); !c.sameFile(link, target) {
-			if err := extra(link, c.root.Symlink(target, link)); err != nil {
-				return err
-			}
+		case !c.sameFile(link, target) && !c.link(target, link, true):
+			whole = false
 		}
 	}
-	if info, err := into.Stat("/"); err == nil {
+	if info, err := into.Stat("/"); err == nil && whole {
 		c.filled[info.ID()] = set
 	}
-	return nil
 }
 
 // hasOwnIndirectGLX is true of an image that gives this name to another vendor, as Mesa's packages do.
@@ -207,7 +197,7 @@ func (c *container) holds(dir string) *librarySet {
 }
 
 // linkBackEnds serves GBM and VDPAU, which look in a directory of their own.
-func (c *container) linkBackEnds(libDir string, set *librarySet) error {
+func (c *container) linkBackEnds(libDir string, set *librarySet) {
 	for _, backEnd := range tree.BackEnds {
 		target, links := set.files[backEnd.Library], []string{path.Join(libDir, backEnd.Path)}
 		if target == "" {
@@ -223,10 +213,7 @@ func (c *container) linkBackEnds(libDir string, set *librarySet) error {
 			}
 		}
 		for _, link := range links {
-			if err := extra(link, c.root.Symlink(target, link)); err != nil {
-				return err
-			}
+			c.link(target, link, false)
 		}
 	}
-	return nil
 }

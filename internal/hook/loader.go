@@ -1,34 +1,70 @@
 package hook
 
 import (
+	"fmt"
+	"path"
 	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"nri-nvidia-driver/internal/ldcache"
+	"nri-nvidia-driver/internal/rootfs"
 )
 
-// updateLoader makes glibc and musl take the given entries, which lie in dirs,
-// before the image's own. explain decides what becomes of a failed write.
-func (c *container) updateLoader(dirs []string, first []ldcache.Entry, explain func(string, error) error) error {
-	searched, err := c.configure(dirs)
-	if err != nil {
-		return err
+// loaderUpdate is what makes glibc and musl take the driver before the image's own files. Nil leaves a file alone.
+type loaderUpdate struct {
+	conf, cache, muslPath []byte
+	// unreadable says why there is no cache.
+	unreadable error
+	// listsBakedDriver is set if the image's cache leads to a libcuda that no link will replace.
+	listsBakedDriver bool
+}
+
+// planLoader puts first the given entries, which lie in dirs.
+func (c *container) planLoader(dirs []string, first []ldcache.Entry) (update loaderUpdate) {
+	searched, conf := c.configure(dirs)
+	update.conf, update.muslPath = conf, c.muslPath(dirs)
+	content, err := c.readToRewrite(ldcache.Path, int64(c.within(ldcache.MaxSize)))
+	if update.unreadable = err; err != nil {
+		return update
 	}
-	if _, err = c.root.Stat(ldcache.Path); !onVolume(err) {
-		// A damaged cache is of no use to the loader either; the scan replaces it.
-		cache, _ := ldcache.Parse(c.read(ldcache.Path, ldcache.MaxSize))
-		last := c.missingFrom(&cache, searched)
-		if c.overLimit != nil {
-			return c.overLimit
+	// A damaged cache is of no use to the loader either; the scan replaces it.
+	cache, _ := ldcache.Parse(content)
+	for entry := range cache.All() {
+		if entry.Name == "libcuda.so.1" && c.holds(path.Dir(entry.Path)) == nil && c.root.Has(entry.Path, unix.S_IFREG) {
+			update.listsBakedDriver = true
 		}
-		err = c.root.WriteFile(ldcache.Path, cache.With(c.machine, first, last), 0o644)
 	}
-	if err := explain(ldcache.Path, err); err != nil {
-		return err
+	if last := c.missingFrom(&cache, searched); c.overLimit == nil {
+		update.cache = cache.With(c.machine, first, last)
+		c.checkCacheSize(len(update.cache))
 	}
-	return c.teachMusl(dirs, explain)
+	return update
+}
+
+// checkCacheSize keeps us from writing a cache that the next hook would refuse to read.
+func (c *container) checkCacheSize(size int) {
+	if limit := c.within(ldcache.MaxSize); size > limit {
+		c.noteLimit(fmt.Errorf("the libraries bring %q %w of %d bytes", ldcache.Path, rootfs.ErrLimit, limit))
+	}
+}
+
+func (c *container) updateLoader(update loaderUpdate) error {
+	if c.overLimit != nil {
+		return c.overLimit
+	}
+	err := update.unreadable
+	if err == nil {
+		err = c.root.WriteFile(ldcache.Path, update.cache, 0o644)
+	}
+	if err = required(ldcache.Path, err); err == nil && update.muslPath != nil {
+		err = required(c.muslPathFile(), c.root.WriteFile(c.muslPathFile(), update.muslPath, 0o644))
+	}
+	if err == nil && update.conf != nil {
+		_ = c.root.WriteFile(mainConf, update.conf, 0o644)
+	}
+	return err
 }
 
 // missingFrom returns what ldconfig would add to a cache, given the directories in ld.so.conf.
@@ -57,15 +93,16 @@ func (c *container) hasMusl() bool {
 	return c.root.Has("/lib/ld-musl-"+c.machine.String()+".so.1", unix.S_IFREG)
 }
 
-// teachMusl extends musl's search path. It has no cache.
-func (c *container) teachMusl(dirs []string, explain func(string, error) error) error {
+func (c *container) muslPathFile() string { return "/etc/ld-musl-" + c.machine.String() + ".path" }
+
+// muslPath extends musl's search path. It has no cache.
+func (c *container) muslPath(dirs []string) []byte {
 	if !c.hasMusl() {
 		return nil
 	}
-	pathFile := "/etc/ld-musl-" + c.machine.String() + ".path"
-	existing := c.read(pathFile, maxConfSize)
-	if c.overLimit != nil {
-		return c.overLimit
+	existing, err := c.readToRewrite(c.muslPathFile(), maxConfSize)
+	if err != nil {
+		return nil
 	}
 	if existing == nil {
 		// The file replaces musl's built-in path.
@@ -73,7 +110,7 @@ func (c *container) teachMusl(dirs []string, explain func(string, error) error) 
 	}
 	// Unlike glibc, it gives up at a file of the other word size.
 	ours := lines(slices.DeleteFunc(slices.Clone(dirs), func(dir string) bool { return dir == lib32Dir }))
-	return explain(pathFile, c.root.WriteFile(pathFile, []byte(ours+strings.TrimPrefix(string(existing), ours)), 0o644))
+	return []byte(ours + strings.TrimPrefix(string(existing), ours))
 }
 
 func lines(items []string) string { return strings.Join(items, "\n") + "\n" }

@@ -14,7 +14,6 @@ import (
 
 	"nri-nvidia-driver/internal/elffile"
 	"nri-nvidia-driver/internal/rootfs"
-	"nri-nvidia-driver/internal/tree"
 )
 
 const maxRuntimeJSON = 32 << 20
@@ -48,11 +47,10 @@ func hostID(hostPath string) (rootfs.FileID, error) {
 func findRoot(stateFile string, stdin io.Reader) (dir string, config spec, err error) {
 	// runc starts us in the root, which containerd keeps in the bundle. It often
 	// takes 10 ms to write the state, so that is not awaited.
-	if stateFile == "" && startedInRoot() {
-		if err := decodeFile("../config.json", &config); !errors.Is(err, fs.ErrNotExist) {
-			return ".", config, ignoreDenial(err)
-		}
+	if stateFile == "" && decodeFile("../config.json", &config) == nil && isWorkingDir(config.Root.Path) {
+		return ".", config, nil
 	}
+	config = spec{}
 	var state struct {
 		Bundle string `json:"bundle"`
 		// Root is crun's addition.
@@ -86,15 +84,14 @@ func ignoreDenial(err error) error {
 	return err
 }
 
-// startedInRoot reports whether the driver is mounted under the working directory.
-func startedInRoot() bool {
-	here, err := rootfs.Open(".")
-	if err != nil {
-		return false
+// isWorkingDir takes a root's path as the bundle above the working directory has it.
+func isWorkingDir(root string) bool {
+	if !path.IsAbs(root) {
+		root = path.Join("..", root)
 	}
-	defer here.Close()
-	info, err := here.Stat(tree.ContainerDir)
-	return err == nil && info.IsMountRoot()
+	named, err := hostID(root)
+	here, _ := hostID(".")
+	return err == nil && named == here
 }
 
 func decode[T any](reader io.Reader, into *T) error {

@@ -25,22 +25,20 @@ type manifest struct {
 }
 
 // register puts a manifest once into each search that the container's loader may make.
-func (c *container) register(m *manifest) error {
+func (c *container) register(m *manifest) {
 	home, roots := m.search(c)
 	for _, root := range roots {
 		m.usual = append(m.usual, path.Join(root, path.Dir(m.name)))
 	}
 	for _, variable := range m.instead {
-		if err := c.provideOnce(m, c.pathsIn(variable), ""); err != nil {
-			return err
-		}
+		c.provideOnce(m, c.pathsIn(variable), "")
 	}
-	return c.provideOnce(m, append(c.pathsIn(m.besides), m.usual...), path.Join(home, m.name))
+	c.provideOnce(m, append(c.pathsIn(m.besides), m.usual...), path.Join(home, m.name))
 }
 
 // provideOnce leaves one sound manifest among files and directories. If they have
 // none, it goes where they seem to expect it, or else to the fallback.
-func (c *container) provideOnce(m *manifest, unsafePlaces []string, fallback string) error {
+func (c *container) provideOnce(m *manifest, unsafePlaces []string, fallback string) {
 	files := c.filesIn(unsafePlaces, path.Ext(m.name))
 	// A directory is listed once, and so lacks what an earlier search has put there.
 	for _, file := range m.named {
@@ -56,26 +54,25 @@ func (c *container) provideOnce(m *manifest, unsafePlaces []string, fallback str
 		slices.Reverse(copies)
 		chosen = copies[max(0, slices.IndexFunc(copies, fixed))]
 	} else if chosen.path == "" {
-		return nil
+		return
+	} else if !c.isVacant(chosen.path) {
+		// Something else has our name.
+		chosen.path = path.Join(path.Dir(chosen.path), "nri-"+path.Base(m.name))
 	}
 	if !chosen.sound {
-		if err := c.writeAsImage(chosen.path, m.content); err != nil {
-			return err
-		}
+		c.writeAsImage(chosen.path, m.content)
 	}
 	// A link that led nowhere may lead to the chosen one now.
 	for _, found := range c.findCopies(m, files) {
 		if !fixed(found) && !c.sameEntry(found.path, chosen.path) {
-			if err := extra(found.path, c.root.Remove(found.path)); err != nil {
-				return err
-			}
+			_ = c.root.Remove(found.path)
 		}
 	}
 	if fallback != "" && !fixed(chosen) {
-		return c.moveIfMisplaced(m, chosen.path, unsafePlaces)
+		c.moveIfMisplaced(m, chosen.path, unsafePlaces)
+	} else {
+		m.named = append(m.named, chosen.path)
 	}
-	m.named = append(m.named, chosen.path)
-	return nil
 }
 
 // sameEntry is true of one file that is reached through two names of its directory.
@@ -85,25 +82,22 @@ func (c *container) sameEntry(a, b string) bool {
 
 // moveIfMisplaced finds another directory for a manifest that could not be
 // written, as on a volume, or that the loader would come upon in two ways.
-func (c *container) moveIfMisplaced(m *manifest, unsafeFile string, unsafePlaces []string) error {
+func (c *container) moveIfMisplaced(m *manifest, unsafeFile string, unsafePlaces []string) {
 	if c.root.Has(unsafeFile, unix.S_IFREG) && !c.isReachedTwice(m, unsafeFile) {
-		return nil
+		return
 	}
 	added := c.pathsIn(m.besides)
 	for _, place := range slices.Backward(unsafePlaces) {
 		moved := path.Join(place, path.Base(m.name))
 		addedAgain := slices.Contains(m.usual, place) && (slices.Contains(added, place) || slices.Contains(added, moved))
-		if addedAgain || c.sameFile(place, path.Dir(unsafeFile)) || !strings.HasSuffix(place, path.Dir(m.name)) {
+		if addedAgain || c.sameFile(place, path.Dir(unsafeFile)) || !strings.HasSuffix(place, path.Dir(m.name)) || !c.isVacant(moved) {
 			continue
 		}
-		if err := c.writeAsImage(moved, m.content); err != nil {
-			return err
-		}
-		if c.root.Has(moved, unix.S_IFREG) {
-			return extra(unsafeFile, c.root.Remove(unsafeFile))
+		if c.writeAsImage(moved, m.content); c.root.Has(moved, unix.S_IFREG) {
+			_ = c.root.Remove(unsafeFile)
+			return
 		}
 	}
-	return nil
 }
 
 // isReachedTwice allows for a loader that drops repeats among its usual directories.

@@ -5,7 +5,6 @@ package hook
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -30,6 +29,15 @@ func (m *manifest) resembles(unsafePath string) bool {
 	}
 	return path.Ext(theirs) == path.Ext(ours) && strings.Contains(theirs, "nvidia") &&
 		strings.Contains(theirs, "layer") == strings.Contains(ours, "layer")
+}
+
+// hasOurName allows for another number before it, and a machine after it.
+func (m *manifest) hasOurName(unsafePath string) bool {
+	stem := func(file string) string {
+		name, _, _ := strings.Cut(path.Base(file), ".")
+		return strings.TrimLeft(name, "0123456789_")
+	}
+	return m.resembles(unsafePath) && stem(unsafePath) == stem(m.name)
 }
 
 // manifestCopy is a file of the container's that does the job of one of ours.
@@ -82,12 +90,15 @@ func (c *container) examine(m *manifest, unsafeFile string) (found manifestCopy,
 		return found, false
 	}
 	found.path = unsafeFile
-	content, err := root.ReadFile(unsafeFile, maxManifestSize)
+	content, _ := root.ReadFile(unsafeFile, maxManifestSize)
 	ourKey, ours := libraryIn(m.content)
 	key, theirs := libraryIn(content)
 	if !strings.Contains(theirs, ".so") {
 		// A mount leaves an empty file in an image that was saved from a container, and NVIDIA's template has a placeholder.
-		return found, !found.onVolume && m.resembles(unsafeFile) && !errors.Is(err, rootfs.ErrLimit) && !info.Is(unix.S_IFDIR)
+		blank := m.hasOurName(unsafeFile) && c.isVacant(unsafeFile)
+		damaged := path.Base(unsafeFile) == path.Base(m.name) && path.Ext(m.name) == ".json" && bytes.HasPrefix(content, []byte("{")) && !json.Valid(content)
+		template := m.resembles(unsafeFile) && key == ourKey && strings.HasPrefix(theirs, "__NV_")
+		return found, !found.onVolume && !info.Is(unix.S_IFDIR) && (blank || damaged || template)
 	}
 	// Vulkan's driver is in both, and a headless image may choose EGL's.
 	family := strings.NewReplacer("libEGL_nvidia", "libGLX_nvidia").Replace

@@ -19,9 +19,9 @@ func (c *container) hasNixStore() bool { return c.withVolumes.Has(nixStore, unix
 
 // teachNix gives each glibc in the store a cache of the driver, at the path that is built
 // into it. A program's run path leads it to libcuda, but does not lead libcuda to its compiler.
-func (c *container) teachNix(sets []*librarySet, entries []ldcache.Entry) error {
+func (c *container) teachNix(sets []*librarySet, entries []ldcache.Entry) {
 	if !c.hasNixStore() {
-		return nil
+		return
 	}
 	content := ldcache.Marshal(entries)
 	for _, entry := range c.list(nixStore) {
@@ -31,21 +31,15 @@ func (c *container) teachNix(sets []*librarySet, entries []ldcache.Entry) error 
 		}
 		// The driver's programs name the usual loader.
 		if loader := prefix + "/lib/" + path.Base(c.machine.Loader()); c.root.Has(loader, unix.S_IFREG) {
-			if err := c.linkIfAbsent(loader, c.machine.Loader()); err != nil {
-				return err
-			}
+			_ = c.root.AddSymlink(loader, c.machine.Loader())
 		}
 		if cache := prefix + ldcache.Path; c.isFree(cache) {
-			if err := extra(cache, c.root.WriteFile(cache, content, 0o444)); err != nil {
-				return err
-			}
+			_ = c.root.WriteFile(cache, content, 0o444)
 		}
 	}
 	for _, set := range sets[1:] {
-		if err := c.linkIfAbsent(set.dirs[0], nixDriverDir+"-32/lib"); err != nil {
-			return err
-		}
+		_ = c.root.AddSymlink(set.dirs[0], nixDriverDir+"-32/lib")
 	}
 	// Nix's OpenCL loader looks only there.
-	return c.linkIfAbsent("/etc/OpenCL/vendors", nixDriverDir+"/etc/OpenCL/vendors")
+	_ = c.root.AddSymlink("/etc/OpenCL/vendors", nixDriverDir+"/etc/OpenCL/vendors")
 }

@@ -2,9 +2,6 @@ package hook
 
 import (
 	"bytes"
-	"errors"
-	"fmt"
-	"io/fs"
 
 	"golang.org/x/sys/unix"
 )
@@ -22,39 +19,30 @@ var (
 	}
 )
 
-// freezeNodes keeps NVML from changing the container's /dev.
-func (c *container) freezeNodes() error {
+// freezeNodes keeps NVML from changing the container's /dev. The device cgroup
+// is what guards other GPUs, so a container can do without this.
+func (c *container) freezeNodes() {
 	for _, setting := range nodeSwitches {
-		// The device cgroup is what guards other GPUs, so a container can do without this.
-		if err := c.turnOff(setting); err != nil && !errors.Is(err, fs.ErrPermission) {
-			return err
-		}
+		c.turnOff(setting)
 	}
-	return nil
 }
 
 // turnOff covers a setting's file with a read-only copy in which it is 0.
-func (c *container) turnOff(setting nodeSwitch) error {
-	const scratch = "/.nvidia-params"
+func (c *container) turnOff(setting nodeSwitch) {
 	if !c.inOwnProcfs(setting.file) {
-		return nil
+		return
 	}
 	original, _ := c.withVolumes.ReadFile(setting.file, maxConfSize)
 	changed := bytes.Replace(original, []byte(setting.key+": 1"), []byte(setting.key+": 0"), 1)
-	if bytes.Equal(original, changed) {
-		return nil
+	const scratch = "/.nvidia-params"
+	if bytes.Equal(original, changed) || !c.isFree(scratch) || c.root.WriteFile(scratch, changed, 0o444) != nil {
+		return
 	}
-	if err := c.root.WriteFile(scratch, changed, 0o444); err != nil {
-		return extra(scratch, err)
-	}
-	err := c.root.WithHandle(scratch, func(source int) error {
-		return c.withVolumes.WithHandle(setting.file, func(target int) error { return bindReadOnly(source, target) })
+	_ = c.root.WithHandle(scratch, func(source int) error {
+		return c.withVolumes.Bind(source, setting.file, unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY, Propagation: unix.MS_PRIVATE})
 	})
-	if err != nil {
-		err = fmt.Errorf("cannot cover %s: %w", setting.file, err)
-	}
 	// The mount keeps the content.
-	return errors.Join(err, c.root.Remove(scratch))
+	_ = c.root.Remove(scratch)
 }
 
 // inOwnProcfs is false on a volume, such as the host's /proc, from which a mount could spread to the host.
@@ -66,16 +54,4 @@ func (c *container) inOwnProcfs(file string) bool {
 	var hosts unix.Stat_t
 	top, err := c.withVolumes.Lstat("/proc")
 	return err == nil && info.Mnt_id == top.Mnt_id && unix.Stat("/proc", &hosts) == nil && hosts.Dev != info.ID().Device
-}
-
-func bindReadOnly(source, target int) error {
-	clone, err := unix.OpenTree(source, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(clone)
-	if err := unix.MountSetattr(clone, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY, Propagation: unix.MS_PRIVATE}); err != nil {
-		return err
-	}
-	return unix.MoveMount(clone, "", target, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
 }

@@ -11,7 +11,7 @@ import (
 const profile = "/etc/nvidia/nvidia-application-profiles-rc.d/10-container.conf"
 
 // limitGraphics keeps EGL and Vulkan from listing GPUs that the container cannot open.
-func (c *container) limitGraphics() error {
+func (c *container) limitGraphics() {
 	entries, _ := c.withVolumes.ReadDir("/dev", maxEntries)
 	var mask uint64
 	for _, entry := range entries {
@@ -24,12 +24,12 @@ func (c *container) limitGraphics() error {
 		}
 	}
 	if mask == 0 {
-		return nil
+		return
 	}
 	content := fmt.Appendf(nil, `{
   "profiles": [{"name": "_container_", "settings": ["EGLVisibleDGPUDevices", %#x]}],
   "rules": [{"pattern": [], "profile": "_container_"}]
 }
 `, mask)
-	return extra(profile, c.root.WriteFile(profile, content, 0o444))
+	_ = c.root.WriteFile(profile, content, 0o444)
 }

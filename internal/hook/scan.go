@@ -93,6 +93,9 @@ func (c *container) scan(unsafeDir, level string, known covered) (found []ldcach
 	slices.SortFunc(unknown, func(a, b fs.DirEntry) int { return ldcache.CompareNames(c.machine, b.Name(), a.Name()) })
 	position := map[string]int{}
 	for _, entry := range unknown {
+		if c.checkCacheSize(c.scannedBytes); c.overLimit != nil {
+			return nil
+		}
 		name := entry.Name()
 		file := unsafeDir + "/" + name
 		elf, ok := readLibrary(c.root, file, c.machine.WithCompanion()...)
@@ -107,7 +110,7 @@ func (c *container) scan(unsafeDir, level string, known covered) (found []ldcach
 		switch i, seen := position[soname]; {
 		case known[soname] && elf.Machine == c.machine, known[unsafeDir+"/"+soname]:
 		case !seen:
-			position[soname] = len(found)
+			position[soname], c.scannedBytes = len(found), c.scannedBytes+max(len(file), len(soname))
 			found = append(found, ldcache.Entry{Name: soname, Path: file, Flags: ldcache.Flags(elf.Machine), HWCapsDir: level})
 		case name == soname && level == "":
 			found[i].Path, found[i].Flags = file, ldcache.Flags(elf.Machine)

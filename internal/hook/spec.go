@@ -29,10 +29,15 @@ type spec struct {
 		} `json:"capabilities"`
 	} `json:"process"`
 	Mounts []struct {
-		Source      string   `json:"source"`
-		Destination string   `json:"destination"`
-		Options     []string `json:"options"`
+		Destination string `json:"destination"`
 	} `json:"mounts"`
+	Linux struct {
+		Resources struct {
+			Memory struct {
+				Limit int64 `json:"limit"`
+			} `json:"memory"`
+		} `json:"resources"`
+	} `json:"linux"`
 	// Hooks are by their stage.
 	Hooks map[string][]struct {
 		Path string   `json:"path"`

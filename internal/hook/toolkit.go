@@ -1,17 +1,12 @@
 package hook
 
 import (
-	"errors"
-	"fmt"
 	"os"
 	"path"
 	"slices"
 	"strconv"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
-	"nri-nvidia-driver/internal/rootfs"
 	"nri-nvidia-driver/internal/tree"
 )
 
@@ -60,21 +55,4 @@ func (c *container) hasToolkitHook() bool {
 		}
 	}
 	return false
-}
-
-// withdraw takes our driver out of the container again.
-func (c *container) withdraw(hostTree string) error {
-	err := c.withVolumes.WithHandle(tree.ContainerDir, func(fd int) error {
-		// The image's links and the pod's volumes may lead from there to any mount.
-		found, foundErr := hostID(rootfs.ProcPath(fd))
-		if ours, err := hostID(hostTree); err != nil || foundErr != nil || found != ours {
-			return errors.New(tree.ContainerDir + " leads to another mount")
-		}
-		return unix.Unmount(rootfs.ProcPath(fd), unix.MNT_DETACH)
-	})
-	if err != nil {
-		return fmt.Errorf("NVIDIA's toolkit serves this container, and our driver cannot be taken out again: %w; "+
-			"keep links and volumes away from that path", err)
-	}
-	return nil
 }

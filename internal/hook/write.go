@@ -1,6 +1,7 @@
 package hook
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"path"
@@ -16,16 +17,46 @@ func (c *container) isFree(unsafePath string) bool {
 	return errors.Is(err, fs.ErrNotExist)
 }
 
-func (c *container) linkIfAbsent(target, link string) error {
-	if !c.isFree(link) {
-		return nil
+// isVacant reports whether writing a path would lose nothing: it leads to no file that has content.
+func (c *container) isVacant(unsafePath string) bool {
+	info, err := c.root.Stat(unsafePath)
+	return !onVolume(err) && (err != nil || !info.Is(unix.S_IFREG) || info.Size == 0)
+}
+
+// replacement is a link that is to take the place of a file of a driver in the image.
+type replacement struct {
+	target, unsafePath string
+	// library is set if a program could otherwise load the image's file, which does not fit the module.
+	library bool
+}
+
+// link puts a link at one of the driver's names. It is false if the image has no room for it.
+func (c *container) link(target, unsafePath string, library bool) bool {
+	err := c.root.AddSymlink(target, unsafePath)
+	if !errors.Is(err, fs.ErrExist) {
+		return err == nil
 	}
-	return extra(link, c.root.Symlink(target, link))
+	info, err := c.root.Lstat(unsafePath)
+	if err != nil || info.Is(unix.S_IFDIR) {
+		// What the pod mounts there is its own affair.
+		return onVolume(err)
+	}
+	c.replacements = append(c.replacements, replacement{target, unsafePath, library})
+	return true
+}
+
+func (c *container) replaceBakedFiles() (failure error) {
+	for _, r := range c.replacements {
+		if err := c.root.Symlink(r.target, r.unsafePath); r.library {
+			failure = cmp.Or(failure, optional(r.unsafePath, err))
+		}
+	}
+	return failure
 }
 
 // writeAsImage writes a file that the image's programs can change as they could
 // one of their own: it takes after what it replaces, or else after its directory.
-func (c *container) writeAsImage(unsafePath string, content []byte) error {
+func (c *container) writeAsImage(unsafePath string, content []byte) {
 	made, model := []string{unsafePath}, unsafePath
 	info, err := c.root.Stat(model)
 	for ; errors.Is(err, fs.ErrNotExist) || (onVolume(err) && model == unsafePath); info, err = c.root.Stat(model) {
@@ -35,11 +66,11 @@ func (c *container) writeAsImage(unsafePath string, content []byte) error {
 		model = path.Dir(model)
 	}
 	if err := c.root.WriteFile(unsafePath, content, 0o644); err != nil || info == nil {
-		return extra(unsafePath, err)
+		return
 	}
 	shared := uint32(info.Mode) & 0o022
 	if info.Mode&unix.S_ISVTX != 0 || (info.Uid == 0 && info.Gid == 0 && shared == 0) {
-		return nil
+		return
 	}
 	for i, file := range made {
 		mode := shared | []uint32{0o644, 0o755}[min(i, 1)]
@@ -48,5 +79,4 @@ func (c *container) writeAsImage(unsafePath string, content []byte) error {
 			return errors.Join(unix.Fchownat(fd, "", int(info.Uid), int(info.Gid), unix.AT_EMPTY_PATH), unix.Chmod(rootfs.ProcPath(fd), mode))
 		})
 	}
-	return nil
 }

@@ -27,7 +27,10 @@ const (
 // libraries are those of which any one means a driver.
 var libraries = []string{cuda, "libnvidia-ml.so."}
 
-var errMayBeCompat = errors.New("it has a libcuda that is newer than the module, which may work")
+var (
+	errMayBeCompat = errors.New("it has a libcuda that is newer than the module, which may work")
+	errMayBeAny    = errors.New("it has a library of a driver, or a stub of one, whose name tells no version")
+)
 
 func isDriverLibrary(name string) bool {
 	return slices.ContainsFunc(libraries, func(library string) bool { return strings.HasPrefix(name, library) })
@@ -35,19 +38,34 @@ func isDriverLibrary(name string) bool {
 
 func isAbsent(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) }
 
-func mountsDriver(process *rootfs.Root) (bool, error) {
+func mountsDriver(process, root *rootfs.Root) (bool, error) {
 	table, err := process.ReadFile("mountinfo", maxFileSize)
 	if err != nil {
 		return false, err
 	}
-	found, err := mountinfo.GetMountsFromReader(bytes.NewReader(table), func(m *mountinfo.Info) (skip, stop bool) {
+	mounts, err := mountinfo.GetMountsFromReader(bytes.NewReader(table), nil)
+	// The image's links may have led ours elsewhere. Finding it first keeps us off every volume.
+	ours := slices.ContainsFunc(mounts, func(m *mountinfo.Info) bool {
+		return m.Source == tree.MountSource && m.Root == "/usr" && path.Base(m.Mountpoint) == path.Base(tree.ContainerDir)
+	})
+	return ours || slices.ContainsFunc(mounts, func(m *mountinfo.Info) bool {
 		// Elsewhere they may be our own binds, seen through a volume from the host.
 		dir, name := path.Split(m.Mountpoint)
 		inPlace := strings.HasPrefix(dir, "/usr/") || strings.HasPrefix(dir, "/lib")
-		driver := m.Mountpoint == tree.ContainerDir || (inPlace && isDriverLibrary(name))
-		return !driver, driver
-	})
-	return len(found) > 0, err
+		return inPlace && isDriverLibrary(name) && isLibrary(root, m.Mountpoint)
+	}), err
+}
+
+// isLibrary is false of what a mount of a missing file or a saved container leaves, and of CUDA's stub.
+func isLibrary(root *rootfs.Root, unsafePath string) bool {
+	file, size, err := root.OpenRegular(unsafePath)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	elf, err := elffile.Read(file, size, elffile.Native())
+	resolved, _ := root.RealPath(unsafePath)
+	return err == nil && elf.Shared && path.Base(path.Dir(resolved)) != "stubs"
 }
 
 // holdsDriver looks for the libraries wherever a loader would.
@@ -56,15 +74,18 @@ func holdsDriver(root *rootfs.Root, target Target) (bool, error) {
 	for _, unsafeDir := range unsafeDirs {
 		for _, library := range libraries {
 			for _, suffix := range []string{"1", target.Version} {
-				file, err := root.RealPath(path.Join(unsafeDir, library+suffix))
+				unsafePath := path.Join(unsafeDir, library+suffix)
+				file, err := root.RealPath(unsafePath)
 				version, named := strings.CutPrefix(path.Base(file), library)
 				switch {
 				case isAbsent(err):
 				case err != nil:
 					doubt = err
-				// A copy whose name tells no version may be any.
-				case !named, version == "1", version == target.Version, target.Version == "":
+				case !isLibrary(root, unsafePath):
+				case version == target.Version, target.Version == "":
 					return true, nil
+				case !named, version == "1":
+					doubt = errMayBeAny
 				case library == cuda && dotted.Compare(version, target.Version) > 0:
 					doubt = errMayBeCompat
 				}
@@ -92,6 +113,5 @@ func libraryDirs(root *rootfs.Root, libraryPath string) (unsafeDirs []string, er
 	if len(unsafeDirs) >= maxLibraryDirs {
 		return nil, fmt.Errorf("its library directories are %w of %d", rootfs.ErrLimit, maxLibraryDirs)
 	}
-	// CUDA's stub is for the linker, and loads no driver.
-	return slices.DeleteFunc(unsafeDirs, func(dir string) bool { return path.Base(dir) == "stubs" }), err
+	return unsafeDirs, err
 }

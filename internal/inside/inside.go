@@ -6,17 +6,20 @@ import (
 	"bytes"
 	"fmt"
 	"regexp"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/tree"
 )
 
 const (
 	maxFileSize  = 16 << 20
 	maxProcesses = 1 << 17
 	maxOpenFiles = 1 << 16
+	maxHookError = 4096
 )
 
 var gpuNode = regexp.MustCompile(`/dev/nvidia[0-9]+$`)
@@ -32,12 +35,16 @@ type Target struct {
 	LibraryPath string
 	// Version is the module's, if it is known. Libraries of another are no driver.
 	Version string
+	// Optional is set if our hook ran, and may have left the driver out.
+	Optional bool
 }
 
 // Sight is what was found.
 type Sight struct {
 	Started   time.Time
 	HasDriver bool
+	// HookError is why our hook left the driver out. The container may have changed it.
+	HookError string
 }
 
 // Look has an error if it leaves a doubt. It may block for good, as the container's volumes may.
@@ -55,11 +62,11 @@ func (h Host) Look(target Target) (Sight, error) {
 	if !bytes.Contains(cgroups, []byte(target.ID)) {
 		return Sight{}, fmt.Errorf("process %d of the host is not this container's", target.PID)
 	}
-	status, err := readStat(process, "stat")
+	started, err := startTime(process)
 	if err != nil {
 		return Sight{}, err
 	}
-	sight := Sight{Started: status.started}
+	sight := Sight{Started: started}
 	// This link is the kernel's, and the only one that may lead out of a root.
 	fd, err := unix.Openat(process.FD(), "root", unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
@@ -67,8 +74,12 @@ func (h Host) Look(target Target) (Sight, error) {
 	}
 	root := rootfs.FromFD(fd)
 	defer root.Close()
-	if sight.HasDriver, err = mountsDriver(process); err != nil || sight.HasDriver {
+	if sight.HasDriver, err = mountsDriver(process, root); err != nil || sight.HasDriver {
 		return sight, err
+	}
+	if reason, err := root.ReadFile(tree.HookErrorFile, maxHookError); err == nil && target.Optional {
+		sight.HookError = strings.TrimSpace(string(reason))
+		return sight, nil
 	}
 	if sight.HasDriver = usesGPU(root, target.ID); !sight.HasDriver {
 		sight.HasDriver, err = holdsDriver(root, target)

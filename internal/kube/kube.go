@@ -1,5 +1,5 @@
 // Package kube is all that the daemon asks of the Kubernetes API: it writes Events,
-// and reads a pod's restart policy.
+// and reads a pod's restart policy and whether it is being deleted.
 package kube
 
 import (

@@ -108,8 +108,12 @@ func (m *Monitor) unready() string {
 		return "cannot tell whether the kernel module is loaded; see the log, or run doctor"
 	case outcome.Catalog == nil:
 		return "the kernel module is loaded but the driver is unusable; see the log, or run doctor"
+	case !outcome.Module.UVM:
+		return "the nvidia_uvm module is not loaded, so CUDA cannot work; load it on the host"
+	case m.link.Load().Deferred:
+		return "the old instance serves until the node's stopping pods have ended; see the log"
 	case !m.link.Load().Connected:
-		return "not connected to the runtime's NRI socket; run doctor"
+		return "not connected to the NRI socket of the kubelet's runtime; run doctor"
 	}
 	return ""
 }

@@ -28,7 +28,7 @@ func fetch(m *Monitor, page string) string {
 func serving(version string) *plan.Outcome {
 	return &plan.Outcome{
 		Catalog: &cdi.Catalog{},
-		Module:  &discover.Module{Version: version, GPUs: []discover.GPU{{}, {Fault: "lost"}}},
+		Module:  &discover.Module{UVM: true, Version: version, GPUs: []discover.GPU{{}, {Fault: "lost"}}},
 	}
 }
 
@@ -43,7 +43,7 @@ func TestReadinessFollowsTheOutcome(t *testing.T) {
 		{&plan.Outcome{}, true, "still looking"},
 		{&plan.Outcome{Err: discover.ErrNoModule}, false, "ok"},
 		{&plan.Outcome{Err: errors.New("unreadable")}, true, "cannot tell whether"},
-		{&plan.Outcome{Module: &discover.Module{}, Err: plan.ErrNotYet}, true, "the kernel module is loaded but"},
+		{&plan.Outcome{Module: &discover.Module{UVM: true}, Err: plan.ErrNotYet}, true, "the kernel module is loaded but"},
 		{awaiting, true, "still looking"},
 		{serving("1.0"), false, "not connected"},
 		{serving("1.0"), true, "ok"},

@@ -76,6 +76,8 @@ func (o *Observer) Driver() (seen plan.Driver) {
 	if seen.Module, seen.ModuleErr = o.Host.Module(); seen.Module != nil {
 		seen.Install, seen.InstallErr = o.Host.Install(seen.Module.Version)
 		seen.NVMLWithheld = o.Host.NVMLWithheld()
+	} else {
+		seen.NoHardware = !o.Host.HasHardware()
 	}
 	return seen
 }

@@ -37,6 +37,7 @@ func (o *Observer) Published(access Access, driver plan.Driver) plan.Published {
 	err := o.readSpecs(&seen, driver)
 	if driver.Module != nil {
 		o.readNodes(&seen, driver)
+		seen.PeerServes = seen.Peer && publish.OtherDaemonServes(o.Root, dir, driver.Module)
 	}
 	if err == nil && access.State != nil {
 		err = o.readState(&seen, access.State, driver)
@@ -110,6 +111,7 @@ func (o *Observer) readGeneration(
 		g.Files = state.Compare(driver.Install, g.Record)
 	}
 	g.Shares = o.Host.Shares(g.Record.Install.Root)
+	g.StaleRelays = state.StaleRelays(g.Shares)
 	if root.Tree == g.Record.TreeID {
 		err = state.CheckExposed(g.Record)
 		g.Exposed = err == nil

@@ -8,7 +8,11 @@ import (
 	"nri-nvidia-driver/pkg/discover"
 )
 
-// What NVML said of a GPU or a MIG device holds for as long as that device exists.
+// What NVML said of a GPU or a MIG device holds for as long as that device exists, except
+// for its index, which changes when others come and go.
+
+// unnumbered is the index of a MIG device that nvidia-smi may number otherwise by now.
+const unnumbered = -1
 
 // withAnswer returns the kernel's module with the names and facts of an answer.
 func withAnswer(kernel, answer *discover.Module) *discover.Module {
@@ -32,6 +36,9 @@ func withAnswer(kernel, answer *discover.Module) *discover.Module {
 				gpu.MIG[j].UUID, gpu.MIG[j].Index, gpu.MIG[j].Graphics = named.UUID, named.Index, named.Graphics
 			}
 		}
+		if gainsMIG(said, gpu) {
+			unnumber(gpu.MIG)
+		}
 	}
 	slices.SortFunc(merged.GPUs, func(a, b discover.GPU) int { return a.Index - b.Index })
 	return &merged
@@ -42,6 +49,7 @@ func withAnswer(kernel, answer *discover.Module) *discover.Module {
 func withoutGone(answer, kernel *discover.Module) (kept discover.Module, changed bool) {
 	kept = *answer
 	kept.GPUs = nil
+	var gone []int
 	for _, said := range answer.GPUs {
 		if hidden(kernel, &said) {
 			kept.GPUs = append(kept.GPUs, said)
@@ -49,28 +57,52 @@ func withoutGone(answer, kernel *discover.Module) (kept discover.Module, changed
 		}
 		gpu := findGPU(kernel, &said)
 		if gpu == nil {
-			changed = true
+			gone, changed = append(gone, said.Index), true
 			continue
 		}
-		left := slices.DeleteFunc(
-			slices.Clone(said.MIG),
-			func(mig discover.MIGDevice) bool { return findMIG(gpu, mig) == nil },
-		)
+		left := slices.DeleteFunc(slices.Clone(said.MIG), func(mig discover.MIGDevice) bool {
+			return !slices.ContainsFunc(gpu.MIG, func(other discover.MIGDevice) bool { return sameIDs(mig, other) })
+		})
 		if len(left) < len(said.MIG) {
 			// The mode may be turned off next, which shows nowhere.
 			said.MIG, said.MIGMode, changed = left, false, true
+			unnumber(left)
 		}
 		kept.GPUs = append(kept.GPUs, said)
 	}
-	return kept, changed
+	return kept, closeGaps(&kept, gone) || changed
 }
+
+// closeGaps numbers the GPUs as NVML does once some have gone: in the same order, from 0.
+func closeGaps(answer *discover.Module, gone []int) (changed bool) {
+	slices.SortFunc(answer.GPUs, func(a, b discover.GPU) int { return a.Index - b.Index })
+	for index := range answer.GPUs {
+		gpu := &answer.GPUs[index]
+		if len(answer.Unreadable) > 0 {
+			// A GPU that the answer lacks keeps its place.
+			index = gpu.Index - len(slices.DeleteFunc(slices.Clone(gone), func(other int) bool { return other > gpu.Index }))
+		}
+		gpu.Index, changed = index, changed || gpu.Index != index
+	}
+	return changed
+}
+
+func unnumber(devices []discover.MIGDevice) {
+	for i := range devices {
+		devices[i].Index = unnumbered
+	}
+}
+
+func hasMIG(module *discover.Module, matches func(discover.MIGDevice) bool) bool {
+	return slices.ContainsFunc(module.GPUs, func(gpu discover.GPU) bool { return slices.ContainsFunc(gpu.MIG, matches) })
+}
+
+func unnamed(mig discover.MIGDevice) bool { return mig.UUID == "" }
 
 // incomplete reports whether a device is faulty or has no name.
 func incomplete(module *discover.Module) bool {
-	return slices.ContainsFunc(module.GPUs, func(gpu discover.GPU) bool {
-		return gpu.Fault != "" || gpu.UUID == "" ||
-			slices.ContainsFunc(gpu.MIG, func(mig discover.MIGDevice) bool { return mig.UUID == "" })
-	})
+	return hasMIG(module, unnamed) ||
+		slices.ContainsFunc(module.GPUs, func(gpu discover.GPU) bool { return gpu.Fault != "" || gpu.UUID == "" })
 }
 
 // deviceChange is the difference between two views of one load of the module. The
@@ -102,11 +134,13 @@ func gains(before, after *discover.Module) (change deviceChange) {
 			continue
 		}
 		change.gainedNode = change.gainedNode || hasNewNode(known.DRM, gpu.DRM)
-		for _, mig := range gpu.MIG {
-			change.gainedMIG = change.gainedMIG || findMIG(known, mig) == nil
-		}
+		change.gainedMIG = change.gainedMIG || gainsMIG(known, &gpu)
 	}
 	return change
+}
+
+func gainsMIG(before, after *discover.GPU) bool {
+	return slices.ContainsFunc(after.MIG, func(mig discover.MIGDevice) bool { return findMIG(before, mig) == nil })
 }
 
 func hasNewNode(before, after []discover.Node) bool {
@@ -127,11 +161,16 @@ func findGPU(module *discover.Module, gpu *discover.GPU) *discover.GPU {
 	return nil
 }
 
-func findMIG(gpu *discover.GPU, mig discover.MIGDevice) *discover.MIGDevice {
-	for i, other := range gpu.MIG {
-		if other.GPUInstance == mig.GPUInstance && other.ComputeInstance == mig.ComputeInstance {
-			return &gpu.MIG[i]
+// findMIG finds a device in an earlier view of its GPU. One that was made again with the same ids is another.
+func findMIG(earlier *discover.GPU, mig discover.MIGDevice) *discover.MIGDevice {
+	for i, other := range earlier.MIG {
+		if sameIDs(mig, other) && mig.Entry.Outlasts(other.Entry) {
+			return &earlier.MIG[i]
 		}
 	}
 	return nil
+}
+
+func sameIDs(a, b discover.MIGDevice) bool {
+	return a.GPUInstance == b.GPUInstance && a.ComputeInstance == b.ComputeInstance
 }

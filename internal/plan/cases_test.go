@@ -99,14 +99,27 @@ var cases = map[string][]step{
 	},
 
 	"UVM goes and comes back": {
-		{func(w *world) { w.uvm = 0 }, time.Hour, "uvm=0 MIG-1 cuda queries=1"},
+		{func(w *world) { w.uvm = 0 }, time.Hour, "uvm=0 MIG-1 cuda failing=uvm queries=1"},
 		{func(w *world) { w.uvm = 400 }, 0, "uvm=400 MIG-1 cuda"},
 		{nothing, time.Hour, "queries=1"},
 	},
 	"a MIG device is destroyed and made again": {
-		{func(w *world) { delete(w.mig, 2) }, time.Hour, "MIG-1 !MIG-2 queries=1"},
-		{func(w *world) { w.mig[2] = true }, 2*second - moment, "MIG-1 !MIG-2 queries=1"},
-		{nothing, moment + queryTime, "MIG-1 MIG-2 queries=2"},
+		{func(w *world) { delete(w.mig, 1) }, time.Minute - moment, "!MIG-1 MIG-2 !numbered queries=1"},
+		{nothing, time.Hour, "numbered queries=2"},
+		{func(w *world) { w.mig[1] = true }, 2*second - moment, "!MIG-1 MIG-2 !numbered queries=2"},
+		{nothing, moment + queryTime, "MIG-1 MIG-2 numbered queries=3"},
+	},
+	"a MIG device is made again between two looks": {
+		{func(w *world) { w.remade++ }, 0, "!MIG-1 !named-in-spec"},
+		{nothing, 2*second + queryTime, "MIG-1 queries=2"},
+	},
+	"a MIG device is made again while we are away": {
+		{func(w *world) { w.remade++; restart(w) }, 0, "!MIG-1 !named-in-spec"},
+		{nothing, afterLoad + queryTime, "MIG-1 queries=2"},
+	},
+	"the GPU that NVML puts first is unbound": {
+		{func(w *world) { w.gpus = 1 }, 0, "first=GPU-0"},
+		{restart, time.Hour, "first=GPU-0 queries=1"},
 	},
 	"MIG devices are made one after another": {
 		{func(w *world) { w.mig[3] = true }, second, ""},
@@ -121,7 +134,7 @@ var cases = map[string][]step{
 	},
 	"an unload begins during a query": {
 		{func(w *world) { w.nvml = "hang"; w.loadModule(oldVersion) }, afterLoad, "asking queries=2"},
-		{func(w *world) { w.uvm = 0 }, time.Minute - moment, "!asking !failing queries=2"},
+		{func(w *world) { w.uvm = 0 }, time.Minute - moment, "!asking failing=uvm queries=2"},
 	},
 	"UVM is reloaded during a query": {
 		{func(w *world) { w.nvml, w.mig[3] = "hang", true }, 2 * second, "asking"},
@@ -159,7 +172,7 @@ var cases = map[string][]step{
 
 	"a restart with MIG": {
 		{restart, 0, "serving MIG-1 cuda built=1 queries=1"},
-		{nothing, time.Hour, "queries=2"},
+		{nothing, time.Hour, "queries=1"},
 	},
 	"a restart without": {{func(w *world) { clear(w.mig) }, 0, ""}, {restart, time.Hour, "cuda queries=1"}},
 	"a restart with NVML off": {
@@ -167,7 +180,8 @@ var cases = map[string][]step{
 			"serving !MIG-1 !failing queries=1"},
 	},
 	"a restart with no saved answer": {
-		{func(w *world) { w.states["/state"].answer = nil; restart(w) }, time.Minute, "MIG-1 rewrites=0 queries=2"},
+		{func(w *world) { w.states["/state"].answer = nil; restart(w) }, 0, "spec !named-in-spec"},
+		{nothing, time.Minute, "MIG-1 named-in-spec queries=2"},
 	},
 	"a restart with no saved answer and new numbers": {
 		{func(w *world) { w.states["/state"].answer, w.uvm = nil, 400; restart(w) }, 0, "spec !named-in-spec"},
@@ -240,7 +254,8 @@ func summary(w *world) []string {
 	facts := map[string]bool{
 		"serving": o.Catalog != nil, "asking": w.instances[0].query != nil, "exposed": w.exposed != nil,
 		"spec": spec != "", "named-in-spec": strings.Contains(spec, "MIG-1"), "failing": len(o.Problems) > 0,
-		"cuda": o.Module != nil && o.Module.CUDAVersion != "",
+		"numbered": o.Catalog != nil && o.Catalog.Device("1:0") != nil,
+		"cuda":     o.Module != nil && o.Module.CUDAVersion != "",
 	}
 	for gi := range 6 {
 		name := fmt.Sprint("MIG-", gi)
@@ -258,6 +273,9 @@ func summary(w *world) []string {
 	}
 	if words = append(words, "failing="+strings.Join(parts, ",")); o.Catalog == nil {
 		return words
+	}
+	if first := o.Catalog.Device("0"); first != nil {
+		words = append(words, "first="+first.GPUs[0].UUID)
 	}
 	uvm := uint32(0)
 	if control := o.Catalog.Driver().Control; len(control) > 1 {

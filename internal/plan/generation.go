@@ -40,6 +40,9 @@ func (p *pass) chooseGeneration() {
 			return
 		}
 		next.Generation, next.Install, next.shares = adopted.Record, &adopted.Record.Install, adopted.Shares
+		if stale := adopted.StaleRelays; stale != nil && p.tryAndReport(PartSockets, fmt.Sprint(stale)) {
+			next.Work.Relays = stale
+		}
 		if err != nil {
 			p.report(PartFiles, problem.Extend(err, "but until its unload containers still get the published copy"))
 		}

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -136,6 +137,7 @@ func specIsStale(w *world) bool {
 func settle(w *world) string {
 	w.change(5*time.Minute, func() {
 		w.failing, w.nvml, w.foreignSpec = "", "", false
+		w.uvm = cmp.Or(w.uvm, 500)
 		for _, in := range w.instances {
 			in.blocked = nil
 		}

@@ -3,7 +3,6 @@ package plan
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"nri-nvidia-driver/internal/nvmlprobe"
@@ -15,7 +14,7 @@ import (
 // A query wakes every GPU, and an unload, a MIG change or a reset fails while it
 // runs. So there is one only for a reason, and only on a host that has been still.
 
-// reasons lists what procfs cannot answer. Nothing that goes away is among them.
+// reasons lists what procfs cannot answer.
 var reasons = []struct {
 	text    string
 	applies func(n *nvmlMemory) bool
@@ -24,9 +23,8 @@ var reasons = []struct {
 	{"a GPU or MIG device is new", func(n *nvmlMemory) bool {
 		return compareDevices(&n.answer.Module, n.kernel).gainsNames()
 	}},
-	{"MIG devices may have been made anew while we were away", func(n *nvmlMemory) bool {
-		return n.inherited &&
-			slices.ContainsFunc(n.kernel.GPUs, func(gpu discover.GPU) bool { return len(gpu.MIG) > 0 })
+	{"MIG devices may have new indices", func(n *nvmlMemory) bool {
+		return hasMIG(&n.answer.Module, func(mig discover.MIGDevice) bool { return mig.Index == unnumbered })
 	}},
 	{"a device was faulty or had no name", func(n *nvmlMemory) bool {
 		return incomplete(withAnswer(n.kernel, &n.answer.Module))
@@ -58,7 +56,7 @@ type nvmlMemory struct {
 	// kernel is the module as it was last seen.
 	kernel *discover.Module
 	answer *publish.Answer
-	// inherited is set for an answer from before we started, and unsaved for one that only we have.
+	// inherited is set for an answer from before we started that lacks a MIG device, and unsaved for one that only we have.
 	inherited, unsaved bool
 	asking, asked      bool
 	stillAt, retryAt   time.Time
@@ -124,9 +122,10 @@ func (p *pass) followNVML() {
 	} else if !n.asking {
 		p.askWhenDue(reason)
 	}
+	namingMIG := n.backoff == 0 && hasMIG(p.next.Module, unnamed)
 	p.next.NVML = NVMLStatus{
-		Asking: n.asking, Answered: n.answer != nil, FoundNone: n.foundNone,
-		NamesAwaited: n.answer == nil && !n.asked && incomplete(module),
+		Asking: n.asking, Answered: n.answer != nil, FoundNone: n.foundNone, NamingMIG: namingMIG,
+		NamesAwaited: (n.answer == nil && !n.asked && incomplete(module)) || (n.inherited && namingMIG),
 	}
 	p.report(PartNVML, explainNVML(n.err))
 }
@@ -170,7 +169,7 @@ func (p *pass) shareAnswer() {
 	n, saved := &p.next.nvml, p.seen.Answer
 	if p.Role == Daemon && saved != nil && saved.Load == n.kernel.Load && saved.Module.Version == n.kernel.Version &&
 		(n.answer == nil || saved.Serial > n.answer.Serial) {
-		n.inherited = n.answer == nil && p.previous.Module == nil
+		n.inherited = n.answer == nil && p.previous.Module == nil && compareDevices(&saved.Module, n.kernel).gainedMIG
 		if n.answer, n.unsaved = saved, false; incomplete(&saved.Module) {
 			n.backOff(p.now)
 		}

@@ -20,6 +20,8 @@ type Observation struct {
 type Driver struct {
 	Module    *discover.Module
 	ModuleErr error
+	// NoHardware is set for a host that has no NVIDIA GPU.
+	NoHardware bool
 	// Install is of the module's version.
 	Install    *discover.Install
 	InstallErr error
@@ -29,8 +31,8 @@ type Driver struct {
 
 // Published is what we and other instances have put on the host.
 type Published struct {
-	// Peer is set while another daemon runs.
-	Peer bool
+	// Peer is set while another daemon runs, and PeerServes if that has a driver in a state directory of its own.
+	Peer, PeerServes bool
 	// Specs has ours, and with a module also other programs' of the same kinds.
 	Specs []specdir.File
 	// ForeignErr says why those of other programs could not be read.
@@ -58,8 +60,9 @@ type Generation struct {
 	// Exposed is set if the operator's driver root shows it whole.
 	Exposed bool
 	// Files compares it with Install, if there is one.
-	Files  []publish.Comparison
-	Shares []discover.Share
+	Files       []publish.Comparison
+	Shares      []discover.Share
+	StaleRelays []publish.Relay
 }
 
 // NVMLResult is the end of a query.

@@ -11,6 +11,7 @@ import (
 	"nri-nvidia-driver/internal/specdir"
 	"nri-nvidia-driver/pkg/cdi"
 	"nri-nvidia-driver/pkg/discover"
+	"nri-nvidia-driver/pkg/inject"
 )
 
 // Part names a piece of work that can fail by itself.
@@ -23,6 +24,8 @@ const (
 	PartRead         Part = "read"
 	PartHook         Part = "hook"
 	PartNVML         Part = "nvml"
+	PartUVM          Part = "uvm"
+	PartSockets      Part = "sockets"
 	PartCDI          Part = "cdi"
 	PartNodes        Part = "nodes"
 	PartOperatorRoot Part = "operator-root"
@@ -31,7 +34,7 @@ const (
 
 // Parts lists them all.
 var Parts = []Part{
-	PartDriver, PartFiles, PartRead, PartHook, PartNVML, PartCDI, PartNodes, PartOperatorRoot, PartRelease,
+	PartDriver, PartFiles, PartRead, PartHook, PartNVML, PartUVM, PartSockets, PartCDI, PartNodes, PartOperatorRoot, PartRelease,
 }
 
 // ErrNotYet stands for a driver that is about to be served.
@@ -41,6 +44,10 @@ var ErrNotYet error = &problem.Error{Cause: "the driver is still being installed
 type Outcome struct {
 	// Module has all that NVML has said of it. It is nil while none is loaded.
 	Module *discover.Module
+	// NoHardware is set for a host that has no NVIDIA GPU.
+	NoHardware bool
+	// PeerServes is set while we have no driver, and another daemon has.
+	PeerServes bool
 	// Install is the files that are served, or that will be.
 	Install    *discover.Install
 	Generation *publish.Generation
@@ -67,6 +74,8 @@ type NVMLStatus struct {
 	Asking, Answered bool
 	// NamesAwaited is set while its first result may still name devices that procfs cannot.
 	NamesAwaited bool
+	// NamingMIG is set while a MIG device has no name, and a query that should give it one is due or runs.
+	NamingMIG bool
 	// LeftToPeer is set while another daemon has those names in its specs.
 	LeftToPeer bool
 	// FoundNone holds from a result without any GPU until one with some.
@@ -80,6 +89,7 @@ type Work struct {
 	MakeNodes              []discover.Node
 	RemoveNodes            []string
 	Build                  *publish.Generation
+	Relays                 []publish.Relay
 	// Withdraw and Expose are of the operator's driver root.
 	Withdraw bool
 	Expose   *publish.Generation
@@ -110,6 +120,15 @@ func (w Work) OnlyAsks() bool {
 
 // Planned is false for the zero outcome.
 func (o *Outcome) Planned() bool { return o.Catalog != nil || o.Err != nil }
+
+// Snapshot is what containers are decided on.
+func (o *Outcome) Snapshot() inject.Snapshot {
+	snapshot := inject.Snapshot{Catalog: o.Catalog, Err: o.Err, NamingMIG: o.NVML.NamingMIG}
+	if o.NVML.FoundNone {
+		snapshot.Doubt = &problem.Error{Cause: "NVML finds no GPU on this node, so CUDA is likely to fail", Fix: nvmlprobe.WhereToLook}
+	}
+	return snapshot
+}
 
 // CountGPUs counts those of the driver that is served, and as faulty any that procfs cannot describe.
 func (o *Outcome) CountGPUs() (healthy, faulty int) {

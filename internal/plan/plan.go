@@ -9,6 +9,7 @@ import (
 	"errors"
 	"time"
 
+	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/publish"
 	"nri-nvidia-driver/internal/specdir"
 	"nri-nvidia-driver/pkg/cdi"
@@ -60,7 +61,7 @@ type pass struct {
 // work, observe and call Next again with the same time, until there is no work.
 func Next(settings Settings, previous Outcome, seen Observation, now time.Time) Outcome {
 	p := &pass{Settings: settings, seen: seen, previous: previous, now: now}
-	p.next = Outcome{Problems: map[Part]error{}, memory: previous.memory}
+	p.next = Outcome{Problems: map[Part]error{}, NoHardware: seen.NoHardware, memory: previous.memory}
 	p.takeResults()
 	p.takeNVMLResult()
 	if seen.Module == nil && !errors.Is(seen.ModuleErr, discover.ErrNoModule) {
@@ -80,6 +81,10 @@ func Next(settings Settings, previous Outcome, seen Observation, now time.Time) 
 	return p.next
 }
 
+var errNoUVM = &problem.Error{
+	Cause: "the nvidia_uvm module is not loaded, so containers that were allotted a GPU wait", Fix: "load it on the host",
+}
+
 // describe makes the catalog from which containers are served.
 func (p *pass) describe() {
 	next := &p.next
@@ -91,6 +96,12 @@ func (p *pass) describe() {
 		driver := &discover.Driver{Module: *next.Module, Install: *next.Install, Shares: next.shares}
 		hook, _ := publish.HookPaths(p.StateDir)
 		next.Catalog = cdi.Describe(driver, next.Generation.Tree(), hook)
+	}
+	if next.Catalog != nil && !next.Module.UVM {
+		p.report(PartUVM, errNoUVM)
+	}
+	if next.PeerServes = next.Catalog == nil && p.seen.PeerServes; next.PeerServes {
+		p.awaitPeer()
 	}
 }
 

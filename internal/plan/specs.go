@@ -23,7 +23,8 @@ func (p *pass) syncSpecs() {
 	}
 	wanted, wish, err := p.wantedSpecs()
 	p.report(PartCDI, err)
-	keepNames := p.specHasAwaitedNames(wanted[cdi.KindGPU])
+	// Only a daemon that has watched the devices can vouch for those names.
+	keepNames := p.seen.Peer && p.specHasAwaitedNames(wanted[cdi.KindGPU])
 	changes, agreed := map[string][]byte{}, true
 	for _, kind := range specdir.Kinds {
 		there, exists := findSpec(p.next.Specs, kind, false)
@@ -33,10 +34,9 @@ func (p *pass) syncSpecs() {
 		case want == nil && !displaced && p.specStillFits(there):
 		case want == nil && !displaced && p.seen.Module != nil && p.ofPeer(there):
 			p.awaitPeer()
-		case want != nil && keepNames && p.offersAlike(there.Outline, specdir.OutlineOf(want)):
-			if agreed, p.next.NVML.LeftToPeer = false, p.seen.Peer; p.seen.Peer {
-				p.awaitPeer()
-			}
+		case want != nil && keepNames && offersAlike(there.Outline, specdir.OutlineOf(want)):
+			agreed, p.next.NVML.LeftToPeer = false, true
+			p.awaitPeer()
 		// A peer may have removed it for another program's spec that we cannot read.
 		case want != nil && (there.Tree != "" || p.seen.ForeignErr != nil) && p.leaveToPeer(PartCDI, wish):
 			agreed = false
@@ -97,13 +97,12 @@ func (p *pass) specHasAwaitedNames(ours []byte) bool {
 	}
 	there, _ := findSpec(p.next.Specs, cdi.KindGPU, false)
 	own := specdir.OutlineOf(ours)
-	return len(there.Names) > len(own.Names) && p.offersAlike(there.Outline, own)
+	return len(there.Names) > len(own.Names) && offersAlike(there.Outline, own)
 }
 
-// offersAlike reports whether a spec has the nodes that ours would, and a driver that stays.
-func (p *pass) offersAlike(there, own specdir.Outline) bool {
-	return (there.Tree == own.Tree || p.seen.Peer) && maps.Equal(there.Control, own.Control) &&
-		maps.Equal(there.Nodes, own.Nodes)
+// offersAlike reports whether a spec has the nodes that ours would.
+func offersAlike(there, own specdir.Outline) bool {
+	return maps.Equal(there.Control, own.Control) && maps.Equal(there.Nodes, own.Nodes)
 }
 
 func findSpec(files []specdir.File, kind string, foreign bool) (specdir.File, bool) {

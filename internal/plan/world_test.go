@@ -35,6 +35,8 @@ type world struct {
 	uvm     uint32
 	gpus    int
 	mig     map[int]bool
+	// remade counts how often all MIG devices were made again with the same ids.
+	remade int64
 	// The host's files.
 	files   files
 	written time.Time
@@ -217,7 +219,7 @@ func (w *world) module(blocked []int) *discover.Module {
 		first.MIGMode = true
 		first.MIG = append(
 			first.MIG,
-			discover.MIGDevice{GPUInstance: gi, Capabilities: [2]discover.Node{capability, capability}},
+			discover.MIGDevice{GPUInstance: gi, Capabilities: [2]discover.Node{capability, capability}, Entry: discover.ProcEntry{Seen: w.remade}},
 		)
 	}
 	module.GPUs = slices.DeleteFunc(module.GPUs, func(gpu discover.GPU) bool {

@@ -32,10 +32,13 @@ const (
 	maxNamed                           = 3
 )
 
-// Runtime tells what may keep us out.
+// Runtime is the kubelet's, asked through CRI.
 type Runtime interface {
 	Larger(ctx context.Context, bytes int) ([]cri.Container, error)
 	Remaining(ctx context.Context, known []cri.Container) ([]cri.Container, error)
+	Running(ctx context.Context) ([]cri.Container, error)
+	Config(ctx context.Context) (cri.Config, error)
+	Several() bool
 }
 
 // Memory outlives the process, which a crashing runtime may start again and again.
@@ -50,9 +53,16 @@ type setback struct {
 	At       time.Time `json:"at"`
 	// Crashes counts the last ones in a row that the runtime is not known to have survived.
 	Crashes int `json:"crashes"`
+	// Listing is set while one more runs. It stays if we end with the runtime, or are killed.
+	Listing bool `json:"listing,omitempty"`
 }
 
-// afterCrash is what holds if one more listing fails, and we do not live to tell how.
+func (s setback) listing() setback {
+	s.Listing = true
+	return s
+}
+
+// afterCrash is what holds if the runtime ends during one more listing.
 func (s setback) afterCrash() setback {
 	return setback{Failures: s.Failures + 1, Crashes: s.Crashes + 1}
 }
@@ -87,7 +97,7 @@ func totalBytes(containers []cri.Container) (total int) {
 }
 
 func (c *Connector) recall() (s setback) {
-	if json.Unmarshal(c.Memory.Setback(), &s) != nil || s.Failures <= 0 {
+	if json.Unmarshal(c.Memory.Setback(), &s) != nil || (s.Failures <= 0 && !s.Listing) {
 		return setback{}
 	}
 	// The clock may have been set back.
@@ -100,7 +110,7 @@ func (c *Connector) recall() (s setback) {
 // remember does its best. Without a state directory, each new process has one more try.
 func (c *Connector) remember(s setback) {
 	var content []byte
-	if s.Failures > 0 {
+	if s.Failures > 0 || s.Listing {
 		content, _ = json.Marshal(s)
 	}
 	_ = c.Memory.SaveSetback(content)
@@ -160,7 +170,7 @@ func (c *Connector) measure(ctx context.Context) []cri.Container {
 func (s setback) explain(large []cri.Container) error {
 	cause := "the runtime failed to list its containers for us"
 	if s.Crashes > 0 {
-		cause = "the runtime ended, or we did, while it listed its containers for us"
+		cause = "the runtime ended while it listed its containers for us"
 	}
 	cause += ", so new ones get no driver"
 	if len(large) == 0 {
@@ -176,6 +186,6 @@ func (s setback) explain(large []cri.Container) error {
 	return &problem.Error{
 		Cause: fmt.Sprintf("%s. Large pods keep us out: NRI cannot carry their %d containers, such as %s",
 			cause, len(large), strings.Join(named, ", ")),
-		Fix: "delete those pods, or shrink their environment (less envFrom, enableServiceLinks: false), and we are back in seconds",
+		Fix: "have their owners shrink their environment (less envFrom, enableServiceLinks: false) or delete those pods, and we are back in seconds",
 	}
 }

@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"net"
 	"runtime/debug"
+	"sync"
 	"time"
 
 	"github.com/containerd/nri/pkg/api"
 	"github.com/sirupsen/logrus"
 
+	"nri-nvidia-driver/internal/kube"
 	"nri-nvidia-driver/internal/monitor"
 	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/status"
@@ -29,7 +31,7 @@ const (
 var errListing error = &problem.Error{
 	Cause: "the runtime has yet to list its containers for us, and starts none meanwhile",
 	Fix: "containerd first waits for every container that is stopping, so wait out the longest grace period; " +
-		"if none is stopping it has deadlocked, and needs a restart",
+		"if none is stopping it has deadlocked, as when a pod is removed with its containers just then, and needs a restart",
 }
 
 // Connector keeps a plugin registered.
@@ -43,8 +45,14 @@ type Connector struct {
 	Log      logrus.FieldLogger
 	// KeepConnected asks the runtime not to drop us for a slow answer.
 	KeepConnected bool
-	// OnConnected, if set, is called each time that containers start to reach us.
-	OnConnected func()
+	// OnReady is called each time that containers start to reach us, and if they need not.
+	OnReady func()
+	// NoHardware reports whether the node has no NVIDIA GPU, and CanWait whether no container needs us now.
+	NoHardware, CanWait func() bool
+	// API may be nil.
+	API interface {
+		IsStopping(ctx context.Context, pod kube.Pod) (bool, error)
+	}
 
 	setback setback
 	// failing is set from a session that did not last until one does. All of that is one failure.
@@ -55,13 +63,21 @@ type Connector struct {
 // Serve dials until ctx ends.
 func (c *Connector) Serve(ctx context.Context) {
 	for ctx.Err() == nil {
-		// Another instance may have had one.
-		if stored := c.recall(); stored.At.After(c.setback.At) {
+		c.awaitHardware(ctx)
+		stored := c.recall()
+		if stored.Listing {
+			// An instance that sees a listing end says how. So this one was killed, or is still at it.
+			stored.Listing = false
+			c.remember(stored)
+		}
+		// Another instance may have had a failure.
+		if stored.At.After(c.setback.At) {
 			c.setback = stored
 		}
 		if c.setback.Failures > 0 {
 			c.backOff(ctx)
 		}
+		c.awaitStopped(ctx)
 		if conn := c.dial(ctx); conn != nil {
 			c.attempt(ctx, conn)
 		}
@@ -86,9 +102,9 @@ func (c *Connector) attempt(ctx context.Context, conn net.Conn) {
 	// A new runtime has not dropped us yet.
 	c.failing, c.lastSocket = c.failing && socket == c.lastSocket, socket
 	s := newSession(conn)
-	s.Plugin = c.Plugin
+	s.Plugin, s.socket = c.Plugin, socket
 	s.configure = func(context.Context, string) error {
-		c.remember(next.dated())
+		c.remember(c.setback.listing())
 		return nil
 	}
 	// KeepConnected avoids a new listing after a timeout, which would stall the node. The cost is that containers
@@ -96,6 +112,11 @@ func (c *Connector) attempt(ctx context.Context, conn net.Conn) {
 	s.start(ctx, &api.FailurePolicy{KeepConnected: c.KeepConnected})
 	reached, err := c.follow(ctx, s)
 	if ctx.Err() != nil {
+		return
+	}
+	if errors.Is(err, errMoved) {
+		c.Log.Info(err.Error() + ", and we move to it")
+		c.Monitor.SetLink(status.Link{})
 		return
 	}
 	c.lost(reached, err)
@@ -128,6 +149,10 @@ func (c *Connector) follow(ctx context.Context, s *session) (reached stage, err 
 	defer healer.SetSteady(false)
 	beat := time.NewTicker(beatInterval)
 	defer beat.Stop()
+	var attending sync.WaitGroup
+	defer attending.Wait()
+	attendance, stop := context.WithCancel(ctx)
+	defer stop()
 	var trial <-chan time.Time
 	for {
 		c.Monitor.BeatNRI()
@@ -140,6 +165,7 @@ func (c *Connector) follow(ctx context.Context, s *session) (reached stage, err 
 				if !c.failing {
 					c.connected()
 				}
+				attending.Go(func() { c.attend(attendance, s) })
 			}
 		case <-trial:
 			if reached == configured {
@@ -170,9 +196,7 @@ func (c *Connector) follow(ctx context.Context, s *session) (reached stage, err 
 func (c *Connector) connected() {
 	c.show(status.Link{Connected: true}, nil)
 	c.Log.Info("connected to the runtime")
-	if c.OnConnected != nil {
-		c.OnConnected()
-	}
+	c.OnReady()
 }
 
 func (c *Connector) lost(reached stage, err error) {

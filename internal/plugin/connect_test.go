@@ -34,8 +34,11 @@ func (n *fakeNode) Larger(ctx context.Context, _ int) ([]cri.Container, error) {
 	return n.Remaining(ctx, nil)
 }
 
-func (n *fakeNode) Setback() []byte                  { return n.setback }
-func (n *fakeNode) SaveSetback(content []byte) error { n.setback = content; return nil }
+func (*fakeNode) Running(context.Context) ([]cri.Container, error) { return nil, nil }
+func (*fakeNode) Config(context.Context) (cri.Config, error)       { return cri.Config{}, nil }
+func (*fakeNode) Several() bool                                    { return false }
+func (n *fakeNode) Setback() []byte                                { return n.setback }
+func (n *fakeNode) SaveSetback(content []byte) error               { n.setback = content; return nil }
 
 func (n *fakeNode) Remaining(context.Context, []cri.Container) ([]cri.Container, error) {
 	if time.Now().Before(n.until) {
@@ -52,7 +55,7 @@ func newConnector(t *testing.T, n *fakeNode) (*Connector, *test.Hook) {
 	log, lines := test.NewNullLogger()
 	return &Connector{
 		Plugin: p, Socket: Socket{host, "/socket"}, Runtime: n, Memory: n, Log: p.healer.Log,
-		Monitor: p.healer.Monitor, Reporter: monitor.NewReporter(p.healer.Monitor, log),
+		Monitor: p.healer.Monitor, Reporter: monitor.NewReporter(p.healer.Monitor, log), OnReady: func() {},
 	}, lines
 }
 

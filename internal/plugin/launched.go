@@ -27,7 +27,7 @@ type Launcher struct {
 	session *session
 	// verdict takes the reason to refuse the runtime's Configure, or nil once accept is set.
 	verdict chan error
-	accept  func()
+	accept  func() error
 }
 
 // Launched registers with the runtime that started us, and returns nil if none did.
@@ -56,8 +56,7 @@ func Launched(ctx context.Context) (*Launcher, error) {
 			return err
 		}
 		l.session.awaitSnapshot(ctx)
-		l.accept()
-		return nil
+		return l.accept()
 	}
 	// Nobody probes us, so the runtime must drop us if we freeze.
 	l.session.start(ctx, &api.FailurePolicy{})
@@ -81,16 +80,27 @@ func (l *Launcher) Refuse(err error) {
 // ServeLaunched ends with the connection. ready is closed once there is a first snapshot.
 func (c *Connector) ServeLaunched(ctx context.Context, l *Launcher, ready <-chan struct{}) {
 	// A listing that crashes the runtime would otherwise do so at each of its starts.
-	if c.setback = c.recall(); c.setback.Crashes > 0 && time.Since(c.setback.At) < crashWait {
+	if c.setback = c.recall(); c.setback.Listing {
+		// Had the runtime outlived that one, our standby would have said so.
+		c.setback = c.setback.afterCrash().dated()
+		c.remember(c.setback)
+	}
+	if c.setback.Crashes > 0 && time.Since(c.setback.At) < crashWait {
 		c.Log.Warn(errHoldingBack)
 		l.Refuse(errHoldingBack)
 		return
 	}
-	next := c.setback.afterCrash()
 	l.session.Plugin, l.session.ready = c.Plugin, ready
-	l.accept = func() { c.remember(next.dated()) }
+	l.accept = func() error {
+		if c.NoHardware() {
+			// The runtime ends us for this, and our standby takes over.
+			return errNoHardware
+		}
+		c.remember(c.setback.listing())
+		return nil
+	}
 	l.verdict <- nil
-	if reached, err := c.follow(ctx, l.session); ctx.Err() == nil {
+	if reached, err := c.follow(ctx, l.session); ctx.Err() == nil && !c.NoHardware() {
 		c.lost(reached, err)
 	}
 }

@@ -7,18 +7,28 @@ package plugin
 
 import (
 	"context"
+	"errors"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/containerd/nri/pkg/api"
 	"github.com/sirupsen/logrus"
 
+	"nri-nvidia-driver/internal/cri"
 	"nri-nvidia-driver/internal/heal"
 	"nri-nvidia-driver/pkg/inject"
 )
 
 // Plugin serves containers from the latest snapshot.
-type Plugin struct{ healer *heal.Healer }
+type Plugin struct {
+	// PeerServes reports whether another instance has the driver that we lack.
+	PeerServes func() bool
+
+	healer     *heal.Healer
+	containers idSet
+	config     atomic.Pointer[cri.Config]
+}
 
 // New returns a plugin for the healer's node, whose log must never block.
 func New(healer *heal.Healer) *Plugin {
@@ -27,7 +37,9 @@ func New(healer *heal.Healer) *Plugin {
 		inject.ReasonDeviceNode, inject.ReasonDeviceMount, inject.ReasonTrustedNamespace, inject.ReasonSharedNamespace} {
 		healer.Monitor.Decisions(string(inject.OutcomeFailed), string(reason))
 	}
-	return &Plugin{healer}
+	p := &Plugin{healer: healer, PeerServes: func() bool { return false }}
+	p.config.Store(&cri.Config{})
+	return p
 }
 
 var logLevels = map[inject.Outcome]logrus.Level{
@@ -39,6 +51,12 @@ var logLevels = map[inject.Outcome]logrus.Level{
 func (p *Plugin) Synchronize(
 	_ context.Context, pods []*api.PodSandbox, containers []*api.Container,
 ) ([]*api.ContainerUpdate, error) {
+	p.containers.with(func(ids map[string]bool) {
+		clear(ids)
+		for _, container := range containers {
+			ids[container.GetId()] = true
+		}
+	})
 	p.healer.Listed(pods, containers)
 	return nil, nil
 }
@@ -50,7 +68,12 @@ func (p *Plugin) CreateContainer(
 	node, start := &p.healer.Node, time.Now()
 	decision := inject.Decide(node.Policy, node.Snapshot(), pod, container)
 	leaveUnclaimed(decision.Adjustment)
-	p.healer.Created(pod, container, decision)
+	if decision.Err != nil && (p.PeerServes() || p.config.Load().IsNVIDIA(pod.GetRuntimeHandler())) {
+		// If the other does not serve it after all, it is refused at its start.
+		decision.Notes, decision.Err = []string{"left to another instance or to NVIDIA's runtime: " + errors.Unwrap(decision.Err).Error()}, nil
+	} else {
+		p.healer.Created(pod, container, decision)
+	}
 	outcome := decision.Outcome()
 	node.Monitor.Decisions(string(outcome), string(decision.Reason)).Inc()
 	node.Monitor.ObserveHandler(time.Since(start))
@@ -71,6 +94,7 @@ func (p *Plugin) CreateContainer(
 
 // StartContainer refuses one that was created without the driver.
 func (p *Plugin) StartContainer(_ context.Context, pod *api.PodSandbox, container *api.Container) error {
+	p.containers.with(func(ids map[string]bool) { ids[container.GetId()] = true })
 	return p.healer.Starting(pod, container)
 }
 
@@ -84,6 +108,7 @@ func (p *Plugin) StopContainer(
 
 // RemoveContainer forgets one that never started.
 func (p *Plugin) RemoveContainer(_ context.Context, _ *api.PodSandbox, container *api.Container) error {
+	p.containers.with(func(ids map[string]bool) { delete(ids, container.GetId()) })
 	p.healer.Ended(container.GetId())
 	return nil
 }

@@ -24,6 +24,7 @@ import (
 
 func newPlugin() *Plugin {
 	driver := &discover.Driver{Module: discover.Module{
+		UVM:     true,
 		GPUs:    []discover.GPU{{Node: discover.Node{Path: "/dev/nvidia0", Major: 195}}},
 		Control: []discover.Node{{Path: "/dev/nvidiactl", Major: 195, Minor: 255}},
 	}}
@@ -54,7 +55,7 @@ func TestNodeIsReplacedByItsOwnNameAndAddedByAnother(t *testing.T) {
 	for _, device := range adjustment.GetLinux().GetDevices() {
 		got = append(got, device.GetPath())
 	}
-	if want := []string{"/dev//nvidiactl", "-/dev/nvidia0", "/dev/nvidia0"}; !slices.Equal(got, want) {
+	if want := []string{"/dev///nvidiactl", "-/dev/nvidia0", "/dev/nvidia0"}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }

@@ -43,7 +43,9 @@ const (
 type session struct {
 	// Plugin must be set before configure returns.
 	*Plugin
-	conn      net.Conn
+	conn net.Conn
+	// socket is the one that was dialled, if any.
+	socket    SocketIdentity
 	configure func(ctx context.Context, config string) error
 	// ready, if it is set, is closed once there is a first snapshot.
 	ready <-chan struct{}

@@ -4,14 +4,12 @@ import (
 	"path"
 
 	"github.com/containerd/nri/pkg/api"
-
-	"nri-nvidia-driver/internal/tree"
 )
 
-// leaveUnclaimed lets a later plugin add the same nodes and mounts as we do.
+// leaveUnclaimed lets a later plugin add the same nodes as we do.
 //
 // NRI fails a container if two plugins name one path, even for the same device. It compares
-// the text, so we double the last slash. runc and crun pass over a node that exists already.
+// the text, so we repeat the last slash. runc and crun pass over a node that exists already.
 func leaveUnclaimed(adjustment *api.ContainerAdjustment) {
 	replaced := map[string]bool{}
 	for _, device := range adjustment.GetLinux().GetDevices() {
@@ -22,14 +20,9 @@ func leaveUnclaimed(adjustment *api.ContainerAdjustment) {
 			device.Path = respell(name)
 		}
 	}
-	for _, mount := range adjustment.GetMounts() {
-		if mount.GetDestination() != tree.ContainerDir {
-			mount.Destination = respell(mount.GetDestination())
-		}
-	}
 }
 
 func respell(file string) string {
 	dir, name := path.Split(file)
-	return dir + "/" + name
+	return dir + "//" + name
 }

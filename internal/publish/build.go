@@ -79,7 +79,7 @@ func (s *State) build(g *Generation) error {
 	if err := s.root.MkdirAll(dir); err != nil {
 		return err
 	}
-	return attach(int(finished.Fd()), s.root, dir)
+	return s.root.Attach(int(finished.Fd()), dir)
 }
 
 // writeEntry writes a manifest or the place for a bind, and a library's links.
@@ -111,7 +111,7 @@ func (s *State) assemble(files *rootfs.Root, binds map[string]*os.File) (finishe
 			return os.NewSyscallError("move_mount", err)
 		}
 		for name, bind := range binds {
-			if err := attach(int(bind.Fd()), files, name); err != nil {
+			if err := files.Attach(int(bind.Fd()), name); err != nil {
 				return err
 			}
 		}

@@ -67,7 +67,7 @@ func (c *cleaner) removeState(s *State, specs []string) error {
 	if err := errors.Join(c.removeWhatNamesState(specs), s.RemoveNodes(s.Nodes()), checkNotCovered(c.host)); err != nil {
 		return err
 	}
-	if err := detach(c.host, s.dir); err != nil {
+	if err := c.host.Detach(s.dir); err != nil {
 		return err
 	}
 	c.removed = append(c.removed, s.dir+" (mount)")

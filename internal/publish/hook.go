@@ -17,13 +17,16 @@ import (
 const (
 	hookDir  = "bin"
 	hookFile = hookDir + "/" + tree.HookName
+	// ownHookFile is the name that we call. Its number rises with the hook's flags, as
+	// another release on the node puts its own hook under the plain name.
+	ownHookFile = hookFile + "-2"
 	// cdiHookFile is the stable path for the device plugin's NVIDIA_CDI_HOOK_PATH.
 	cdiHookFile = hookDir + "/nvidia-cdi-hook"
 )
 
-// HookPaths returns the host paths of the hook under its two names.
+// HookPaths returns the host paths of the hook under the name that we call, and the one that NVIDIA's specs do.
 func HookPaths(stateDir string) (hook, cdiHook string) {
-	return path.Join(stateDir, hookFile), path.Join(stateDir, cdiHookFile)
+	return path.Join(stateDir, ownHookFile), path.Join(stateDir, cdiHookFile)
 }
 
 // FindHook returns the hook that was installed with this program.
@@ -46,13 +49,18 @@ func FindHook() (string, error) {
 	}
 }
 
-// HasHook reports whether the hook is in place under both of its names. It has an error only if it cannot tell.
+// HasHook reports whether the hook is in place under all of its names. It has an error only if it cannot tell.
 func (s *State) HasHook() (bool, error) {
-	info, err := s.root.Stat(cdiHookFile)
-	if rootfs.Passing(err) {
-		return false, err
+	for _, name := range []string{ownHookFile, cdiHookFile} {
+		info, err := s.root.Stat(name)
+		if rootfs.Passing(err) {
+			return false, err
+		}
+		if err != nil || info.Size == 0 || info.Mode&0o777 != 0o755 {
+			return false, nil //nolint:nilerr // it is missing
+		}
 	}
-	return err == nil && info.Size > 0 && info.Mode&0o777 == 0o755, nil
+	return true, nil
 }
 
 // HookIsNoexec reports whether a mount forbids running the hook, in one view of the host.
@@ -71,7 +79,7 @@ func (s *State) AllowHook() error {
 		return err
 	}
 	defer copied.Close()
-	return attach(int(copied.Fd()), s.root, hookDir)
+	return s.root.Attach(int(copied.Fd()), hookDir)
 }
 
 // InstallHook copies the hook to where the runtime can run it.
@@ -79,6 +87,9 @@ func (s *State) InstallHook(source string) error {
 	program, err := os.ReadFile(source)
 	if err == nil {
 		err = s.root.WriteFileAtomic(hookFile, program, 0o755)
+	}
+	if err == nil {
+		err = s.root.Replace("link", ownHookFile, func(dir int, name string) error { return unix.Linkat(dir, tree.HookName, dir, name, 0) })
 	}
 	if target, _ := s.root.Readlink(cdiHookFile); err == nil && target != tree.HookName {
 		err = s.root.Symlink(tree.HookName, cdiHookFile)

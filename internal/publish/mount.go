@@ -12,10 +12,8 @@ import (
 
 	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/tree"
 )
-
-// mountSource names each tmpfs of ours in the mount table.
-const mountSource = "nri-nvidia-driver"
 
 // newTmpfs returns a file system that is mounted nowhere yet.
 func newTmpfs() (*rootfs.Root, error) {
@@ -24,7 +22,7 @@ func newTmpfs() (*rootfs.Root, error) {
 		return nil, os.NewSyscallError("fsopen", err)
 	}
 	defer unix.Close(config)
-	for key, value := range map[string]string{"source": mountSource, "mode": "755", "size": "32m"} {
+	for key, value := range map[string]string{"source": tree.MountSource, "mode": "755", "size": "32m"} {
 		if err := unix.FsconfigSetString(config, key, value); err != nil {
 			return nil, os.NewSyscallError("fsconfig", err)
 		}
@@ -79,33 +77,13 @@ func mountFlags(root *rootfs.Root, file string) (flags int64, err error) {
 	return flags, err
 }
 
-func attach(mount int, root *rootfs.Root, target string) error {
-	return root.WithHandle(target, func(fd int) error {
-		err := unix.MoveMount(mount, "", fd, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH)
-		if err != nil {
-			return fmt.Errorf("mount on %q: %w", target, err)
-		}
-		return nil
-	})
-}
-
-// detach unmounts a tree. Containers keep their own copies of it.
-func detach(root *rootfs.Root, target string) error {
-	return root.WithHandle(target, func(fd int) error {
-		if err := unix.Unmount(rootfs.ProcPath(fd), unix.MNT_DETACH); err != nil {
-			return fmt.Errorf("unmount %q: %w", target, err)
-		}
-		return nil
-	})
-}
-
 // detachAll unmounts all that is mounted at a path.
 func detachAll(root *rootfs.Root, target string) error {
 	for {
 		if info, err := root.Lstat(target); err != nil || !info.IsMountRoot() {
 			return nil //nolint:nilerr // whoever goes on to use the path meets the error
 		}
-		if err := detach(root, target); err != nil {
+		if err := root.Detach(target); err != nil {
 			return err
 		}
 	}
@@ -157,7 +135,7 @@ func isOurMount(root *rootfs.Root, dir string) (bool, error) {
 		return false, nil
 	}
 	mount, err := mountOf(info)
-	return mount.Source == mountSource, err
+	return mount.Source == tree.MountSource, err
 }
 
 // CheckPropagation fails if we run apart from the host and a mount made at dir

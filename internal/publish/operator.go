@@ -60,7 +60,7 @@ func (s *State) Expose(g *Generation) error {
 		return err
 	}
 	defer copied.Close()
-	return attach(int(copied.Fd()), s.host, OperatorTree)
+	return s.host.Attach(int(copied.Fd()), OperatorTree)
 }
 
 // FromOperatorRoot reports whether g was found in the operator's driver root, under any of its names.
@@ -80,7 +80,7 @@ func withdraw(host *rootfs.Root) error {
 		if !ours {
 			return err
 		}
-		if err := detach(host, OperatorTree); err != nil {
+		if err := host.Detach(OperatorTree); err != nil {
 			return fmt.Errorf("cannot withdraw the driver: %w", explainDenied(err))
 		}
 	}
@@ -91,7 +91,7 @@ func checkNotCovered(host *rootfs.Root) error {
 	if top, err := host.Stat(tree.OperatorRoot); err == nil && top.IsMountRoot() {
 		cover, _ := mountOf(top)
 		beneath, _ := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
-			return m.Parent != cover.Parent || m.Mountpoint != cover.Mountpoint+"/usr" || m.Source != mountSource, false
+			return m.Parent != cover.Parent || m.Mountpoint != cover.Mountpoint+"/usr" || m.Source != tree.MountSource, false
 		})
 		if len(beneath) > 0 {
 			return &problem.Error{

@@ -4,12 +4,15 @@ import (
 	"errors"
 	"os"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
 	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/tree"
+	"nri-nvidia-driver/pkg/discover"
 )
 
 // Announce marks a daemon as running until the result is closed.
@@ -49,11 +52,27 @@ func OtherDaemon(host *rootfs.Root, dir string, own *os.File) bool {
 	return false
 }
 
+// OtherDaemonServes reports whether a daemon runs on another state directory than dir, and has a module's files there.
+func OtherDaemonServes(host *rootfs.Root, dir string, module *discover.Module) bool {
+	return slices.ContainsFunc(stateDirs(host), func(other string) bool {
+		s, err := Inspect(host, other)
+		if err != nil {
+			return false
+		}
+		defer s.Close()
+		generations, _ := s.Generations()
+		return tree.SamePlace(other) != tree.SamePlace(dir) && s.DaemonRunning() && slices.ContainsFunc(generations, func(dir string) bool {
+			g, err := s.Read(dir)
+			return err == nil && g.Fits(module)
+		})
+	})
+}
+
 // stateDirs returns the host paths of all state directories that are mounted.
 func stateDirs(host *rootfs.Root) (dirs []string) {
 	top, _ := host.RealPath("/")
 	mounts, _ := mountinfo.GetMounts(
-		func(m *mountinfo.Info) (skip, stop bool) { return m.Source != mountSource, false },
+		func(m *mountinfo.Info) (skip, stop bool) { return m.Source != tree.MountSource, false },
 	)
 	for _, mount := range mounts {
 		dir, onHost := strings.CutPrefix(mount.Mountpoint, strings.TrimSuffix(top, "/"))

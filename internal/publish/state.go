@@ -11,6 +11,7 @@
 //	setback.json  failures of the runtime to take us in, while they last
 //	restarted/    one entry for each container that was restarted
 //	daemons/      the sockets of package status
+//	sockets/      those of the driver's daemons; see package relay
 //	bin/          the hook
 //	created/      one entry for each path that we made elsewhere on the host
 //	generations/  one read-only mount for each driver
@@ -126,7 +127,7 @@ func (s *State) Close() {
 func (s *State) acquire() (err error) {
 	for name, fileType := range map[string]uint16{
 		formatFile: unix.S_IFREG, lockFile: unix.S_IFREG, runningFile: unix.S_IFREG,
-		answerFile: unix.S_IFREG, nvmlLockFile: unix.S_IFREG, hookFile: unix.S_IFREG, cdiHookFile: unix.S_IFLNK,
+		answerFile: unix.S_IFREG, nvmlLockFile: unix.S_IFREG, hookFile: unix.S_IFREG, ownHookFile: unix.S_IFREG, cdiHookFile: unix.S_IFLNK,
 		setbackFile: unix.S_IFREG, restartedDir: unix.S_IFDIR,
 		hookDir: unix.S_IFDIR, createdDir: unix.S_IFDIR, tree.Generations: unix.S_IFDIR,
 	} {
@@ -227,7 +228,7 @@ func mountState(host *rootfs.Root, dir string) (made []string, err error) {
 			return err
 		}
 		defer tmpfs.Close()
-		return attach(tmpfs.FD(), host, dir)
+		return host.Attach(tmpfs.FD(), dir)
 	})
 }
 

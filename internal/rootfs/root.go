@@ -27,6 +27,7 @@ var (
 type Root struct {
 	fd      int
 	resolve uint64
+	made    *[]string
 }
 
 // Open opens dir as a root.
@@ -73,6 +74,12 @@ func (r *Root) Sub(unsafePath string) (*Root, error) {
 // with EXDEV. The view lives as long as r and is not closed itself.
 func (r *Root) OwnMount() *Root {
 	return &Root{fd: r.fd, resolve: r.resolve | unix.RESOLVE_NO_XDEV}
+}
+
+// Recording returns a view of r that appends to made each name that it creates where
+// there was none. Like OwnMount's, it is not closed itself.
+func (r *Root) Recording(made *[]string) *Root {
+	return &Root{fd: r.fd, resolve: r.resolve, made: made}
 }
 
 // FD returns the root's descriptor, for system calls that take a directory.

@@ -3,8 +3,10 @@ package rootfs
 import (
 	"errors"
 	"io/fs"
+	"math/rand/v2"
 	"os"
 	"path"
+	"strconv"
 
 	"golang.org/x/sys/unix"
 )
@@ -43,7 +45,10 @@ func (r *Root) WriteFile(unsafePath string, content []byte, mode uint32) error {
 		}
 		file := os.NewFile(uintptr(fd), name)
 		_, err = file.Write(content)
-		return errors.Join(errors.Unwrap(err), file.Close())
+		if err = errors.Join(errors.Unwrap(err), file.Close()); err != nil {
+			_ = unix.Unlinkat(dir, name, 0)
+		}
+		return err
 	})
 }
 
@@ -81,30 +86,43 @@ func (r *Root) Symlink(target, unsafePath string) error {
 	return r.Replace("link", unsafePath, func(dir int, name string) error { return unix.Symlinkat(target, dir, name) })
 }
 
-// Replace runs a call that creates a name, making missing parents and
-// unlinking what is in the way. It fails with EBUSY on a mount point.
+// AddSymlink is Symlink that fails with fs.ErrExist rather than replace anything.
+func (r *Root) AddSymlink(target, unsafePath string) error {
+	return r.create("link", unsafePath, func(dir int, name string) error { return unix.Symlinkat(target, dir, name) })
+}
+
+// Replace runs a call that creates a name, making missing parents. What is in the way
+// goes only if the call succeeds, as it may not on a full disk. It fails with EBUSY on a mount point.
 func (r *Root) Replace(op, unsafePath string, create func(dir int, name string) error) error {
-	return r.create(op, unsafePath, func(dir int, name string) error {
-		if err := create(dir, name); !errors.Is(err, fs.ErrExist) {
+	err := r.create(op, unsafePath, create)
+	// A parent that is a dangling link gives the same error.
+	if failed, ok := errors.AsType[*fs.PathError](err); !ok || failed.Path != unsafePath || !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return r.InParent(op, unsafePath, func(dir int, name string) error {
+		temporary := ".nri-nvidia-" + strconv.FormatUint(rand.Uint64(), 36)
+		if err := create(dir, temporary); err != nil {
 			return err
 		}
-		if err := unix.Unlinkat(dir, name, 0); err != nil {
-			return err
+		err := unix.Renameat(dir, temporary, dir, name)
+		if err != nil {
+			_ = unix.Unlinkat(dir, temporary, 0)
 		}
-		return create(dir, name)
+		return err
 	})
 }
 
 func (r *Root) create(op, unsafePath string, create func(dir int, name string) error) error {
 	err := r.InParent(op, unsafePath, create)
-	parent := path.Dir(path.Clean("/" + unsafePath))
-	if !errors.Is(err, fs.ErrNotExist) || parent == "/" {
-		return err
+	if parent := path.Dir(path.Clean("/" + unsafePath)); errors.Is(err, fs.ErrNotExist) && parent != "/" {
+		if err = r.MkdirAll(parent); err == nil {
+			err = r.InParent(op, unsafePath, create)
+		}
 	}
-	if err := r.MkdirAll(parent); err != nil {
-		return err
+	if err == nil && r.made != nil {
+		*r.made = append(*r.made, unsafePath)
 	}
-	return r.InParent(op, unsafePath, create)
+	return err
 }
 
 // Remove deletes a file, a link or an empty directory. A missing one is no error.

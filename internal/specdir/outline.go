@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 
 	specs "tags.cncf.io/container-device-interface/specs-go"
+
+	"nri-nvidia-driver/internal/tree"
 )
 
 // Outline is what one of our specs offers. It is zero for a damaged one.
@@ -24,11 +26,11 @@ func OutlineOf(content []byte) Outline {
 	if json.Unmarshal(content, &spec) != nil {
 		return Outline{}
 	}
-	mounts := spec.ContainerEdits.Mounts
-	if len(mounts) == 0 || mounts[0] == nil {
+	hooks := spec.ContainerEdits.Hooks
+	if len(hooks) == 0 || hooks[0] == nil {
 		return Outline{}
 	}
-	outline := Outline{Tree: mounts[0].HostPath, Control: map[string]Numbers{}, Nodes: map[string]Numbers{}}
+	outline := Outline{Tree: tree.InstalledBy(hooks[0].Args), Control: map[string]Numbers{}, Nodes: map[string]Numbers{}}
 	addNodes(outline.Control, spec.ContainerEdits)
 	for _, device := range spec.Devices {
 		outline.Names = append(outline.Names, device.Name)

@@ -12,6 +12,7 @@ import (
 
 	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/tree"
 	"nri-nvidia-driver/pkg/cdi"
 )
 
@@ -73,9 +74,10 @@ func (d Dir) Ours(watch func(string)) (files []File, failure error) {
 	return files, nil
 }
 
-// Foreign is Ours for other programs' specs of our kinds, here and in /etc/cdi.
+// Foreign is Ours for other programs' specs of our kinds, here and where runtimes look by default.
 func (d Dir) Foreign(watch func(string)) (files []File, failure error) {
-	for _, dir := range slices.Compact([]string{d.Path, cdilib.DefaultStaticDir}) {
+	others := slices.DeleteFunc(slices.Clone(cdilib.DefaultSpecDirs), func(dir string) bool { return tree.SamePlace(dir) == tree.SamePlace(d.Path) })
+	for _, dir := range append([]string{d.Path}, others...) {
 		watch(dir)
 		entries, err := d.Host.ReadDir(dir, maxSpecFiles)
 		if rootfs.Passing(err) {

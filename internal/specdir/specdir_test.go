@@ -41,8 +41,8 @@ func TestOnlySpecsOfOurKindsAreForeignAndEveryCandidateIsWatched(t *testing.T) {
 
 func TestOursTellTheTreeThatTheyMount(t *testing.T) {
 	dir := openDir(t, nil)
-	Must(t, dir.Write(cdi.KindGPU, []byte(`{"containerEdits": {"mounts": [{"hostPath": "/state/usr"}]}}`)))
-	Must(t, dir.Write(cdi.KindManagement, []byte(`{"containerEdits": {"mounts": [null]}}`)))
+	Must(t, dir.Write(cdi.KindGPU, []byte(`{"containerEdits": {"hooks": [{"args": ["nri-nvidia-hook", "install", "--tree", "/state/usr"]}]}}`)))
+	Must(t, dir.Write(cdi.KindManagement, []byte(`{"containerEdits": {"hooks": [null]}}`)))
 	files, err := dir.Ours(func(string) {})
 	if err != nil || len(files) != 2 || files[0].Tree != "/state/usr" || files[1].Tree != "" {
 		t.Errorf("got %+v, %v", files, err)
@@ -55,7 +55,7 @@ func TestOursTellTheTreeThatTheyMount(t *testing.T) {
 
 func TestOutlineHasNamesAndNumbers(t *testing.T) {
 	got := OutlineOf([]byte(`{
-		"containerEdits": {"mounts": [{"hostPath": "/usr"}], "deviceNodes": [{"path": "/ctl", "major": 1, "minor": 2}]},
+		"containerEdits": {"hooks": [{"args": ["nri-nvidia-hook", "install", "--tree", "/usr"]}], "deviceNodes": [{"path": "/ctl", "major": 1, "minor": 2}]},
 		"devices": [{"name": "0", "containerEdits": {"deviceNodes": [null, {"path": "/gpu", "major": 3}]}}]}`))
 	if want := "{/usr [0] map[/ctl:{1 2}] map[/gpu:{3 0}]}"; fmt.Sprint(got) != want {
 		t.Errorf("got %v, want %s", got, want)

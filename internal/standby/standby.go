@@ -1,8 +1,9 @@
 // Package standby keeps a node served when a plugin that containerd has started ends.
 //
-// containerd starts a plugin once, and kills one that it drops. So the plugin starts a
-// second process that only waits. Should the plugin end, that one runs the daemon through
-// the NRI socket, as often as it takes. It ends with containerd, whose successor starts anew.
+// containerd starts a plugin once, and kills one that it drops. So the daemon keeps a second
+// process that only waits. Should the daemon end, that one runs another through the NRI
+// socket, and should that one end, the daemon starts another. Both end with containerd, whose
+// successor starts anew.
 package standby
 
 import (
@@ -11,10 +12,9 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"runtime"
 	"slices"
 	"strings"
-	"syscall"
+	"sync"
 	"time"
 
 	"github.com/containerd/nri/pkg/api"
@@ -26,104 +26,163 @@ import (
 const Command = "standby"
 
 const (
-	// The standby's descriptors for the two processes.
-	pluginFD, runtimeFD = 3, 4
+	// Each of the two inherits a pidfd of the one that started it, and one of the runtime.
+	partnerFD, runtimeFD = 3, 4
+	// successorVariable tells a daemon that it has those.
+	successorVariable = "NRI_NVIDIA_STANDBY"
+	// configFlag names the config from the runtime, which is passed on as standard input.
+	configFlag = "--config=/proc/self/fd/0"
 
 	// firstPause is also the time for a dying runtime, which hangs up first, to end.
 	firstPause   = 200 * time.Millisecond
 	longestPause = 30 * time.Second
-	stopTimeout  = 5 * time.Second
 )
 
-// Start starts the standby of this process, which the runtime has given a config.
-// dismiss is for an end that is meant.
-func Start(config string) (dismiss func(), err error) {
-	command := self(context.Background(), Command)
-	for _, pid := range []int{os.Getpid(), os.Getppid()} {
-		fd, err := unix.PidfdOpen(pid, 0)
-		if err != nil {
-			return nil, os.NewSyscallError("pidfd_open", err)
-		}
-		process := os.NewFile(uintptr(fd), "process")
-		defer process.Close()
-		command.ExtraFiles = append(command.ExtraFiles, process)
-	}
-	if config != "" {
-		// Unlike a pipe, it can be read by one daemon after another.
-		fd, err := unix.MemfdCreate("config", unix.MFD_CLOEXEC)
-		if err != nil {
-			return nil, os.NewSyscallError("memfd_create", err)
-		}
-		file := os.NewFile(uintptr(fd), "config")
-		defer file.Close()
-		if _, err := file.WriteString(config); err != nil {
-			return nil, err
-		}
-		command.Stdin, command.Args = file, append(command.Args, "--config=/proc/self/fd/0")
-	}
-	if err := command.Start(); err != nil {
-		return nil, err
-	}
-	go command.Wait() //nolint:errcheck // it only reaps
-	return func() { _ = command.Process.Kill() }, nil
+// Pair is one of the two processes.
+type Pair struct {
+	// partner is nil until there is one.
+	partner, runtime *os.File
+	// config is nil if the runtime gave none.
+	config *os.File
 }
 
-// self runs this very program, even if its file has been replaced.
-func self(ctx context.Context, args ...string) *exec.Cmd {
-	command := exec.CommandContext(ctx, "/proc/self/exe", args...)
-	command.Args[0], command.Stderr = os.Args[0], os.Stderr
-	command.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool {
-		return strings.HasPrefix(variable, api.PluginSocketEnvVar+"=")
+// Launched is for a daemon that the runtime has started, and given a config.
+func Launched(config string) (*Pair, error) {
+	runtime, err := openProcess(os.Getppid())
+	if err != nil || config == "" {
+		return &Pair{runtime: runtime}, err
+	}
+	// Unlike a pipe, it can be read by one daemon after another.
+	fd, err := unix.MemfdCreate("config", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, os.NewSyscallError("memfd_create", err)
+	}
+	p := &Pair{runtime: runtime, config: os.NewFile(uintptr(fd), "config")}
+	_, err = p.config.WriteString(config)
+	return p, err
+}
+
+// Inherited returns nil unless the other of the two has started this process. Call it before starting any child.
+func Inherited() *Pair {
+	if os.Getenv(successorVariable) == "" {
+		return nil
+	}
+	unix.CloseOnExec(partnerFD)
+	unix.CloseOnExec(runtimeFD)
+	p := &Pair{partner: os.NewFile(partnerFD, "partner"), runtime: os.NewFile(runtimeFD, "runtime")}
+	if slices.Contains(os.Args, configFlag) {
+		p.config = os.Stdin
+	}
+	return p
+}
+
+// Keep keeps a standby for this daemon. The returned context ends with the runtime. dismiss is for an end that is meant.
+func (p *Pair) Keep(ctx context.Context, log logrus.FieldLogger) (_ context.Context, dismiss func()) {
+	ctx, cancel := p.untilRuntimeEnds(ctx)
+	if p.partner != nil {
+		log.Warn("the plugin has ended and the runtime has not, so its standby has started it again")
+	} else if err := p.start(Command); err != nil {
+		log.WithError(err).Warn("cannot start the standby")
+	}
+	var keeping sync.WaitGroup
+	keeping.Go(func() {
+		p.replacePartner(ctx, Command, func(err error) { log.WithError(err).Warn("the standby has ended, so we start another") })
 	})
+	return ctx, func() {
+		cancel()
+		if keeping.Wait(); p.partner != nil {
+			_ = unix.PidfdSendSignal(int(p.partner.Fd()), unix.SIGKILL, nil, 0)
+		}
+	}
+}
+
+// Run is the standby. A daemon that is told to stop ends it.
+func Run(ctx context.Context) error {
+	p := Inherited()
+	if p == nil {
+		return fmt.Errorf("%s is only for a plugin that containerd has started; use run", Command)
+	}
+	ctx, cancel := p.untilRuntimeEnds(ctx)
+	defer cancel()
+	p.replacePartner(ctx, "run", func(error) {})
+	return nil
+}
+
+func (p *Pair) untilRuntimeEnds(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		<-ended(p.runtime)
+		cancel()
+	}()
+	return ctx, cancel
+}
+
+// replacePartner starts a subcommand each time that the partner ends, until ctx does.
+func (p *Pair) replacePartner(ctx context.Context, subcommand string, replaced func(error)) {
+	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+		if since := time.Now(); p.partner != nil {
+			select {
+			case <-ended(p.partner):
+			case <-ctx.Done():
+				return
+			}
+			p.partner.Close()
+			if p.partner = nil; time.Since(since) > longestPause {
+				pause = firstPause
+			}
+		}
+		select {
+		case <-time.After(pause):
+			replaced(p.start(subcommand))
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// start runs this very program as the partner, even if its file has been replaced.
+func (p *Pair) start(subcommand string) error {
+	self, err := openProcess(os.Getpid())
+	if err != nil {
+		return err
+	}
+	defer self.Close()
+	command := p.command(subcommand, self)
+	if err := command.Start(); err != nil {
+		return err
+	}
+	// Its number stays its own until it is reaped.
+	p.partner, err = openProcess(command.Process.Pid)
+	go command.Wait() //nolint:errcheck // it only reaps
+	return err
+}
+
+func (p *Pair) command(subcommand string, self *os.File) *exec.Cmd {
+	command := exec.Command("/proc/self/exe", subcommand)
+	command.Args[0], command.Stderr, command.ExtraFiles = os.Args[0], os.Stderr, []*os.File{self, p.runtime}
+	command.Env = append(slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		return strings.HasPrefix(variable, api.PluginSocketEnvVar+"=")
+	}), successorVariable+"=1")
+	if p.config != nil {
+		command.Stdin, command.Args = p.config, append(command.Args, configFlag)
+	}
 	return command
 }
 
-// Run is the standby. It gives its flags to each daemon.
-func Run(ctx context.Context, flags []string, log logrus.FieldLogger) error {
-	for _, fd := range []int{pluginFD, runtimeFD} {
-		if err := unix.PidfdSendSignal(fd, 0, nil, 0); err != nil && !errors.Is(err, unix.ESRCH) {
-			return fmt.Errorf("%s is only for a plugin that containerd has started; use run", Command)
-		}
-		unix.CloseOnExec(fd)
+func openProcess(pid int) (*os.File, error) {
+	fd, err := unix.PidfdOpen(pid, 0)
+	if err != nil {
+		return nil, os.NewSyscallError("pidfd_open", err)
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	go func() {
-		<-ended(runtimeFD)
-		cancel()
-	}()
-	select {
-	case <-ended(pluginFD):
-	case <-ctx.Done():
-	}
-	// Pdeathsig follows the thread that started a process.
-	runtime.LockOSThread()
-	for pause := firstPause; ; pause = min(2*pause, longestPause) {
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return nil
-		}
-		log.Warn("the plugin has ended and the runtime has not, so we start it again")
-		daemon, start := self(ctx, append([]string{"run"}, flags...)...), time.Now()
-		daemon.Stdin, daemon.SysProcAttr = os.Stdin, &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
-		daemon.Cancel, daemon.WaitDelay = func() error { return daemon.Process.Signal(syscall.SIGTERM) }, stopTimeout
-		if daemon.Run() == nil {
-			// Somebody has told it to stop.
-			return nil
-		}
-		if time.Since(start) > longestPause {
-			pause = firstPause / 2
-		}
-	}
+	return os.NewFile(uintptr(fd), "process"), nil
 }
 
-func ended(pidfd int32) <-chan struct{} {
+func ended(process *os.File) <-chan struct{} {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
 		for {
-			if _, err := unix.Poll([]unix.PollFd{{Fd: pidfd, Events: unix.POLLIN}}, -1); !errors.Is(err, unix.EINTR) {
+			if _, err := unix.Poll([]unix.PollFd{{Fd: int32(process.Fd()), Events: unix.POLLIN}}, -1); !errors.Is(err, unix.EINTR) {
 				return
 			}
 		}

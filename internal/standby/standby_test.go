@@ -15,7 +15,7 @@ import (
 func TestSuccessorKeepsTheNameAndNotTheSocket(t *testing.T) {
 	t.Setenv(api.PluginSocketEnvVar, "3")
 	t.Setenv(api.PluginIdxEnvVar, "42")
-	env := self(t.Context(), "run").Env
+	env := new(Pair).command("run", nil).Env
 	if slices.Contains(env, api.PluginSocketEnvVar+"=3") || !slices.Contains(env, api.PluginIdxEnvVar+"=42") {
 		t.Errorf("got %v", env)
 	}
@@ -25,10 +25,10 @@ func TestSuccessorKeepsTheNameAndNotTheSocket(t *testing.T) {
 func TestEndIsSeenBeforeTheProcessIsReaped(t *testing.T) {
 	child := exec.Command(os.Args[0], "-test.run=^$")
 	roottest.Must(t, child.Start())
-	fd, err := unix.PidfdOpen(child.Process.Pid, 0)
+	process, err := openProcess(child.Process.Pid)
 	roottest.Must(t, err)
-	defer unix.Close(fd)
-	<-ended(int32(fd))
+	defer process.Close()
+	<-ended(process)
 	if pid, err := unix.Wait4(child.Process.Pid, nil, unix.WNOHANG, nil); pid != child.Process.Pid {
 		t.Errorf("it had not ended: %v", err)
 	}

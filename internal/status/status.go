@@ -28,6 +28,10 @@ type Trouble struct {
 type Link struct {
 	Connected bool    `json:"connected"`
 	Trouble   Trouble `json:"trouble"`
+	// Idle is set on a node with no NVIDIA GPU, where the daemon does not register.
+	Idle bool `json:"idle"`
+	// Deferred is set while it puts that off for a pod that is stopping.
+	Deferred bool `json:"deferred"`
 	// Listing is set while the runtime has yet to list its containers for us.
 	Listing bool `json:"listing"`
 	// Retry is set after it has failed to.
@@ -55,7 +59,7 @@ func (n Names) Compare(other Names) int {
 
 // Recreate is the remedy for a container that we leave as it is.
 func (n Names) Recreate() string {
-	return fmt.Sprintf("recreate the pod: kubectl delete pod --namespace %q %q", n.Namespace, n.Pod)
+	return fmt.Sprintf("recreate the pod, which ends its work; if a controller owns it: kubectl delete pod --namespace %q %q", n.Namespace, n.Pod)
 }
 
 // Large is a container with the size of its spec.
@@ -83,4 +87,14 @@ type Missed struct {
 	Why string `json:"why"`
 	// Pending is set if that should pass.
 	Pending bool `json:"pending"`
+	// Unallotted is set if it may only have its image's variable, and do its work without a GPU.
+	Unallotted bool `json:"unallotted"`
+}
+
+// Remedy does not have a pod deleted that may be at work.
+func (m Missed) Remedy() string {
+	if m.Unallotted {
+		return "if it needs no GPU, let it run, and give its next pod NVIDIA_VISIBLE_DEVICES=void; if it does, " + m.Recreate()
+	}
+	return m.Recreate()
 }

@@ -3,6 +3,7 @@
 package tree
 
 import (
+	"path"
 	"slices"
 	"strings"
 )
@@ -27,6 +28,9 @@ const (
 	// IndirectGLX is the one link to a library that is neither its SONAME nor a linker's name.
 	IndirectGLX = "libGLX_indirect.so.0"
 
+	// MountSource names each tmpfs of ours in the mount table.
+	MountSource = "nri-nvidia-driver"
+
 	// Generations is the directory of the state directory that holds them.
 	Generations = "generations"
 
@@ -39,7 +43,28 @@ const (
 
 	// HookName is the file name of the hook.
 	HookName = "nri-nvidia-hook"
+	// OptionalFlag lets a container start without the driver where the hook cannot add it.
+	OptionalFlag = "--optional"
+	// HookErrorFile then says why. It is in the container's /dev, which has room even on a full disk.
+	HookErrorFile = "/dev/nri-nvidia-driver.error"
 )
+
+// InstalledBy returns the host path of the tree that a hook's arguments install, or "" for any other hook.
+func InstalledBy(args []string) string {
+	if len(args) < 4 || !slices.Equal(args[:3], []string{HookName, "install", "--tree"}) {
+		return ""
+	}
+	return args[3]
+}
+
+// SamePlace spells a path with a final slash, and /var/run as the /run that it links to.
+func SamePlace(file string) string {
+	file = strings.TrimSuffix(path.Clean(file), "/") + "/"
+	if rest, ok := strings.CutPrefix(file, "/var/run/"); ok {
+		return "/run/" + rest
+	}
+	return file
+}
 
 // IsCoreLibrary reports whether a file name is libcuda's or NVML's, with or without a version.
 func IsCoreLibrary(name string) bool {

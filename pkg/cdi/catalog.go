@@ -12,10 +12,8 @@ import (
 	"strconv"
 	"strings"
 
-	"tags.cncf.io/container-device-interface/pkg/cdi"
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
-	"nri-nvidia-driver/internal/tree"
 	"nri-nvidia-driver/pkg/discover"
 )
 
@@ -25,14 +23,12 @@ const (
 	KindManagement = "management.nvidia.com/gpu"
 )
 
-// The hook runs within the container's CPU limit, so this is generous.
-const hookTimeoutSeconds = 60
-
 // Catalog holds the edits for a driver and for each of its devices. It is
 // immutable, and so is all that its methods return. The zero value has no devices.
 type Catalog struct {
 	driver *discover.Driver
-	common specs.ContainerEdits
+	// files is the part of common that holds no device and no socket.
+	files, common specs.ContainerEdits
 	// names lists the devices of KindGPU in order; byName also has their aliases, in lower case.
 	names      []string
 	byName     map[string]*Device
@@ -55,20 +51,18 @@ func Describe(driver *discover.Driver, usr, hook string) *Catalog {
 	c := &Catalog{
 		driver: driver, byName: map[string]*Device{}, byMinor: map[uint32]*Device{}, classes: map[discover.Class]*Device{},
 	}
-	c.common = specs.ContainerEdits{
-		DeviceNodes: deviceNodes(driver.Control...),
-		// Private, or a container with a shared root would leak the binds back to the host.
-		Mounts: append([]*specs.Mount{bind(usr, tree.ContainerDir, "rbind", "ro")}, shares(driver, "")...),
-		Hooks:  []*specs.Hook{installHook(driver, usr, hook)},
-	}
+	install := installArgs(driver, usr)
+	c.files = specs.ContainerEdits{Hooks: call(hook, install)}
+	c.common = specs.ContainerEdits{DeviceNodes: deviceNodes(driver.Control...), Hooks: call(hook, install, daemonArgs(driver, hook))}
 	all := &Device{}
 	for i := range driver.GPUs {
 		c.addGPU(&driver.GPUs[i], all)
 	}
 	c.add(all, "all")
 	for _, class := range discover.Classes() {
-		if nodes := driver.Classes[class]; len(nodes) > 0 {
-			c.classes[class] = &Device{Edits: specs.ContainerEdits{DeviceNodes: deviceNodes(nodes...), Mounts: shares(driver, class)}}
+		edits := specs.ContainerEdits{DeviceNodes: deviceNodes(driver.Classes[class]...), Hooks: shareHooks(driver, class, hook)}
+		if len(edits.DeviceNodes) > 0 || (class == discover.ClassMPS && edits.Hooks != nil) {
+			c.classes[class] = &Device{Edits: edits}
 		}
 	}
 	for _, node := range driver.Classes[discover.ClassIMEX] {
@@ -90,6 +84,9 @@ func (c *Catalog) Driver() *discover.Driver {
 
 // Common returns the edits for every container that gets the driver.
 func (c *Catalog) Common() specs.ContainerEdits { return c.common }
+
+// Files returns the edits for a container that gets the driver's files and nothing else.
+func (c *Catalog) Files() specs.ContainerEdits { return c.files }
 
 // Device finds a device by index, UUID, GPU:MIG pair, PCI address, "imex/N" or
 // "all", in any letter case. It returns nil for an unknown name.
@@ -120,9 +117,10 @@ func (c *Catalog) addGPU(gpu *discover.GPU, all *Device) {
 		if mig.Graphics {
 			part.Edits.DeviceNodes = append(part.Edits.DeviceNodes, deviceNodes(gpu.DRM...)...)
 		}
-		if mig.UUID != "" {
-			c.add(part, fmt.Sprintf("%d:%d", gpu.Index, mig.Index), mig.UUID)
+		if mig.UUID != "" && mig.Index >= 0 {
+			c.add(part, fmt.Sprintf("%d:%d", gpu.Index, mig.Index))
 		}
+		c.add(part, mig.UUID)
 		c.byName[strings.ToLower(fmt.Sprintf("MIG-%s/%d/%d", gpu.UUID, mig.GPUInstance, mig.ComputeInstance))] = part
 		nodes = append(nodes, part.Edits.DeviceNodes...)
 	}
@@ -163,38 +161,4 @@ func union(lists ...[]*specs.DeviceNode) []*specs.DeviceNode {
 		seen[node.Path] = true
 		return repeated
 	})
-}
-
-func bind(source, destination string, options ...string) *specs.Mount {
-	return &specs.Mount{HostPath: source, ContainerPath: destination, Type: "bind", Options: append(options, "rprivate", "nosuid", "nodev")}
-}
-
-func shares(driver *discover.Driver, class discover.Class) []*specs.Mount {
-	var mounts []*specs.Mount
-	for _, share := range driver.Shares {
-		access := "ro"
-		if share.Writable {
-			access = "rw"
-		}
-		if share.Class == class {
-			mounts = append(mounts, bind(share.Source, share.Destination, "bind", access, "noexec"))
-		}
-	}
-	return mounts
-}
-
-func installHook(driver *discover.Driver, usr, hook string) *specs.Hook {
-	args := []string{tree.HookName, "install", "--tree", usr}
-	// Forward compatibility fails on consumer GPUs. The model is known even without NVML.
-	if !slices.ContainsFunc(driver.GPUs, func(gpu discover.GPU) bool {
-		names := strings.ToLower(gpu.Brand + " " + gpu.Model)
-		return strings.Contains(names, "geforce") || strings.Contains(names, "titan")
-	}) {
-		args = append(args, "--cuda-compat-for", driver.Version)
-	}
-	return &specs.Hook{
-		HookName: cdi.CreateContainerHook, Path: hook, Args: args, Timeout: new(hookTimeoutSeconds),
-		// With no environment of its own, a hook may inherit the container's.
-		Env: []string{"GOMAXPROCS=1"},
-	}
 }

@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 var uuidForm = regexp.MustCompile(`^(GPU|MIG)-[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}$`)
@@ -31,7 +33,8 @@ type GPU struct {
 
 // MIGDevice is one compute instance of a GPU in MIG mode.
 type MIGDevice struct {
-	// UUID and Index come from NVML. Index means nothing while UUID is empty.
+	// UUID and Index come from NVML. Index means nothing while UUID is empty, and is
+	// negative while NVML has yet to number the devices again.
 	UUID            string `json:"uuid,omitempty"`
 	Index           int    `json:"index"`
 	GPUInstance     int    `json:"gpuInstance"`
@@ -40,6 +43,22 @@ type MIGDevice struct {
 	Graphics bool `json:"graphics,omitempty"`
 	// Capabilities are the nodes of the GPU instance and of the compute instance.
 	Capabilities [2]Node `json:"capabilities"`
+	// Entry tells it from an earlier instance with the same ids.
+	Entry ProcEntry `json:"entry,omitzero"`
+}
+
+// ProcEntry identifies a file of procfs, which gives a new one the number of one that has gone.
+type ProcEntry struct {
+	// Procfs is the device number of the mount that was read. Each has inodes of its own.
+	Procfs uint64 `json:"procfs"`
+	Inode  uint64 `json:"inode"`
+	// Seen is when it was first looked up there, in nanoseconds since 1970.
+	Seen int64 `json:"seen"`
+}
+
+// Outlasts reports whether the file that is e now is known to have been there when it was earlier.
+func (e ProcEntry) Outlasts(earlier ProcEntry) bool {
+	return e == earlier || (e.Procfs != earlier.Procfs && e.Seen <= earlier.Seen)
 }
 
 func (h *Host) gpus(majors majors) []GPU {
@@ -71,7 +90,7 @@ func (h *Host) gpus(majors majors) []GPU {
 			gpu.UUID = fields["GPU UUID"]
 		}
 		gpu.MIGMode = len(gpu.MIG) > 0
-		for _, name := range h.seen.KernelDir(path.Join("/sys/bus/pci/devices", busID, "drm")) {
+		for _, name := range h.seen.KernelDir(path.Join(pciDir, busID, "drm")) {
 			gpu.DRM = append(gpu.DRM, h.existingNodes(path.Join("/dev/dri", name))...)
 		}
 		gpus, index = append(gpus, gpu), index+1
@@ -102,13 +121,38 @@ func (h *Host) migDevices(gpuMinor uint32, majors majors) []MIGDevice {
 	for _, gi := range h.numbered(migDir, "gi") {
 		giDir := fmt.Sprintf("%s/gi%d", migDir, gi)
 		for _, ci := range h.numbered(giDir, "ci") {
-			nodes := append(h.capability(giDir+"/access", majors), h.capability(fmt.Sprintf("%s/ci%d/access", giDir, ci), majors)...)
+			access := fmt.Sprintf("%s/ci%d/access", giDir, ci)
+			nodes := append(h.capability(giDir+"/access", majors), h.capability(access, majors)...)
 			if len(nodes) == 2 {
-				devices = append(devices, MIGDevice{GPUInstance: gi, ComputeInstance: ci, Capabilities: [2]Node(nodes)})
+				devices = append(devices, MIGDevice{GPUInstance: gi, ComputeInstance: ci, Capabilities: [2]Node(nodes), Entry: h.pin(access)})
 			}
 		}
 	}
 	return devices
+}
+
+// pin identifies a file of procfs, and keeps a handle of it until Module has read the host again. Otherwise
+// the kernel could drop the inode from its cache, and the next one would pass for a new file.
+func (h *Host) pin(file string) (entry ProcEntry) {
+	_ = h.root.WithHandle(file, func(fd int) error {
+		var stat unix.Stat_t
+		if err := unix.Fstat(fd, &stat); err != nil {
+			return err
+		}
+		entry = ProcEntry{Procfs: stat.Dev, Inode: stat.Ino, Seen: stat.Ctim.Nano()}
+		kept, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+		if err == nil {
+			h.pinned = append(h.pinned, kept)
+		}
+		return err
+	})
+	return entry
+}
+
+func unpin(handles []int) {
+	for _, fd := range handles {
+		_ = unix.Close(fd)
+	}
 }
 
 // numbered returns the N of each entry of dir that is named prefixN.

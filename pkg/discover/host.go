@@ -81,6 +81,7 @@ type Host struct {
 	procfs     *watch.Reader
 	load       uint64
 	unreadable []string
+	pinned     []int
 	// users has the module's reference count when each GPU without a UUID was last read.
 	users map[string]string
 }
@@ -108,6 +109,8 @@ func Open(options Options) (*Host, error) {
 // Close releases the host.
 func (h *Host) Close() {
 	if h.root != nil {
+		unpin(h.pinned)
+		h.pinned = nil
 		h.root.Close()
 	}
 }

@@ -65,7 +65,8 @@ func (h *Host) Module() (*Module, error) {
 		return nil, errNotOpen
 	}
 	h.seen.Reset()
-	h.unreadable = nil
+	defer unpin(h.pinned)
+	h.unreadable, h.pinned = nil, nil
 	module, err := h.readModule()
 	if failure := h.seen.Err(); failure != nil {
 		return nil, unknown(failure)

@@ -51,11 +51,13 @@ const (
 	ClassInfiniBand Class = "infiniband"
 	ClassGDS        Class = "gds"
 	ClassGDRCopy    Class = "gdrcopy"
+	// ClassMPS has no node. It is the host's MPS daemon, whose clients are not isolated from each other.
+	ClassMPS Class = "mps"
 )
 
 // Classes lists every device class.
 func Classes() []Class {
-	return []Class{ClassMIGConfig, ClassMIGMonitor, ClassIMEX, ClassNVSwitch, ClassInfiniBand, ClassGDS, ClassGDRCopy}
+	return []Class{ClassMIGConfig, ClassMIGMonitor, ClassIMEX, ClassNVSwitch, ClassInfiniBand, ClassGDS, ClassGDRCopy, ClassMPS}
 }
 
 // classPatterns lists the nodes that others make, if the host is to have them.

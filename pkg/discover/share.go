@@ -4,13 +4,16 @@ import (
 	"path"
 
 	"golang.org/x/sys/unix"
+
+	"nri-nvidia-driver/internal/relay"
 )
 
 // Share is a directory or file that containers share with the host.
 type Share struct {
 	Source      string `json:"source"`
 	Destination string `json:"destination"`
-	Writable    bool   `json:"writable,omitempty"`
+	// Writable is set for a daemon's directory, whose sockets a nested runtime gets on writable mounts.
+	Writable bool `json:"writable,omitempty"`
 	// Class is set if only containers with that device class get it.
 	Class Class `json:"class,omitempty"`
 }
@@ -20,10 +23,9 @@ var knownShares = []struct {
 	// fileType is S_IFSOCK for a directory that holds a daemon's socket.
 	fileType uint16
 }{
-	// Connecting to a socket needs no writable mount.
-	{Share{Source: "/run/nvidia-persistenced", Destination: "/var/run/nvidia-persistenced"}, unix.S_IFSOCK},
-	{Share{Source: "/run/nvidia-fabricmanager", Destination: "/var/run/nvidia-fabricmanager"}, unix.S_IFSOCK},
-	{Share{Source: "/tmp/nvidia-mps", Destination: "/tmp/nvidia-mps", Writable: true}, unix.S_IFDIR},
+	{Share{Source: "/run/" + relay.Persistenced, Destination: "/var/run/" + relay.Persistenced, Writable: true}, unix.S_IFSOCK},
+	{Share{Source: "/run/" + relay.FabricManager, Destination: "/var/run/" + relay.FabricManager, Writable: true}, unix.S_IFSOCK},
+	{Share{Source: relay.MPSDir, Destination: relay.MPSDir, Writable: true, Class: ClassMPS}, unix.S_IFDIR},
 	{Share{Source: "/run/udev", Destination: "/run/udev", Class: ClassGDS}, unix.S_IFDIR},
 	{Share{Source: "/etc/cufile.json", Destination: "/etc/cufile.json", Class: ClassGDS}, unix.S_IFREG},
 }
@@ -52,10 +54,13 @@ func (h *Host) findShare(root, name string, fileType uint16) (string, bool) {
 	hostPath := path.Join(root, name)
 	if fileType != unix.S_IFSOCK {
 		source, err := h.resolve(h.linkBase(root), hostPath, true)
+		if err == nil && name == relay.MPSDir {
+			// Its sockets come and go.
+			h.seen.Path(source)
+		}
 		return source, err == nil && h.root.Has(source, fileType)
 	}
-	// The daemon's own user holds the directory, and could swap the socket for a
-	// link to any host file. So we share the directory, which it cannot swap.
+	// The daemon's own user holds the directory, so only the way to it must be root's.
 	parent, err := h.resolve(h.linkBase(root), path.Dir(hostPath), false)
 	if err != nil {
 		return "", false

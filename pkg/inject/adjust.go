@@ -2,16 +2,18 @@ package inject
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/containerd/nri/pkg/api"
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
+	"nri-nvidia-driver/internal/tree"
 	"nri-nvidia-driver/pkg/cdi"
 )
 
-// adjust spells CDI edits out as mounts, devices and hooks, because older
+// adjust spells CDI edits out as devices and hooks, because older
 // containerd drops CDI names that come from a plugin.
-func adjust(r *request, common specs.ContainerEdits, devices []*cdi.Device) *api.ContainerAdjustment {
+func adjust(r *request, g grant, common specs.ContainerEdits, devices []*cdi.Device) *api.ContainerAdjustment {
 	adjustment := &api.ContainerAdjustment{}
 	present := map[string]*api.LinuxDevice{}
 	for _, device := range r.container.GetLinux().GetDevices() {
@@ -19,7 +21,7 @@ func adjust(r *request, common specs.ContainerEdits, devices []*cdi.Device) *api
 	}
 	apply := func(edits specs.ContainerEdits) {
 		for _, node := range edits.DeviceNodes {
-			if !usable(present[node.Path], node) {
+			if !usable(present[node.Path], node) && r.hasRoomFor(node.Path) {
 				if present[node.Path] != nil {
 					// If an earlier plugin added it, NRI would take ours for a conflict.
 					adjustment.RemoveDevice(node.Path)
@@ -28,13 +30,12 @@ func adjust(r *request, common specs.ContainerEdits, devices []*cdi.Device) *api
 				adjustment.AddDevice(present[node.Path])
 			}
 		}
-		for _, mount := range edits.Mounts {
-			if r.hasRoomFor(mount.ContainerPath) {
-				adjustment.AddMount(&api.Mount{Source: mount.HostPath, Destination: mount.ContainerPath, Type: mount.Type, Options: mount.Options})
-			}
-		}
 		for _, hook := range edits.Hooks {
-			adjustment.AddHooks(&api.Hooks{CreateContainer: []*api.Hook{{Path: hook.Path, Args: hook.Args, Env: hook.Env, Timeout: api.Int(hook.Timeout)}}})
+			args := hook.Args
+			if !g.allotted {
+				args = append(slices.Clip(args), tree.OptionalFlag)
+			}
+			adjustment.AddHooks(&api.Hooks{CreateContainer: []*api.Hook{{Path: hook.Path, Args: args, Env: hook.Env, Timeout: api.Int(hook.Timeout)}}})
 		}
 	}
 	apply(common)
@@ -44,11 +45,11 @@ func adjust(r *request, common specs.ContainerEdits, devices []*cdi.Device) *api
 	return adjustment
 }
 
-// hasRoomFor is false where the pod mounts something itself, and inside a
-// read-only volume, in which the runtime could make no mount point.
-func (r *request) hasRoomFor(destination string) bool {
-	volume := r.volumeOver(destination)
-	return volume == nil || (samePlace(volume.GetDestination()) != samePlace(destination) && !slices.Contains(volume.GetOptions(), "ro"))
+// hasRoomFor is false inside a volume, where the runtime would leave the node behind or fail
+// to make it. One from the host's /dev has the node already, and needs only the cgroup's rule.
+func (r *request) hasRoomFor(node string) bool {
+	volume := r.volumeOver(node)
+	return volume.GetType() != "bind" || strings.HasPrefix(tree.SamePlace(volume.GetSource()), "/dev/")
 }
 
 // usable reports whether a container's node has the live numbers and lets any user in.
@@ -56,4 +57,12 @@ func (r *request) hasRoomFor(destination string) bool {
 func usable(have *api.LinuxDevice, want *specs.DeviceNode) bool {
 	return have.GetType() == want.Type && have.GetMajor() == want.Major && have.GetMinor() == want.Minor &&
 		(have.GetFileMode() == nil || have.GetFileMode().GetValue()&0o666 == 0o666)
+}
+
+// IsOptional reports whether a container was served without an allotment. It starts
+// even if the hook cannot add the driver, so its spec does not show that it has one.
+func IsOptional(container *api.Container) bool {
+	return slices.ContainsFunc(container.GetHooks().GetCreateContainer(), func(hook *api.Hook) bool {
+		return tree.InstalledBy(hook.GetArgs()) != "" && slices.Contains(hook.GetArgs(), tree.OptionalFlag)
+	})
 }

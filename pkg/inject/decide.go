@@ -13,6 +13,7 @@ import (
 
 	"github.com/containerd/nri/pkg/api"
 
+	"nri-nvidia-driver/internal/tree"
 	"nri-nvidia-driver/pkg/cdi"
 	"nri-nvidia-driver/pkg/discover"
 )
@@ -21,7 +22,7 @@ import (
 type Policy struct {
 	// TrustedNamespaces may ask for any device by variable or annotation.
 	TrustedNamespaces []string
-	// AllowedClasses may be asked for by any container that holds a GPU.
+	// AllowedClasses may be asked for by any container that holds a GPU. MPS is given unasked.
 	AllowedClasses []discover.Class
 	// SharedGPUNamespaces are patterns of [path.Match]. There the variable alone grants
 	// GPUs and MIG devices, and never a device class or the management kind.
@@ -49,6 +50,10 @@ type Snapshot struct {
 	// Catalog is nil while there is no usable driver, and Err then says why.
 	Catalog *cdi.Catalog
 	Err     error
+	// NamingMIG is set while NVML is about to say what some MIG devices are.
+	NamingMIG bool
+	// Doubt says why the GPUs may not work, though they are served.
+	Doubt error
 }
 
 // Reason names the rule that decided.
@@ -81,6 +86,12 @@ type Decision struct {
 	Err error
 	// Notes tell what was asked for and not given, or may not work.
 	Notes []string
+	// Shortfalls are those of the Notes that its pod should be told.
+	Shortfalls []string
+	// Allotted is set if somebody gave it a GPU. Any other may just have its image's variable, and work without.
+	Allotted bool
+	// Declines is set if it asks for the driver with no GPU.
+	Declines bool
 }
 
 // Outcome sums a decision up.
@@ -113,16 +124,19 @@ func (d Decision) Outcome() Outcome {
 
 var errNoSnapshot = &discover.Error{Cause: "no driver has been found yet", Fix: "try again in a moment"}
 
+var errNoUVM = &discover.Error{
+	Cause: "CUDA cannot work, as the nvidia_uvm module is not loaded",
+	Fix:   "load it on the host",
+}
+
 // grant is what a rule entitles a container to.
 type grant struct {
 	reason Reason
 	driver bool
 	// names are devices by name; held adds the GPUs whose nodes it has.
-	names []string
-	held  bool
-	// assigned is set if somebody gave this container a GPU. Otherwise it may
-	// have inherited the variable, as driver installers do, and must start anyway.
-	assigned bool
+	names    []string
+	held     bool
+	allotted bool
 }
 
 // Decide applies the rules to one container.
@@ -133,56 +147,60 @@ func Decide(policy Policy, snapshot Snapshot, pod *api.PodSandbox, container *ap
 	r := readRequest(pod, container)
 	policy.apply(r, pod)
 	g := entitle(r, snapshot.Catalog)
-	decision := Decision{Reason: g.reason}
-	if !g.driver {
-		return decision
-	}
+	decision := Decision{Reason: g.reason, Allotted: g.allotted, Declines: !g.allotted && (declines(g.names) || declines(r.visible))}
 	var err error
-	if snapshot.Catalog == nil {
-		err = unavailableError{cmp.Or[error](snapshot.Err, errNoSnapshot)}
-	} else {
-		decision.Adjustment, decision.Notes, err = serve(policy, snapshot.Catalog, r, g)
+	switch {
+	case g.allotted && snapshot.Catalog != nil && !snapshot.Catalog.Driver().UVM:
+		// Its nodes cannot be added later, so CUDA would fail for the container's life.
+		err = errNoUVM
+	case !g.driver:
+	case snapshot.Catalog == nil:
+		err = cmp.Or[error](snapshot.Err, errNoSnapshot)
+	default:
+		s := &selection{request: r, grant: g, policy: policy, Snapshot: snapshot, chosen: map[*cdi.Device]bool{}}
+		if decision.Adjustment, err = s.serve(); err == nil {
+			decision.Notes, decision.Shortfalls = s.notes, s.shortfalls
+		}
 	}
-	if _, unavailable := errors.AsType[unavailableError](err); unavailable && !g.assigned {
-		decision.Notes = append(decision.Notes, "starting without a driver: "+err.Error())
-	} else if err != nil {
+	if _, misnamed := errors.AsType[noSuchDeviceError](err); err != nil && (g.allotted || misnamed) {
 		decision.Err = fmt.Errorf("nri-nvidia-driver cannot serve this GPU container: %w", err)
+	} else if err != nil {
+		decision.Notes = []string{"starting without a driver: " + err.Error()}
 	}
 	return decision
 }
 
 // isPublished is false for the zero catalog, and for one that lacks its tree's path or its hook's.
 func isPublished(catalog *cdi.Catalog) bool {
-	common := catalog.Common()
-	return len(common.Mounts) > 0 && common.Mounts[0].HostPath != "" && common.Hooks[0].Path != ""
+	hooks := catalog.Common().Hooks
+	return len(hooks) > 0 && hooks[0].Path != "" && tree.InstalledBy(hooks[0].Args) != ""
 }
 
-// unavailableError means that the driver cannot be given at all, as opposed to
-// a device that was asked for wrongly.
-type unavailableError struct{ error }
+// noSuchDeviceError is the only error that fails a container which was allotted no GPU.
+type noSuchDeviceError struct{ error }
 
-func (e unavailableError) Unwrap() error { return e.error }
+func (e noSuchDeviceError) Unwrap() error { return e.error }
 
 // entitle is the table of who gets what. The first row that fits decides.
 func entitle(r *request, catalog *cdi.Catalog) grant {
 	switch {
 	case r.hasDriver:
-		return grant{reason: ReasonHasDriver}
+		return grant{reason: ReasonHasDriver, allotted: r.passedGPU && !r.privileged && !r.foreignRuntime && !IsOptional(r.container)}
 	case r.foreignRuntime:
 		return grant{reason: ReasonRuntimeHandler}
 	case len(r.heldGPUs) > 0 && r.mountsDriverRoot(catalog):
-		// A privileged container holds every node, and was assigned none.
-		return grant{reason: ReasonDriverRootMount, driver: true, held: !r.privileged, assigned: !r.privileged}
+		// A privileged container holds every node.
+		return grant{reason: ReasonDriverRootMount, driver: true, held: !r.privileged, allotted: r.passedGPU}
 	case len(r.annotated) > 0 && (r.privileged || r.trusted):
-		return grant{reason: ReasonAnnotation, driver: true, names: r.annotated, assigned: true}
+		return grant{reason: ReasonAnnotation, driver: true, names: r.annotated, allotted: !declines(r.annotated)}
 	case r.void:
 		return grant{reason: ReasonVoid}
 	case r.privileged && len(r.visible) > 0:
-		return grant{reason: ReasonPrivileged, driver: true, names: r.visible}
+		return grant{reason: ReasonPrivileged, driver: true, names: r.visible, allotted: (r.passedGPU || r.mounted != nil) && !declines(r.visible)}
 	case !r.privileged && len(r.heldGPUs) > 0:
-		return grant{reason: ReasonDeviceNode, driver: true, held: true, assigned: true}
+		return grant{reason: ReasonDeviceNode, driver: true, held: true, allotted: true}
 	case len(r.mounted) > 0:
-		return grant{reason: ReasonDeviceMount, driver: true, names: r.mounted, assigned: true}
+		return grant{reason: ReasonDeviceMount, driver: true, names: r.mounted, allotted: true}
 	case r.trusted && len(r.visible) > 0:
 		return grant{reason: ReasonTrustedNamespace, driver: true, names: r.visible}
 	case strings.EqualFold(wholeList(r.visible), "none"):

@@ -11,6 +11,7 @@ import (
 	"github.com/containerd/nri/pkg/api"
 
 	"nri-nvidia-driver/internal/rootfs/roottest"
+	"nri-nvidia-driver/internal/tree"
 	"nri-nvidia-driver/pkg/cdi"
 	"nri-nvidia-driver/pkg/discover"
 )
@@ -51,7 +52,7 @@ func snapshotOf(gpus int) Snapshot {
 }
 
 // build makes a container from words: "privileged", "in:NAMESPACE", "handler:NAME", "holds:MINOR",
-// "cdi:NAME", "annotation:VALUE", "mount:SOURCE>DESTINATION", "hook:SUBCOMMAND", "sees:DEVICES" or "env:NAME=VALUE".
+// "cdi:NAME", "annotation:VALUE", "mount:SOURCE>DESTINATION", "hook:ARG,ARG", "sees:DEVICES" or "env:NAME=VALUE".
 func build(words ...string) (*api.PodSandbox, *api.Container) {
 	pod := &api.PodSandbox{Namespace: "tenant", Annotations: map[string]string{annotationPrefix + "other": "all"}}
 	c := &api.Container{Name: "main", Linux: &api.LinuxContainer{Resources: &api.LinuxResources{Devices: []*api.LinuxDeviceCgroup{{Access: "rwm"}}}}}
@@ -73,7 +74,7 @@ func build(words ...string) (*api.PodSandbox, *api.Container) {
 			source, destination, _ := strings.Cut(value, ">")
 			c.Mounts = append(c.Mounts, &api.Mount{Source: source, Destination: destination})
 		case "hook":
-			c.Hooks = &api.Hooks{CreateContainer: []*api.Hook{{Path: "/any", Args: []string{"any", value}}}}
+			c.Hooks = &api.Hooks{CreateContainer: []*api.Hook{{Path: "/any", Args: append([]string{tree.HookName}, strings.Split(value, ",")...)}}}
 		case "sees":
 			c.Env = append(c.Env, visibleVariable+"="+value)
 		case "env":
@@ -104,7 +105,7 @@ func TestWhoGetsWhat(t *testing.T) {
 		// firm is whether an unusable driver fails it.
 		firm bool
 	}{
-		{"holds:0 mount:" + ourTree + ">/usr/lib/nri-nvidia-driver", ReasonHasDriver, "", false},
+		{"holds:0 hook:install,--tree," + ourTree, ReasonHasDriver, "", false},
 		{"holds:0 mount:/x>/usr/lib64/libcuda.so.550.120 hook:update-ldcache", ReasonHasDriver, "", false},
 		{"holds:0 mount:/x>/usr/lib64/libcuda.so.1 hook:other", ReasonDeviceNode, "ctl drm0", true},
 		{"holds:0 hook:update-ldcache", ReasonDeviceNode, "ctl drm0", true},
@@ -123,6 +124,8 @@ func TestWhoGetsWhat(t *testing.T) {
 		{"annotation:nvidia.com/gpu=all", ReasonNotEntitled, "", false},
 		{"holds:0 annotation:nvidia.com/gpu=all", ReasonDeviceNode, "ctl drm0", true},
 		{"holds:0 sees:all sees:0,void", ReasonVoid, "", false},
+		{"privileged holds:0 holds:0 holds:1 sees:gpu-0", ReasonPrivileged, "ctl drm0", true},
+		{"privileged annotation:nvidia.com/gpu=none", ReasonAnnotation, "ctl", false},
 		{"privileged holds:0 holds:1 sees:void sees:gpu-1", ReasonPrivileged, "ctl drm1", false},
 		{"privileged sees:0,none,all", ReasonPrivileged, "ctl", false},
 		{"privileged holds:0", ReasonNoRequest, "", false},
@@ -167,7 +170,7 @@ func TestWhoGetsWhat(t *testing.T) {
 
 func TestWrongRequestsAreRefusedOnlyForTheEntitled(t *testing.T) {
 	for request, want := range map[string]string{
-		"sees:7": `no device "7"`, "sees:example.com/gpu=0": "no device", "sees:" + strings.Repeat("0,", maxListItems+1): "limit of 4096",
+		"sees:7": `no device "7"`, "sees:example.com/gpu=0": "no device",
 		"annotation:" + strings.Repeat("x", 1<<20): "no device",
 	} {
 		err := decide(serving, "privileged", request).Err
@@ -178,8 +181,55 @@ func TestWrongRequestsAreRefusedOnlyForTheEntitled(t *testing.T) {
 			t.Errorf("a tenant got %+v", d)
 		}
 	}
+	tooMany := strings.Repeat("0,", maxListItems+1)
+	roottest.WantError(t, decide(serving, "privileged", "annotation:"+tooMany).Err, "limit of 4096")
+	if d := decide(serving, "privileged", "sees:"+tooMany); d.Outcome() != OutcomeUnserved || !strings.Contains(d.Notes[0], "limit of 4096") {
+		t.Errorf("with the variable alone: %+v", d)
+	}
 	roottest.WantError(t, decide(serving, "holds:7").Err, "no GPU of the loaded driver")
 	roottest.WantError(t, decide(serving, "holds:0", "env:NVIDIA_REQUIRE_X="+strings.Repeat(" a", maxRequirementSize)).Err, "over the limit")
+}
+
+func TestWhatANodeLacksIsNeverHidden(t *testing.T) {
+	changed := func(change func(*discover.Driver)) Snapshot {
+		driver := snapshotOf(3).Catalog.Driver()
+		change(driver)
+		return Snapshot{Catalog: cdi.Describe(driver, ourTree, "/hook")}
+	}
+	faulty := func(count int) Snapshot {
+		return changed(func(d *discover.Driver) {
+			for i := range count {
+				d.GPUs[i].Fault = "lost"
+			}
+		})
+	}
+	noUVM, doubted := changed(func(d *discover.Driver) { d.UVM = false }), serving
+	doubted.Doubt = errors.New("doubted")
+	for _, c := range []struct {
+		snapshot        Snapshot
+		container, want string
+	}{
+		{faulty(3), "in:shared sees:all", "unserved starting without a driver: this node has no GPU that works"},
+		{faulty(3), "privileged annotation:management.nvidia.com/gpu=all", "failed"},
+		{faulty(1), "in:shared sees:all", "served all leaves one out: GPU 0"},
+		{faulty(1), "in:shared sees:0", "unserved starting without a driver: GPU 0"},
+		{noUVM, "holds:0", "failed"},
+		{noUVM, "holds:0 cdi:nvidia.com/gpu=0", "failed"},
+		{noUVM, "holds:0 cdi:nvidia.com/gpu=0 handler:nvidia", "skipped"},
+		{noUVM, "holds:0 hook:install,--tree,/usr,--optional", "skipped"},
+		{noUVM, "privileged sees:all", "served CUDA cannot work"},
+		{doubted, "holds:0", "served doubted"},
+		{serving, "holds:0 env:NVIDIA_NVSWITCH=enabled", "served device class nvswitch is withheld"},
+	} {
+		d := decide(c.snapshot, strings.Fields(c.container)...)
+		told := d.Shortfalls
+		if d.Adjustment == nil {
+			told = d.Notes
+		}
+		if got := fmt.Sprint(d.Outcome(), " ", strings.Join(told, ". ")); !strings.HasPrefix(got, c.want) {
+			t.Errorf("%s: got %q, want %q", c.container, got, c.want)
+		}
+	}
 }
 
 func TestRequirements(t *testing.T) {
@@ -217,7 +267,7 @@ func wantOnlyGranted(t *testing.T, holder bool, words []string) {
 	}
 	d := decide(serving, words...)
 	// Without a GPU it may have the tree, and no socket.
-	tooMuch := len(d.Adjustment.GetMounts()) > 1 || (d.Adjustment != nil && d.Reason != ReasonNoDevice) || d.Err != nil
+	tooMuch := strings.Contains(d.Adjustment.GetHooks().String(), "--daemon") || (d.Adjustment != nil && d.Reason != ReasonNoDevice) || d.Err != nil
 	if slices.ContainsFunc(added(d), func(name string) bool { return !slices.Contains(allowed, name) }) || (!holder && tooMuch) {
 		t.Fatalf("%q got %v, %v", words, added(d), d.Err)
 	}

@@ -31,17 +31,18 @@ var foreignRuntimes = []string{"nvidia", "kata", "runsc", "gvisor", "firecracker
 type request struct {
 	container                   *api.Container
 	privileged, trusted, shared bool
-	hasDriver                   bool
-	foreignRuntime              bool
+	hasDriver, foreignRuntime   bool
 
-	// env holds the last value of each variable that starts with NVIDIA_.
+	// env holds the last value of each variable that starts with NVIDIA_, and of MPS's.
 	env  map[string]string
 	void bool
 	// visible, annotated and mounted are device names from those three sources.
 	visible, annotated, mounted []string
 	heldGPUs                    []uint32
-	gkeSource                   string
-	mountsLibrary               bool
+	// passedGPU is set if one of those nodes was passed to it, and not just included in its privilege.
+	passedGPU     bool
+	gkeSource     string
+	mountsLibrary bool
 }
 
 func readRequest(pod *api.PodSandbox, container *api.Container) *request {
@@ -61,7 +62,7 @@ func readRequest(pod *api.PodSandbox, container *api.Container) *request {
 		}),
 	}
 	for _, variable := range container.GetEnv() {
-		if name, value, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "NVIDIA_") {
+		if name, value, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "NVIDIA_") || name == mpsVariable {
 			r.env[name] = strings.TrimSpace(value)
 		}
 	}
@@ -72,15 +73,25 @@ func readRequest(pod *api.PodSandbox, container *api.Container) *request {
 	}
 	for _, device := range container.GetLinux().GetDevices() {
 		if device.GetType() == "c" && discover.IsGPU(device.GetMajor(), device.GetMinor()) {
+			// In a privileged container, containerd lists such a node twice, and CRI-O gives it a rule of its own.
+			r.passedGPU = r.passedGPU || !r.privileged || slices.Contains(r.heldGPUs, uint32(device.GetMinor())) || hasOwnRule(container, device)
 			r.heldGPUs = append(r.heldGPUs, uint32(device.GetMinor()))
 		}
 	}
 	for _, mount := range container.GetMounts() {
 		r.readMount(mount.GetSource(), path.Clean(mount.GetDestination()))
 	}
-	// A library alone was mounted by hand, and is only a part of a driver.
-	r.hasDriver = r.hasDriver || (r.mountsLibrary && hasToolkitHook(container.GetHooks()))
+	r.hasDriver = r.hasDriver || slices.ContainsFunc(container.GetHooks().GetCreateContainer(), func(hook *api.Hook) bool {
+		// Not every runtime names the CDI devices. A library without the toolkit's hooks was mounted by hand.
+		return tree.InstalledBy(hook.GetArgs()) != "" || (r.mountsLibrary && tree.IsToolkitHook(hook.GetArgs()))
+	})
 	return r
+}
+
+func hasOwnRule(container *api.Container, device *api.LinuxDevice) bool {
+	return slices.ContainsFunc(container.GetLinux().GetResources().GetDevices(), func(rule *api.LinuxDeviceCgroup) bool {
+		return rule.GetAllow() && rule.GetMajor().GetValue() == device.GetMajor() && rule.GetMinor() != nil && rule.GetMinor().GetValue() == device.GetMinor()
+	})
 }
 
 func (r *request) readMount(source, destination string) {
@@ -94,16 +105,9 @@ func (r *request) readMount(source, destination string) {
 		}
 	case destination == gkeDriverDir:
 		r.gkeSource = path.Clean(source)
-	case destination == tree.ContainerDir:
-		r.hasDriver = r.hasDriver || path.Base(path.Dir(path.Dir(source))) == tree.Generations
 	case tree.IsCoreLibrary(name):
 		r.mountsLibrary = true
 	}
-}
-
-// hasToolkitHook finds what a CDI spec of NVIDIA's leaves in a container, as not every runtime names the CDI devices.
-func hasToolkitHook(hooks *api.Hooks) bool {
-	return slices.ContainsFunc(hooks.GetCreateContainer(), func(hook *api.Hook) bool { return tree.IsToolkitHook(hook.GetArgs()) })
 }
 
 // wholeList returns the first "all" or "none", which stands for the whole list as in the toolkit.
@@ -114,6 +118,17 @@ func wholeList(names []string) string {
 		}
 	}
 	return ""
+}
+
+// declines reports whether a list of devices asks for the driver with no GPU.
+func declines(names []string) bool {
+	if whole := wholeList(names); whole != "" {
+		names = []string{whole}
+	}
+	return len(names) > 0 && !slices.ContainsFunc(names, func(name string) bool {
+		kind, id := splitName(name)
+		return !isGPUKind(kind) || id != "none"
+	})
 }
 
 func namesOneDevice(id string) bool {
@@ -130,9 +145,9 @@ func (r *request) mountsDriverRoot(catalog *cdi.Catalog) bool {
 
 // volumeOver returns the innermost of the container's own mounts that holds a path, or nil.
 func (r *request) volumeOver(file string) (volume *api.Mount) {
-	longest, resolved := 0, samePlace(file)
+	longest, resolved := 0, tree.SamePlace(file)
 	for _, mount := range r.container.GetMounts() {
-		dir := samePlace(mount.GetDestination())
+		dir := tree.SamePlace(mount.GetDestination())
 		depth := len(dir)
 		if strings.HasPrefix(dir, "/run/") {
 			// Its other spelling lies inside a volume at /var.
@@ -143,15 +158,6 @@ func (r *request) volumeOver(file string) (volume *api.Mount) {
 		}
 	}
 	return volume
-}
-
-// samePlace spells a path with a final slash, and /var/run as the /run that it links to.
-func samePlace(file string) string {
-	file = path.Clean(file) + "/"
-	if rest, ok := strings.CutPrefix(file, "/var/run/"); ok {
-		return "/run/" + rest
-	}
-	return file
 }
 
 // isGPUKind accepts nvidia.com/gpu and its variants, such as runtime.nvidia.com/gpu.

@@ -7,14 +7,17 @@ import (
 	"strings"
 
 	"github.com/containerd/nri/pkg/api"
-	specs "tags.cncf.io/container-device-interface/specs-go"
 
+	"nri-nvidia-driver/internal/relay"
 	"nri-nvidia-driver/internal/tree"
 	"nri-nvidia-driver/pkg/cdi"
 	"nri-nvidia-driver/pkg/discover"
 )
 
-const imexVariable = "NVIDIA_IMEX_CHANNELS"
+const (
+	imexVariable = "NVIDIA_IMEX_CHANNELS"
+	mpsVariable  = "CUDA_MPS_PIPE_DIRECTORY"
+)
 
 // classRequests lists how the toolkit's users ask for each whole device class.
 var classRequests = []struct {
@@ -32,46 +35,80 @@ var classRequests = []struct {
 // selection gathers the devices for one container.
 type selection struct {
 	*request
-	catalog *cdi.Catalog
-	devices []*cdi.Device
-	chosen  map[*cdi.Device]bool
-	gpus    []*discover.GPU
-	notes   []string
+	Snapshot
+	grant  grant
+	policy Policy
+
+	devices           []*cdi.Device
+	chosen            map[*cdi.Device]bool
+	gpus              []*discover.GPU
+	notes, shortfalls []string
 }
 
-func serve(policy Policy, catalog *cdi.Catalog, r *request, g grant) (*api.ContainerAdjustment, []string, error) {
-	if volume := r.volumeOver(tree.ContainerDir + "/" + tree.Lib); volume != nil {
-		return nil, nil, unavailableError{&discover.Error{
+func (s *selection) serve() (*api.ContainerAdjustment, error) {
+	if volume := s.volumeOver(tree.ContainerDir + "/" + tree.Lib); volume != nil {
+		return nil, &discover.Error{
 			Cause: fmt.Sprintf("a volume is mounted at %q, and the driver needs %s", volume.GetDestination(), tree.ContainerDir),
 			Fix:   "mount it elsewhere",
-		}}
+		}
 	}
-	if common := catalog.Common(); g.reason == ReasonNoDevice {
-		// The tree comes first, and the daemons' sockets after it.
-		return adjust(r, specs.ContainerEdits{Mounts: common.Mounts[:1], Hooks: common.Hooks}, nil), nil, nil
+	g, driver := s.grant, s.Catalog.Driver()
+	if g.reason == ReasonNoDevice {
+		return adjust(s.request, g, s.Catalog.Files(), nil), nil
 	}
-	s := &selection{request: r, catalog: catalog, chosen: map[*cdi.Device]bool{}}
 	err := s.addNamed(g.names)
 	if err == nil && g.held {
 		err = s.addHeld()
 	}
 	if err == nil {
-		err = s.addClasses(policy, g)
+		err = s.addClasses()
 	}
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	// GKE checks no requirements, so a workload that runs there today may not meet its own.
-	hopeless, err := checkRequirements(r.env, catalog.Driver(), s.gpus)
-	if hopeless && g.assigned && g.reason != ReasonDriverRootMount {
-		return nil, nil, err
-	} else if err != nil {
+	hopeless, err := checkRequirements(s.env, driver, s.gpus)
+	switch {
+	case hopeless && g.allotted && g.reason != ReasonDriverRootMount:
+		return nil, err
+	case hopeless:
+		s.fallShort(err.Error())
+	case err != nil:
 		s.notes = append(s.notes, err.Error())
 	}
-	if !catalog.Driver().UVM {
-		s.notes = append(s.notes, "CUDA will fail because the nvidia_uvm module is not loaded; load it on the host")
+	if len(s.gpus) > 0 && !driver.UVM {
+		s.fallShort(errNoUVM.Error() + ", and recreate the pod")
 	}
-	return adjust(r, catalog.Common(), s.devices), s.notes, nil
+	if len(s.gpus) > 0 && s.Doubt != nil {
+		s.fallShort(s.Doubt.Error())
+	}
+	return adjust(s.request, g, s.Catalog.Common(), s.devices), nil
+}
+
+func (s *selection) fallShort(note string) {
+	s.notes, s.shortfalls = append(s.notes, note), append(s.shortfalls, note)
+}
+
+func faultOf(gpu *discover.GPU) error {
+	return &discover.Error{
+		Cause: fmt.Sprintf("GPU %d at %s is unusable (%s)", gpu.Index, gpu.BusID, gpu.Fault),
+		Fix:   "reset it or reboot the node, and look for NVRM messages in the kernel log",
+	}
+}
+
+var errNoGPU = &discover.Error{Cause: "this node has no GPU that works", Fix: "look for NVRM messages in the kernel log"}
+
+// addAll adds a device that stands for every GPU that is not faulty.
+func (s *selection) addAll(device *cdi.Device) error {
+	if len(device.GPUs) == 0 {
+		return errNoGPU
+	}
+	for _, gpu := range s.Catalog.Driver().GPUs {
+		if gpu.Fault != "" && !s.chosen[device] {
+			s.fallShort("all leaves one out: " + faultOf(&gpu).Error())
+		}
+	}
+	return s.add(device)
 }
 
 func (s *selection) add(device *cdi.Device) error {
@@ -80,10 +117,7 @@ func (s *selection) add(device *cdi.Device) error {
 	}
 	for _, gpu := range device.GPUs {
 		if gpu.Fault != "" {
-			return &discover.Error{
-				Cause: fmt.Sprintf("GPU %d at %s is unusable (%s)", gpu.Index, gpu.BusID, gpu.Fault),
-				Fix:   "reset it or reboot the node, and look for NVRM messages in the kernel log",
-			}
+			return faultOf(gpu)
 		}
 	}
 	s.chosen[device] = true
@@ -130,11 +164,13 @@ func (s *selection) addOne(name string) error {
 	case isGPUKind(kind) && id == "none":
 		return nil
 	case kind == cdi.KindManagement && id == "all":
-		device = s.catalog.Management()
+		return s.addAll(s.Catalog.Management())
+	case isGPUKind(kind) && id == "all":
+		return s.addAll(s.Catalog.Device(id))
 	case isGPUKind(kind):
-		device = s.catalog.Device(id)
+		device = s.Catalog.Device(id)
 	case kind == "nvidia.com/imex-channel":
-		device = s.catalog.Device("imex/" + id)
+		device = s.Catalog.Device("imex/" + id)
 	}
 	for _, known := range classRequests {
 		if known.kind != "" && kind == known.kind && id == "all" {
@@ -142,10 +178,10 @@ func (s *selection) addOne(name string) error {
 		}
 	}
 	if device == nil {
-		return &discover.Error{
+		return noSuchDeviceError{&discover.Error{
 			Cause: fmt.Sprintf("this node has no device %.100q", name),
 			Fix:   `name one that "nri-nvidia-driver discover" lists (MIG names need NVML to have answered)`,
-		}
+		}}
 	}
 	return s.add(device)
 }
@@ -153,7 +189,7 @@ func (s *selection) addOne(name string) error {
 // addHeld completes the GPUs that the device plugin passed as nodes.
 func (s *selection) addHeld() error {
 	for _, minor := range s.heldGPUs {
-		device := s.catalog.GPU(minor)
+		device := s.Catalog.GPU(minor)
 		if device == nil {
 			return &discover.Error{
 				Cause: fmt.Sprintf("it holds /dev/nvidia%d, which is no GPU of the loaded driver", minor),
@@ -176,14 +212,17 @@ func (s *selection) addHeldMIG(gpu *discover.GPU) error {
 		})
 	}
 	partial := gpu.MIGMode && slices.ContainsFunc(s.visible, func(name string) bool {
-		named := s.catalog.Device(name)
-		return named != nil && named != s.catalog.GPU(gpu.Node.Minor) && named != s.catalog.Device("all") && slices.Contains(named.GPUs, gpu)
+		named := s.Catalog.Device(name)
+		return named != nil && named != s.Catalog.GPU(gpu.Node.Minor) && named != s.Catalog.Device("all") && slices.Contains(named.GPUs, gpu)
 	})
 	whole := false
 	for _, mig := range gpu.MIG {
 		first, second := holds(mig.Capabilities[0]), holds(mig.Capabilities[1])
 		whole, partial = whole || (first && second), partial || first || second
-		if device := s.catalog.Device(mig.UUID); first && second && mig.Graphics && device != nil {
+		if first && second && mig.UUID == "" && len(gpu.DRM) > 0 && s.NamingMIG {
+			return &discover.Error{Cause: "NVML has yet to say whether its MIG device has graphics", Fix: "the kubelet tries again in a moment"}
+		}
+		if device := s.Catalog.Device(mig.UUID); first && second && mig.Graphics && device != nil {
 			if err := s.add(device); err != nil {
 				return err
 			}
@@ -200,15 +239,26 @@ func (s *selection) addHeldMIG(gpu *discover.GPU) error {
 }
 
 // addClasses adds the devices that reach past one GPU.
-func (s *selection) addClasses(policy Policy, g grant) error {
+func (s *selection) addClasses() error {
 	// To share a GPU is not to hold it.
-	holder := len(s.gpus) > 0 && g.reason != ReasonSharedNamespace
+	holder := len(s.gpus) > 0 && s.grant.reason != ReasonSharedNamespace
 	allowed := func(class discover.Class) bool {
-		ok := s.privileged || s.trusted || (holder && slices.Contains(policy.AllowedClasses, class))
-		if !ok {
-			s.notes = append(s.notes, fmt.Sprintf("device class %s is withheld; --allow-device-class=%[1]s gives it to containers that were allotted a GPU", class))
+		if s.privileged || s.trusted || (holder && slices.Contains(s.policy.AllowedClasses, class)) {
+			return true
 		}
-		return ok
+		note := fmt.Sprintf("device class %s is withheld; --allow-device-class=%[1]s gives it to containers that were allotted a GPU", class)
+		if s.Catalog.Class(class) != nil {
+			s.fallShort(note)
+		} else {
+			s.notes = append(s.notes, note)
+		}
+		return false
+	}
+	// The toolkit has no variable for it. CUDA uses it wherever it is there, so not even privilege brings it unasked.
+	if holder && slices.Contains(s.policy.AllowedClasses, discover.ClassMPS) {
+		if err := s.addClass(discover.ClassMPS); err != nil {
+			return err
+		}
 	}
 	for _, known := range classRequests {
 		if strings.EqualFold(s.env[known.variable], known.value) && allowed(known.class) {
@@ -229,9 +279,20 @@ func (s *selection) addClasses(policy Policy, g grant) error {
 }
 
 func (s *selection) addClass(class discover.Class) error {
-	if device := s.catalog.Class(class); device != nil {
-		return s.add(device)
+	device := s.Catalog.Class(class)
+	if device == nil {
+		s.notes = append(s.notes, fmt.Sprintf("this node has no %s device, so none is added", class))
+		return nil
 	}
-	s.notes = append(s.notes, fmt.Sprintf("this node has no %s device, so none is added", class))
-	return nil
+	for _, share := range s.Catalog.Driver().Shares {
+		if share.Class != class || s.volumeOver(share.Destination).GetType() != "bind" {
+			continue
+		}
+		if class != discover.ClassMPS {
+			s.notes = append(s.notes, fmt.Sprintf("a volume covers %s, so the host's is not added", share.Destination))
+		} else if s.env[mpsVariable] == "" {
+			s.fallShort("a volume covers " + relay.MPSDir + ", so CUDA will not find MPS; set " + mpsVariable + "=/var/run/" + relay.MPS)
+		}
+	}
+	return s.add(device)
 }

@@ -3,6 +3,7 @@
 package cluster
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -22,20 +23,26 @@ func (c cluster) shutDown() {
 	c.Containerd.Stop(syscall.SIGKILL)
 	c.Eventually("cleanup", func() bool { return c.Command(node.Binary, "cleanup").Code == 0 })
 	c.Kernel.Unload()
-	c.Must(os.RemoveAll(startsDir))
+	c.Must(errors.Join(os.RemoveAll(startsDir), os.RemoveAll("/run/nvidia/validations")))
 }
 
-func TestNodeStartsLeaveNoGPUPodWithoutItsDriver(t *testing.T) {
-	test(t, node.Config{}, func(c cluster) {
+func TestOperatorAndEveryGPUPodAreBackAfterANodeStart(t *testing.T) {
+	test(t, withOperator(node.Talos113, func(n *node.Node) { n.Ldconfig(node.Talos113.Lib) }), func(c cluster) {
+		c.loadOperands()
 		c.install()
+		c.setOperator(noExporter)
+		c.awaitPolicy()
 		c.kubectl("patch", namespace, "daemonset/nri-nvidia-driver", "--patch=spec: {template: {spec: {initContainers: ["+delayContainer("plugin")+"]}}}").OK()
 		c.awaitPlugin()
 
-		mounted := func(name, policy string) pod { return pod{name: name, policy: policy, mountedGPU: true}.recording() }
-		withSidecar := mounted("with-sidecar", "Always")
+		optedIn := func(name, policy string) pod {
+			return pod{name: name, policy: policy, privileged: true, env: allGPUs, restartMissed: "true"}.recording()
+		}
+		withSidecar := gpuPod("with-sidecar", "Always")
 		withSidecar.sidecar = record("sidecar")
-		restartable := []pod{gpuPod("always", "Always"), gpuPod("on-failure", "OnFailure"), mounted("mounted", "OnFailure"), withSidecar}
-		others := []pod{pod{name: "plain", policy: "Always"}.recording(), pod{name: "tenant", policy: "Always", env: allGPUs}.recording()}
+		restartable := []pod{gpuPod("always", "Always"), gpuPod("on-failure", "OnFailure"), optedIn("opted-in", "OnFailure"), withSidecar}
+		others := []pod{pod{name: "plain", policy: "Always"}.recording(), pod{name: "tenant", policy: "Always", env: allGPUs}.recording(),
+			pod{name: "bystander", policy: "Always", privileged: true, env: allGPUs}.recording()}
 		for _, p := range slices.Concat(restartable, others) {
 			p.delayed = true
 			c.start(p)
@@ -48,7 +55,7 @@ func TestNodeStartsLeaveNoGPUPodWithoutItsDriver(t *testing.T) {
 		for round := range node.Soak(2) {
 			c.shutDown()
 			// These do not outlive a reboot, so each has its own. They come before the kubelet does.
-			once := []pod{gpuPod(fmt.Sprint("never-", round), "Never"), mounted(fmt.Sprint("never-mounted-", round), "Never")}
+			once := []pod{gpuPod(fmt.Sprint("never-", round), "Never"), optedIn(fmt.Sprint("never-opted-in-", round), "Never")}
 			for _, p := range once {
 				p.delayed = true
 				c.start(p)
@@ -82,8 +89,13 @@ func TestNodeStartsLeaveNoGPUPodWithoutItsDriver(t *testing.T) {
 			for _, name := range []string{"plain", "tenant", "sidecar"} {
 				c.awaitStarts(name, "none")
 			}
+			c.awaitOperator(round)
+			if started := starts("bystander"); started != "none" && started != "driver" {
+				t.Errorf("the bystander's starts are %q", started)
+			}
 			memory := c.Mebibytes(c.Running("run")[0], "VmHWM")
-			if t.Logf("delayed by %.1f s: all held their driver %.1f s after our start; %.1f MiB", delay, took.Seconds(), memory); memory >= 40 {
+			if t.Logf("delayed by %.1f s: all held their driver %.1f s after our start, and the operator was ready by %.1f s; %.1f MiB",
+				delay, took.Seconds(), time.Since(start).Seconds(), memory); memory >= 40 {
 				t.Error("that is over 40 MiB")
 			}
 			slowest, largest = max(slowest, took), max(largest, memory)
@@ -92,6 +104,17 @@ func TestNodeStartsLeaveNoGPUPodWithoutItsDriver(t *testing.T) {
 			t.Error("no container was missed, so nothing was tested")
 		}
 	})
+}
+
+// awaitOperator does not take the API's word, which may be from before the node's start.
+func (c cluster) awaitOperator(round int) {
+	c.Helper()
+	c.Within(operatorPatience, "the validator", func() bool { return node.Exists("/run/nvidia/validations/plugin-ready") })
+	c.awaitPolicy()
+	c.awaitResource("gpu", 2)
+	name := fmt.Sprint("workload-", round)
+	c.requireAllotted("GPU-", c.run(pod{name: name, gpus: 1, script: allotted}))
+	c.kubectl("delete", "pod", name).OK()
 }
 
 func (c cluster) servedOrReported(name string) (outcome string) {

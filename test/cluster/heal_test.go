@@ -14,7 +14,7 @@ import (
 )
 
 func gpuPod(name, policy string) pod {
-	return pod{name: name, policy: policy, privileged: true, env: allGPUs}.recording()
+	return pod{name: name, policy: policy, mountedGPU: true}.recording()
 }
 
 var askDoctor = []string{"exec", namespace, "daemonset/nri-nvidia-driver", "--", "nri-nvidia-driver", "doctor"}
@@ -33,7 +33,7 @@ func (c cluster) uninstall() {
 func TestMissedContainerIsRestartedOnlyWhenAllAllowsIt(t *testing.T) {
 	test(t, node.Config{}, func(c cluster) {
 		optedOut := gpuPod("opted-out", "Always")
-		optedOut.optOut = true
+		optedOut.restartMissed = "false"
 		pods := []pod{gpuPod("always", "Always"), gpuPod("never", "Never"), gpuPod("annotated", "OnFailure"), optedOut}
 		for _, p := range pods {
 			c.start(p)
@@ -81,10 +81,7 @@ func (c cluster) running(pod string) *cri.Container {
 
 func TestOnlyAPodThatAskedIsToldThatItGotNothing(t *testing.T) {
 	test(t, node.Config{}, func(c cluster) {
-		const cudaImage = "localhost/cuda:test"
-		config := node.TestImage
-		config.Env = append([]string{"NVIDIA_VISIBLE_DEVICES=all"}, config.Env...)
-		c.ImportAs(cudaImage, config, node.Tools+"/roots/image")
+		c.loadCUDAImage()
 		c.install()
 		for _, p := range []pod{
 			{name: "inherits", image: cudaImage}, {name: "declines", image: cudaImage, env: map[string]string{"NVIDIA_VISIBLE_DEVICES": "none"}},

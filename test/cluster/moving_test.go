@@ -127,7 +127,10 @@ func TestOperatorMovesTheClusterFromTheToolkitAndBack(t *testing.T) {
 	test(t, withOperator(node.Talos113, nil), func(c cluster) {
 		m := startOnToolkit(c)
 		c.install()
-		c.upgrade("--set=runtimeClass.create=true").Fails("The GPU Operator made it", "kubectl delete runtimeclass nvidia", "serveHandlers={nvidia}")
+		c.upgrade("--set=runtimeClass.create=true").Fails("The GPU Operator made it", "try again with runtimeClass.create=false", "docs/moving.md", "compatWithCPUManager").
+			Lacks("kubectl delete")
+		c.upgrade("--set=runtimeClass.create=false").OK()
+		m.require(toolkits)
 
 		c.leaveToolkit("--set=operator.runtimeClass=runc")
 		m.require(toolkits)
@@ -154,10 +157,10 @@ func TestChartLeavesAnothersRuntimeClassOrSaysWhatToDo(t *testing.T) {
 		}
 		c.install()
 		for annotations, advice := range map[string]string{
-			"": `changed to "runc". Run`, "objectset.rio.cattle.io/id: ''": "--disable=runtimes", "meta.helm.sh/release-name: hami": `release "hami"`,
+			"": `changed to "runc". Leave it`, "objectset.rio.cattle.io/id: ''": "k3s made it", "meta.helm.sh/release-name: hami": `release "hami"`,
 		} {
 			exists("nvidia", annotations)
-			c.upgrade(create).Fails(advice, "kubectl delete runtimeclass nvidia")
+			c.upgrade(create).Fails(advice, "docs/moving.md").Lacks("kubectl delete")
 		}
 		served := pod{name: "served", class: "nvidia", mountedGPU: true, script: "nvidia-smi"}
 		for handler, flag := range map[string]string{"runc": "--set=serveHandlers={}", "nvidia": "--set=serveHandlers={nvidia}"} {
@@ -175,7 +178,7 @@ func TestChartLeavesAnothersRuntimeClassOrSaysWhatToDo(t *testing.T) {
 			c.upgrade(create).OK()
 			c.kubectl("get", "runtimeclass/nvidia", "--output=jsonpath=[{.handler}]").OK("[runc]")
 		}
-		c.upgrade("--set=runtimeClass.handler=crun").Fails("cannot be changed").Lacks("serveHandlers")
+		c.upgrade("--set=runtimeClass.handler=crun").Fails("cannot be changed", "Upgrade with runtimeClass.create=false")
 		c.uninstall()
 		c.kubectl("get", "runtimeclass/nvidia").Fails("not found")
 	})

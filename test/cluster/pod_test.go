@@ -27,7 +27,8 @@ type pod struct {
 	node string
 	// policy is its restart policy, by default Never.
 	policy string
-	optOut bool
+	// restartMissed is the value of its annotation for or against restarts.
+	restartMissed string
 	// mountedGPU is granted as the device plugin's volume-mounts strategy does it.
 	mountedGPU bool
 	// delayed waits at each start for as many seconds as its file in /run says.
@@ -37,6 +38,15 @@ type pod struct {
 }
 
 var allGPUs = map[string]string{"NVIDIA_VISIBLE_DEVICES": "all"}
+
+// cudaImage has the variable built in.
+const cudaImage = "localhost/cuda:test"
+
+func (c cluster) loadCUDAImage() {
+	config := node.TestImage
+	config.Env = append([]string{"NVIDIA_VISIBLE_DEVICES=all"}, config.Env...)
+	c.ImportAs(cudaImage, config, node.Tools+"/roots/image")
+}
 
 func (c cluster) start(p pod) {
 	c.Helper()
@@ -58,8 +68,8 @@ func (c cluster) start(p pod) {
 		delay = delayContainer(p.name)
 		volumes.WriteString("{name: run, hostPath: {path: /run}},")
 	}
-	if p.optOut {
-		annotations = `nri-nvidia-driver/restart-missed: "false"`
+	if p.restartMissed != "" {
+		annotations = fmt.Sprintf("nri-nvidia-driver/restart-missed: %q", p.restartMissed)
 	}
 	if p.sidecar != "" {
 		sidecar = fmt.Sprintf("- {name: sidecar, image: %q, command: [sh, -ec, %q], volumeMounts: [{name: volume0, mountPath: %s}]}",

@@ -4,6 +4,7 @@ package compat
 
 import (
 	"encoding/json"
+	"maps"
 	"os"
 	"os/exec"
 	"regexp"
@@ -27,6 +28,8 @@ func TestJSONKeysAndCheckNames(t *testing.T) {
 			released, current := facts{}, facts{}
 			observe(release, released)
 			observe(today(), current)
+			// The hook makes them now, as the changelog says.
+			maps.DeleteFunc(released, func(fact string, _ bool) bool { return strings.Contains(fact, ".containerEdits.mounts") })
 			requireKept(t, what, released, current)
 			seen.WriteString(released.String() + "\n")
 		}

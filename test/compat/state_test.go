@@ -137,8 +137,11 @@ func TestUpgradeAdoptsTheStateAndCanBeUndone(t *testing.T) {
 			if n.Read(stateDir+"/bin/nvidia-cdi-hook") != n.Read(next.path("bin/nri-nvidia-hook")) {
 				t.Errorf("%s has not installed its own hook", next.plugin())
 			}
-			n.AwaitMetric("missed_containers 0")
-			n.Command(next.plugin(), "doctor", "--config", configFile).OK()
+			// The release looks for a mount in a container's spec, so it may take today's for missed.
+			if next == today() {
+				n.AwaitMetric("missed_containers 0")
+				n.Command(next.plugin(), "doctor", "--config", configFile).OK()
+			}
 			running = append(running, n.Background(node.Workload("")))
 			for _, id := range running {
 				n.Exec(id, useGPU).OK(node.UUID(0))
@@ -165,7 +168,10 @@ func roll(n *node.Node, from, to checkout) {
 	var running []string
 	serveOnce := func() {
 		id := n.Background(node.Workload(""))
-		running = append(running, id)
+		// The release does not see that today's has served one, and does so again, which must do no harm.
+		if running = append(running, id); to != today() {
+			return
+		}
 		if hooks := n.Spec(id).Hooks; hooks == nil || len(hooks.CreateContainer) != 1 {
 			n.Fatalf("want one hook, got %+v", hooks)
 		}

@@ -32,7 +32,7 @@ func TestDiscoverPrintsATableOrJSON(t *testing.T) {
 
 func TestGeneratedSpecsWorkWithNoDaemon(t *testing.T) {
 	node.Test(t, node.Config{NoPlugin: true}, func(n *node.Node) {
-		n.Command(node.Binary, "cdi", "generate", "-o", "yaml", "--management").OK("kind: management.nvidia.com/gpu", "cdiVersion: 0.4.0")
+		n.Command(node.Binary, "cdi", "generate", "-o", "yaml", "--management").OK("kind: management.nvidia.com/gpu", "cdiVersion: 0.3.0")
 		printed := n.Command(node.Binary, "cdi", "generate", "-o", "json").OK(`"cdiVersion": "0.5.0"`).Output
 		if node.Exists("/run/cdi/nri-nvidia-driver.json") {
 			t.Fatal("printing a spec also wrote it")

@@ -3,13 +3,9 @@
 package e2e
 
 import (
-	"errors"
 	"os"
 	"slices"
-	"syscall"
 	"testing"
-
-	"golang.org/x/sys/unix"
 
 	"nri-nvidia-driver/test/node"
 )
@@ -91,15 +87,20 @@ func TestAbsentModesetIsSkippedAndALateOneIsUsed(t *testing.T) {
 	})
 }
 
-func TestUVMLoadedLaterGetsItsNodes(t *testing.T) {
+func TestAllottedContainerWaitsForUVM(t *testing.T) {
 	withoutUVM := func(n *node.Node) { n.Kernel.UVMMajor = 0; n.Kernel.Register() }
-	node.Test(t, node.Config{Prepare: withoutUVM}, func(n *node.Node) {
-		n.Run(node.Workload("nvidia-smi; cuda-check")).Fails(gpu0, "CUDA error 999")
-		n.Plugin.Await("nvidia_uvm module is not loaded")
+	node.Test(t, node.Config{Prepare: withoutUVM, Flags: node.Listening}, func(n *node.Node) {
+		n.Run(node.Workload("true")).Fails("cannot serve this GPU container", "nvidia_uvm module is not loaded")
+		n.RunOnceResolved(node.Container{Script: "true", CDIDevices: []string{"nvidia.com/gpu=0"}}).Fails("nvidia_uvm module is not loaded")
+		n.Run(node.Validator("nvidia-smi")).OK(gpu0)
+		n.Plugin.Await("CUDA cannot work")
+		n.AwaitMetric(`failing{part="uvm"} 1`)
+		awaitStatus(n, "/readyz", 503)
 		n.Command(node.Binary, "doctor").Fails("nvidia_uvm is not loaded", "{name: nvidia_uvm}")
 		n.Kernel.UVMMajor = 480
 		n.Kernel.Register()
-		n.Eventually("CUDA", func() bool { return n.Run(node.Workload("cuda-check")).Code == 0 })
+		awaitStatus(n, "/readyz", 200)
+		n.Run(node.Workload("cuda-check")).OK()
 	})
 }
 
@@ -137,52 +138,6 @@ func TestAbsentOptionalDeviceIsALogLine(t *testing.T) {
 	})
 }
 
-// listenAsDaemons makes what persistenced, the fabric manager and MPS do.
-func listenAsDaemons(n *node.Node) {
-	for _, dir := range []string{"/run/nvidia-persistenced", "/run/nvidia-fabricmanager"} {
-		n.Mkdir(dir)
-		socket, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-		n.Must(err)
-		n.Must(errors.Join(unix.Bind(socket, &unix.SockaddrUnix{Name: dir + "/socket"}), unix.Listen(socket, 64)))
-		n.Must(errors.Join(os.Chown(dir, 143, 143), os.Chown(dir+"/socket", 143, 143), os.Chmod(dir+"/socket", 0o777)))
-	}
-	n.Mkdir("/tmp/nvidia-mps")
-}
-
-func TestNestedRuntimeCanPassTheSocketsOn(t *testing.T) {
-	node.Test(t, node.Config{Prepare: listenAsDaemons}, func(n *node.Node) {
-		// As libnvidia-container does under enroot: in a user namespace, read-only is for good.
-		const nested = `cd /tmp; for daemon in persistenced fabricmanager; do touch $daemon; unshare -Urm sh -ec "
-			mount --bind /var/run/nvidia-$daemon/socket $daemon; mount -o remount,bind,rw,nodev,nosuid,noexec $daemon; probe connect $daemon"; done;`
-		const untouchable = "! touch /var/run/nvidia-persistenced/file"
-		n.Run(node.Validator(nested)).OK()
-		rootless := node.Workload(nested + untouchable)
-		rootless.User, rootless.NoNewPrivileges, rootless.DropCapabilities = 1000, true, true
-		n.Run(rootless).OK()
-
-		// Each of these could change the host's socket for everybody.
-		for _, change := range []func(*node.Container){
-			func(c *node.Container) { c.User = 0 }, func(c *node.Container) { c.User = 143 },
-			func(c *node.Container) { c.NoNewPrivileges = false }, func(c *node.Container) { c.DropCapabilities = false },
-		} {
-			tenant := rootless
-			tenant.Script = untouchable
-			change(&tenant)
-			n.Run(tenant).OK("Read-only")
-		}
-
-		// A volume of the pod's own stays as the pod has it.
-		noDevice := rootless
-		noDevice.Devices, noDevice.Env = nil, []string{"NVIDIA_VISIBLE_DEVICES=none"}
-		for _, c := range []node.Container{rootless, node.Validator(""), noDevice} {
-			for _, source := range []string{"/run/nvidia-persistenced", "/run/nvidia-fabricmanager"} {
-				c.Script, c.Mounts, c.ReadOnlyMounts = untouchable, map[string]string{"/var/run/nvidia-persistenced": source}, true
-				n.Run(c).OK("Read-only")
-			}
-		}
-	})
-}
-
 func TestMIGInstanceWithGraphicsGetsTheDRMNodes(t *testing.T) {
 	var plain, graphical [2]string
 	node.Test(t, node.Config{Flags: trusting, Prepare: func(n *node.Node) {
@@ -213,38 +168,6 @@ func TestManagementHasTheIMEXAndCapabilityNodes(t *testing.T) {
 		n.RunOnceResolved(c).OK(channel+" granted", fabric+" granted", stale+" absent")
 		c.CDIDevices = []string{"nvidia.com/gpu=all"}
 		n.RunOnceResolved(c).OK().Lacks("granted")
-	})
-}
-
-func TestDaemonSocketsReachContainers(t *testing.T) {
-	node.Test(t, node.Config{}, func(n *node.Node) {
-		listenAsDaemons(n)
-		workload := node.Workload("probe connect /var/run/nvidia-persistenced/socket /var/run/nvidia-fabricmanager/socket; touch /tmp/nvidia-mps/pipe")
-		n.Eventually("the sockets", func() bool { return n.Run(workload).Code == 0 })
-		n.Must(os.Remove("/tmp/nvidia-mps/pipe"))
-
-		// There is no room for them inside a read-only volume, and the container starts without.
-		n.Mkdir("/var/lib/empty")
-		sealed := node.Workload("nvidia-smi")
-		sealed.Mounts, sealed.ReadOnlyMounts = map[string]string{"/tmp": "/var/lib/empty", "/var": "/var/lib/empty"}, true
-		n.Run(sealed).OK(gpu0)
-
-		n.Must(os.Chmod("/run/nvidia-fabricmanager", 0o750))
-		n.Command(node.Binary, "doctor").OK(`cannot enter "/run/nvidia-fabricmanager"`, "chmod o+x")
-
-		// A daemon's user can replace its socket at any moment, here just before a container starts.
-		n.Must(n.Plugin.Process.Signal(syscall.SIGSTOP))
-		n.Link(node.Socket, "/run/nvidia-persistenced/socket")
-		swapped := node.Container{CDIDevices: []string{"nvidia.com/gpu=all"}, Script: "test -L /var/run/nvidia-persistenced/socket; test ! -S /var/run/nvidia-persistenced/socket"}
-		n.Run(swapped).OK()
-		n.Must(n.Plugin.Process.Signal(syscall.SIGCONT))
-		n.Plugin.AwaitCount("connected to the runtime", 2)
-
-		// Any user of the host can make this link.
-		n.Must(os.Remove("/tmp/nvidia-mps"))
-		n.Link("/etc", "/tmp/nvidia-mps")
-		n.Must(os.Lchown("/tmp/nvidia-mps", 1000, 1000))
-		n.Eventually("the link to be refused", func() bool { return n.Run(node.Workload("test ! -e /tmp/nvidia-mps")).Code == 0 })
 	})
 }
 

@@ -90,7 +90,7 @@ func TestOddImageWorksOrGetsAClearError(t *testing.T) {
 						n.Mkdir(filepath.Dir(dir + path))
 						plant(n, dir+path)
 					})
-					if !worksOrExplains(n, node.Workload("nvidia-smi; cuda-check").From(image), path) {
+					if !worksOrExplains(n, node.Workload(mounted+"/bin/nvidia-smi; cuda-check").From(image), path) {
 						refused = append(refused, path)
 					}
 				}

@@ -195,15 +195,3 @@ func TestOtherRuntimesAndUserNamespaces(t *testing.T) {
 		})
 	}
 }
-
-func TestSharedRootLeaksNoMountToTheHost(t *testing.T) {
-	node.Test(t, node.Config{}, func(n *node.Node) {
-		before := n.Mounts()
-		agent := node.Validator("nvidia-smi")
-		agent.Mounts, agent.Propagation = map[string]string{"/host": "/"}, node.Bidirectional
-		for range 5 {
-			n.Run(agent).OK(gpu0)
-		}
-		requireMounts(n, before)
-	})
-}

@@ -85,3 +85,13 @@ func TestRunThatWaitsForACleanupStartsAfresh(t *testing.T) {
 		n.Command(node.Binary, "cleanup").OK("removed " + node.StateDir + " (mount)")
 	})
 }
+
+func TestInstanceWithNoDriverLeavesContainersToOneThatHasIt(t *testing.T) {
+	node.Test(t, node.Config{Flags: []string{"--state-dir=/run/other", "--driver-root=/nowhere"}}, func(n *node.Node) {
+		n.Run(node.Workload("true")).Fails("cannot serve this GPU container")
+		healthy := n.StartPlugin()
+		n.Eventually("the second one to serve", func() bool { return n.Run(node.Workload("nvidia-smi")).Code == 0 })
+		healthy.Stop(syscall.SIGKILL)
+		n.Run(node.Workload("true")).Fails("nri-nvidia-driver")
+	})
+}

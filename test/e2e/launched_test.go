@@ -107,3 +107,19 @@ func TestPreInstalledPluginNamesABadConfigInTheRuntimesLog(t *testing.T) {
 		})
 	}
 }
+
+func TestCorePluginAndItsStandbyReplaceEachOther(t *testing.T) {
+	node.Test(t, launched, func(n *node.Node) {
+		awaitConnections(n, 1)
+		for round, daemon := range []string{"", "run", "run"} {
+			killed := n.Running("standby")[0]
+			n.Must(syscall.Kill(killed, syscall.SIGKILL))
+			n.Eventually("a new standby", func() bool { pids := n.Running("standby"); return len(pids) == 1 && pids[0] != killed })
+			n.Run(asks(gpu1, "nvidia-smi")).OK(gpu1)
+			n.Must(syscall.Kill(n.Running(daemon)[0], syscall.SIGKILL))
+			awaitConnections(n, round+2)
+		}
+		n.Must(syscall.Kill(n.Running("run")[0], syscall.SIGTERM))
+		n.Eventually("both to end", func() bool { return len(n.Running("run"))+len(n.Running("standby")) == 0 })
+	})
+}

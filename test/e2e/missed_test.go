@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -127,8 +128,10 @@ func TestCoreContainerCreatedWithoutUsIsRefusedAtItsStart(t *testing.T) {
 		served := n.Create(node.Workload(""))
 		n.Plugin.Stop(syscall.SIGTERM)
 		optedOut := node.Workload("")
-		optedOut.OptOut = " False "
-		missed := []string{n.Create(node.Workload("")), n.Create(node.Validator(""))}
+		optedOut.RestartMissed = " False "
+		optedIn, privileged := node.Validator(""), node.Workload("")
+		optedIn.RestartMissed, privileged.Privileged = "True", true
+		missed := []string{n.Create(node.Workload("")), n.Create(optedIn), n.Create(privileged)}
 		spared := []string{served, n.Create(optedOut), n.Create(node.Container{}), n.Create(node.Container{Env: node.Workload("").Env})}
 		n.Plugin = n.StartPlugin(node.Listening...)
 		for _, id := range missed {
@@ -137,7 +140,7 @@ func TestCoreContainerCreatedWithoutUsIsRefusedAtItsStart(t *testing.T) {
 		for _, id := range spared {
 			n.Must(n.Begin(id))
 		}
-		n.AwaitMetric(`healed_containers_total{action="refused"} 2`)
+		n.AwaitMetric(`healed_containers_total{action="refused"} 3`)
 		n.AwaitMetric("missed_containers 1")
 		n.Run(node.Workload("nvidia-smi")).OK(gpu0)
 	})
@@ -193,29 +196,54 @@ func TestContainerWithADriverFromElsewhereIsNeverMissed(t *testing.T) {
 	})
 }
 
-func TestOnlyAContainerThatStartedAfterTheModuleIsMissedOnceTheDriverComes(t *testing.T) {
+func TestCoreContainerThatWasAllottedNothingStartsAndIsReported(t *testing.T) {
+	node.Test(t, node.Config{NoPlugin: true}, func(n *node.Node) {
+		created := []string{
+			n.Create(node.Validator("")), n.Create(asks("all", "")), n.Create(node.Validator("").WithEnv("NVIDIA_VISIBLE_DEVICES=none")),
+		}
+		n.StartPlugin(slices.Concat(node.Listening, trusting)...)
+		for _, id := range created {
+			n.Must(n.Begin(id))
+		}
+		n.AwaitMetric("missed_containers 2")
+		doctor(n).Fails("nobody allotted it a GPU", "if it needs no GPU, let it run")
+	})
+}
+
+// The module's age decides nothing, so it does not matter whether /proc shows the kernel's threads.
+func TestContainerThatStartedBeforeTheModuleIsReported(t *testing.T) {
+	flags := append([]string{"--shared-gpu-namespace=shared"}, node.Listening...)
 	node.Test(t, node.Config{NoDriver: true, NoPlugin: true}, func(n *node.Node) {
-		installer := node.Validator("")
-		installer.Namespace = "installer"
-		n.Background(installer)
-		plugin := n.StartPlugin(node.Listening...)
-		n.Background(installer)
-		n.Kernel.Load(node.Version)
-		plugin.Await("part=driver")
-		n.Background(node.Validator(""))
-		n.Run(node.Validator(noDriver)).OK()
-		n.AwaitMetric("missed_containers 0")
-		node.COS.Install(n, node.Version)
-		plugin.Await("before there was one to give")
-		n.AwaitMetric("missed_containers 1")
+		sharing := node.Container{Namespace: "shared", Env: node.Validator("").Env}
+		n.Background(sharing)
+		plugin := n.StartPlugin(flags...)
+		n.Background(sharing)
+		n.Kernel.Load(node.COS.Install(n, node.Version))
+		plugin.Await("serving driver")
+		n.AwaitMetric("missed_containers 2")
 
 		plugin.Stop(syscall.SIGTERM)
-		log := plugin.Log()
-		plugin = n.StartPlugin(node.Listening...)
-		n.AwaitMetric("missed_containers 1")
-		if log += plugin.Log(); strings.Contains(log, `--namespace \"installer`) {
-			t.Errorf("an installer was reported:\n%s", log)
-		}
+		n.StartPlugin(flags...)
+		n.AwaitMetric("missed_containers 2")
+		doctor(n).Fails(`in namespace "shared" was created without the driver`)
+	})
+}
+
+func TestFileThatOnlyHasADriversNameHidesNoMissedContainer(t *testing.T) {
+	node.Test(t, node.Config{}, func(n *node.Node) {
+		n.Plugin.Stop(syscall.SIGTERM)
+		const cuda, stub = "/libcuda.so.1", "/usr/local/cuda/lib64/stubs/libcuda.so"
+		n.Write("/var/lib/empty", "")
+		mounted := node.Workload("")
+		mounted.Mounts = map[string]string{imageLibDir + cuda: "/var/lib/empty"}
+		n.Background(mounted)
+		n.Background(node.Workload("").From(n.Image(func(dir string) { n.Write(dir+imageLibDir+cuda, "") })))
+		n.Background(node.Workload("").From(n.Image(func(dir string) {
+			putLibrary(n, dir+stub, "libcuda.so.1")
+			n.Link(stub, dir+imageLibDir+cuda)
+		})))
+		n.StartPlugin(node.Listening...)
+		n.AwaitMetric("missed_containers 3")
 	})
 }
 

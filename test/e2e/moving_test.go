@@ -100,19 +100,13 @@ func TestToolkitsDriverIsSeenUnderAVolume(t *testing.T) {
 	})
 }
 
-func TestHookUnmountsNothingButOurDriver(t *testing.T) {
-	node.Test(t, node.Config{}, func(n *node.Node) {
-		const library = "/libcuda.so." + node.Version
-		n.Write("/var/lib/other/kept", "")
-		n.Link("/other", "/var/lib/cover/driver")
-		// Once our driver is mounted, a volume makes its path lead to another mount.
-		startLegacyHook(n, &api.Mount{Source: "/var/lib/cover", Destination: "/a/b/c/d", Type: "bind", Options: []string{"bind"}})
-		c := node.Workload("ls /other/kept").From(n.Image(func(dir string) {
-			n.Mkdir(dir + "/a/b/c/d/driver")
-			n.Link("/a/b/c/d/driver", dir+mounted)
-		}))
-		c.Mounts = map[string]string{"/other": "/var/lib/other", imageLibDir + library: node.Talos113.Lib + library}
-		n.Run(c).Fails("leads to another mount")
+func TestDriverThatWeCannotFindIsLeftToNVIDIAsRuntime(t *testing.T) {
+	node.Test(t, node.Config{Host: node.FlatcarPrebuilt, Needs: []string{"toolkit"}, NoPlugin: true}, func(n *node.Node) {
+		n.InstallToolkit()
+		n.SetHandlers(node.Handlers{Toolkit: true, ToolkitIsDefault: true})
+		n.StartPlugin("--driver-root=/nowhere")
+		n.Eventually("the toolkit's driver", func() bool { return n.Run(node.Workload(theirs)).Code == 0 })
+		n.Run(under("runc", node.Workload("true"))).Fails("cannot serve this GPU container")
 	})
 }
 

@@ -46,14 +46,14 @@ func addNode(adjustment *api.ContainerAdjustment, path string, major, minor int6
 }
 
 func TestCoreNeighbourMayAddWhatWeDo(t *testing.T) {
-	const share = "/tmp/nvidia-mps"
+	const share = "/var/run/nvidia-persistenced"
 	for _, c := range []struct{ name, index, runtime string }{
 		{"before us", "10", ""}, {"before us with crun", "10", "crun"},
 		{"after us", "95", ""}, {"after us with seccomp's runc", "95", "runc"}, {"after us with crun", "95", "crun"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			config := node.Config{Runtime: c.runtime, Needs: []string{"conda"}, Flags: []string{"--trusted-namespace=trusted"}}
-			config.Prepare = func(n *node.Node) { n.Write(share+"/socket", "") }
+			config.Prepare = func(n *node.Node) { listen(n, persistenced, 0) }
 			node.Test(t, config, func(n *node.Node) {
 				n.Run(node.Workload("ls " + share + "/socket")).OK()
 				startNeighbour(n, c.index, func(a *api.ContainerAdjustment) {

@@ -131,7 +131,7 @@ func TestLibraryMountedByHandGetsTheRestOfTheDriver(t *testing.T) {
 
 func TestNoneGivesAnyContainerLibrariesAndNothingElse(t *testing.T) {
 	node.Test(t, node.Config{Prepare: func(n *node.Node) { listenAsDaemons(n) }}, func(n *node.Node) {
-		n.Run(node.Workload("test -S /var/run/nvidia-persistenced/socket; test -d /tmp/nvidia-mps")).OK()
+		n.Run(node.Workload("test -S /var/run/nvidia-persistenced/socket")).OK()
 		build := node.Container{Script: "probe load libcuda.so.1; command -v nvidia-smi; ls /dev /var/run /tmp || true; mknod /tmp/ctl c 195 255; probe open /tmp/ctl"}
 		n.Run(build.WithEnv("NVIDIA_VISIBLE_DEVICES=none", "NVIDIA_GDRCOPY=enabled")).
 			OK(hostCUDA, "/usr/bin/nvidia-smi", "ctl denied").Lacks("nvidiactl", "nvidia0", "nvidia-uvm", "persistenced", "nvidia-mps")

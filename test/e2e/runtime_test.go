@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"context"
 	"net"
 	"os"
 	"os/exec"
@@ -12,8 +11,6 @@ import (
 	"syscall"
 	"testing"
 	"time"
-
-	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"nri-nvidia-driver/test/node"
 )
@@ -44,13 +41,7 @@ func TestRuntimeThatKeepsDroppingUsIsOneFailure(t *testing.T) {
 
 func TestCoreDoctorHoldsUpNoContainer(t *testing.T) {
 	node.Test(t, node.Config{}, func(n *node.Node) {
-		// As process 1, it has no handler for SIGTERM and sits out its grace period.
-		stopping, stopped := n.Background(node.Container{}), make(chan struct{})
-		go func() {
-			_, _ = n.CRI.StopContainer(context.Background(), &cri.StopContainerRequest{ContainerId: stopping, Timeout: 3600})
-			close(stopped)
-		}()
-		n.Run(node.Container{Script: "true"}).OK()
+		end := drain(n)
 		n.Command(node.Binary, "doctor").OK("registered with the runtime")
 		n.Plugin.Stop(syscall.SIGTERM)
 		n.Command(node.Binary, "doctor").OK("the runtime listens")
@@ -62,8 +53,7 @@ func TestCoreDoctorHoldsUpNoContainer(t *testing.T) {
 			n.Plugin.Await("has yet to list")
 			n.Command(node.Binary, "doctor").Fails("grace period")
 		}
-		n.Must(syscall.Kill(n.PID(stopping), syscall.SIGKILL))
-		<-stopped
+		end()
 		n.Plugin.Await("connected to the runtime")
 
 		n.Must(n.Plugin.Process.Signal(syscall.SIGSTOP))

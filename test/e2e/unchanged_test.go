@@ -128,18 +128,24 @@ func TestImagesOwnLibrariesKeepTheirFiles(t *testing.T) {
 	}
 }
 
+const onlyInCache = "/opt/once/libonce.so.1"
+
+func largeCache(size int) []byte {
+	flags := ldcache.Flags(elffile.Native())
+	entries := []ldcache.Entry{{Name: "libonce.so.1", Path: onlyInCache, Flags: flags}}
+	for i := range size / 48 {
+		name := fmt.Sprint("libmany", 1_000_000+i, ".so")
+		entries = append(entries, ldcache.Entry{Name: name, Path: "/many/" + name, Flags: flags})
+	}
+	return ldcache.Marshal(entries)
+}
+
 func TestLargeCacheFitsASmallContainer(t *testing.T) {
 	node.Test(t, node.Config{}, func(n *node.Node) {
-		flags := ldcache.Flags(elffile.Native())
 		for _, size := range []int{9 << 20, 15 << 20} {
-			entries := []ldcache.Entry{{Name: "libonce.so.1", Path: "/opt/once/libonce.so.1", Flags: flags}}
-			for i := range size / 48 {
-				name := fmt.Sprint("libmany", 1_000_000+i, ".so")
-				entries = append(entries, ldcache.Entry{Name: name, Path: "/many/" + name, Flags: flags})
-			}
 			request := n.Request(node.Workload("cuda-check; probe load libonce.so.1").From(n.Image(func(dir string) {
-				putLibrary(n, dir+entries[0].Path, entries[0].Name)
-				n.Write(dir+ldcache.Path, string(ldcache.Marshal(entries)))
+				putLibrary(n, dir+onlyInCache, "libonce.so.1")
+				n.Write(dir+ldcache.Path, string(largeCache(size)))
 			})))
 			request.Config.Linux.Resources = node.MemoryLimit(64 << 20)
 			id, err := n.Launch(request)

@@ -43,7 +43,9 @@ func TestPackageUpgradeKeepsTheMatchingDriverUntilReload(t *testing.T) {
 		n.Eventually("the plugin to hold no file of the module", func() bool {
 			return !slices.ContainsFunc(n.Glob(fmt.Sprintf("/proc/%d/fd/*", n.Plugin.Process.Pid)), func(descriptor string) bool {
 				target, _ := os.Readlink(descriptor)
-				return strings.HasPrefix(target, "/dev/nvidia") || strings.HasPrefix(target, "/proc/driver")
+				// A handle that is open for neither reading nor writing never reaches the module.
+				link, err := os.Lstat(descriptor)
+				return err == nil && link.Mode().Perm() != 0 && (strings.HasPrefix(target, "/dev/nvidia") || strings.HasPrefix(target, "/proc/driver"))
 			})
 		})
 		if strings.Contains(n.Read(fmt.Sprintf("/proc/%d/maps", n.Plugin.Process.Pid)), "libnvidia") {

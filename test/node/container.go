@@ -36,8 +36,8 @@ type Container struct {
 	Namespace string
 	// Annotation is the value of the pod's nvidia.cdi.k8s.io annotation for this container.
 	Annotation string
-	// OptOut is the value of the pod's annotation against restarts.
-	OptOut        string
+	// RestartMissed is the value of the pod's annotation for or against restarts.
+	RestartMissed string
 	RequirePlugin bool
 	Handler       string
 	UserNamespace bool
@@ -106,7 +106,13 @@ func (n *Node) Background(c Container) string {
 func (n *Node) Create(c Container) string {
 	n.Helper()
 	c.Command = []string{"sleep", "infinity"}
-	created, err := n.CRI.CreateContainer(context.Background(), n.Request(c))
+	return n.CreateFrom(n.Request(c))
+}
+
+// CreateFrom is Create for a request, whose command it keeps.
+func (n *Node) CreateFrom(request *cri.CreateContainerRequest) string {
+	n.Helper()
+	created, err := n.CRI.CreateContainer(context.Background(), request)
 	n.Must(err)
 	return created.GetContainerId()
 }

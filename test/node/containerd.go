@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"path"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -31,6 +32,8 @@ const (
 // containerdConfig is in version 2, which 1.7 and 2.x both read.
 const containerdConfig = `version = 2
 root = "%[5]s/lib/containerd"
+state = %[13]q
+grpc = { address = "%[13]s/containerd.sock" }
 [debug]
   level = "warn"
 [plugins."io.containerd.nri.v1.nri"]
@@ -72,6 +75,19 @@ func (n *Node) StartContainerd() {
 	}
 }
 
+// StartSecondContainerd starts one where k3s has its own, and returns the node as that one's kubelet would see it.
+func (n *Node) StartSecondContainerd(nriOff bool) *Node {
+	n.Helper()
+	config, machine := n.config, n.machine
+	config.NRIOff, machine.Var = nriOff, "/var/k3s"
+	second := On(n.Reporter, machine, config)
+	// Its logs and pods are named apart.
+	second.socket, second.serial = "/run/k3s/containerd/containerd.sock", 1000
+	second.StartContainerd()
+	second.ImportAs(BaseImage, TestImage, Tools+"/roots/image")
+	return second
+}
+
 // RestartContainerd leaves the containers running.
 func (n *Node) RestartContainerd() {
 	n.Helper()
@@ -90,7 +106,7 @@ func (n *Node) TryContainerd() (running bool) {
 		})
 	}
 	n.Write(n.machine.Var+"/lib/cni-config/pods.conflist", cniConfig)
-	socket := Socket
+	socket := n.socket
 	if OnCRIO() {
 		n.Containerd, socket = n.spawnCRIO(), crioSocket
 	} else {
@@ -119,7 +135,7 @@ func (n *Node) spawnContainerd() {
 		configFile = n.config.containerdConfig(n)
 	} else {
 		n.Write(configFile, fmt.Sprintf(containerdConfig, n.config.NRIOff, BaseImage, m.Runtime, n.config.NRIValidator, m.Var, m.Systemd,
-			n.nriTimeout(), m.allow(api.DefaultPluginRegistrationTimeout), n.nriConfigDir(), n.nvidiaHandler(), n.defaultHandler(), n.baseSpec()))
+			n.nriTimeout(), m.allow(api.DefaultPluginRegistrationTimeout), n.nriConfigDir(), n.nvidiaHandler(), n.defaultHandler(), n.baseSpec(), path.Dir(n.socket)))
 	}
 	if m.Systemd {
 		n.Command("systemctl", "start", "containerd").OK()
@@ -138,7 +154,7 @@ func (n *Node) nriConfigDir() string { return cmp.Or(n.config.NRIConfigDir, "/et
 // Ctr runs containerd's own client.
 func (n *Node) Ctr(args ...string) Result {
 	n.Helper()
-	return n.Command(n.machine.Containerd+"/ctr", append([]string{"--namespace", "k8s.io"}, args...)...)
+	return n.Command(n.machine.Containerd+"/ctr", append([]string{"--address", n.socket, "--namespace", "k8s.io"}, args...)...)
 }
 
 // Image makes an image of the base image and a layer that fill writes under dir.

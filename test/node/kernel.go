@@ -58,6 +58,14 @@ func MIGUUID(minor, gi, ci int) string {
 // BusID returns a GPU's PCI address. Higher minors come first, so an index is not a minor.
 func BusID(minor int) string { return fmt.Sprintf("0000:%02x:00.0", 0xf0-minor) }
 
+// Plug puts the GPUs on the PCI bus.
+func (k *Kernel) Plug() {
+	for minor := range k.GPUs {
+		k.node.Write("/sys/bus/pci/devices/"+BusID(minor)+"/class", "0x030200\n")
+		k.node.Write("/sys/bus/pci/devices/"+BusID(minor)+"/vendor", "0x10de\n")
+	}
+}
+
 // Load loads a version of the module.
 func (k *Kernel) Load(version string) {
 	k.BeginLoad(version)
@@ -69,6 +77,7 @@ func (k *Kernel) BeginLoad(version string) {
 	n := k.node
 	n.Write("/sys/module/.nvidia/version", version+"\n")
 	n.Write("/sys/module/.nvidia/initstate", "coming\n")
+	n.Write("/sys/module/.nvidia/refcnt", "1\n")
 	n.Must(os.Rename("/sys/module/.nvidia", sysfsDir))
 	n.Write(procDir+"/params", params)
 	n.Write(procDir+"/version", "NVRM version: NVIDIA UNIX x86_64 Kernel Module  "+version+"  Wed Oct 29 23:15:11 UTC 2025\nGCC version:  gcc version 12.2.0\n")

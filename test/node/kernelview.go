@@ -45,14 +45,13 @@ func (n *Node) baseSpec() string {
 // describeMore adds what NVIDIA's own programs read, and we do not.
 func (k *Kernel) describeMore() {
 	n := k.node
-	n.Write(sysfsDir+"/refcnt", "1\n")
 	// They wait for the module in /proc/modules, which a kernel may lack, or else for this node of WSL's.
 	n.Mknod("/dev/dxg", 1, 3, 0o666)
 	var minors strings.Builder
 	minors.WriteString("config 1\nmonitor 2\n")
 	for minor := range k.GPUs {
 		for name, content := range map[string]string{
-			"vendor": "0x10de", "device": "0x20b0", "class": "0x030200", "subsystem_vendor": "0x10de", "subsystem_device": "0x134f",
+			"device": "0x20b0", "subsystem_vendor": "0x10de", "subsystem_device": "0x134f",
 			"numa_node": "0", "resource": "0x0 0x0 0x0", "config": strings.Repeat("\x00", 256),
 		} {
 			n.Write("/sys/bus/pci/devices/"+BusID(minor)+"/"+name, content+"\n")

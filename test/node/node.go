@@ -33,6 +33,8 @@ type Config struct {
 	Prepare func(n *Node)
 	// NoDriver leaves out the module and its files.
 	NoDriver bool
+	// NoGPU also leaves the PCI bus without one.
+	NoGPU bool
 
 	// Runtime is "crun" or "runc" for conda-forge's build. Our own runc lacks seccomp.
 	Runtime  string
@@ -74,6 +76,7 @@ type Node struct {
 
 	config    Config
 	machine   Machine
+	socket    string
 	handlers  Handlers
 	images    cri.ImageServiceClient
 	processes []*Process
@@ -85,7 +88,7 @@ type Node struct {
 
 // On returns the node around this process, with nothing started or changed.
 func On(reporter Reporter, machine Machine, config Config) *Node {
-	return &Node{Reporter: reporter, config: config, machine: machine, pods: map[string]*sandbox{}, layers: map[string][]v1.Descriptor{}}
+	return &Node{Reporter: reporter, config: config, machine: machine, socket: Socket, pods: map[string]*sandbox{}, layers: map[string][]v1.Descriptor{}}
 }
 
 // Start boots the simulated node around a process that is Inside.
@@ -96,7 +99,11 @@ func Start(reporter Reporter, config Config) *Node {
 	n.Change(func() {
 		n.Write("/etc/os-release", "ID="+host.ID+"\n")
 		n.Mkdir("/home")
-		if !config.NoDriver {
+		n.Write("/sys/bus/pci/devices/0000:00:00.0/vendor", "0x8086\n")
+		if !config.NoGPU {
+			n.Kernel.Plug()
+		}
+		if !config.NoDriver && !config.NoGPU {
 			n.Kernel.Load(host.Install(n, Version))
 		}
 		if config.Prepare != nil {

@@ -62,8 +62,8 @@ func (n *Node) sandboxFor(c Container, containerName string) *sandbox {
 	if c.Annotation != "" {
 		annotations["nvidia.cdi.k8s.io/container."+containerName] = c.Annotation
 	}
-	if c.OptOut != "" {
-		annotations["nri-nvidia-driver/restart-missed"] = c.OptOut
+	if c.RestartMissed != "" {
+		annotations["nri-nvidia-driver/restart-missed"] = c.RestartMissed
 	}
 	if c.RequirePlugin {
 		annotations["required-plugins.noderesource.dev"] = "[nri-nvidia-driver]"

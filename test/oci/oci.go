@@ -71,6 +71,9 @@ func encode[T any](a *archive, value T) []byte {
 	return content
 }
 
+// Unmapped is a user that no pod's user namespace has, and the only owner that a layer keeps.
+const Unmapped = 1 << 18
+
 // layer packs a directory, owned by root and with no times, so that it is reproducible.
 func layer(dir string) ([]byte, error) {
 	var packed bytes.Buffer
@@ -85,7 +88,10 @@ func layer(dir string) ([]byte, error) {
 			return err
 		}
 		header.Name, _ = filepath.Rel(dir, file)
-		header.Uid, header.Gid, header.Uname, header.Gname, header.ModTime = 0, 0, "", "", time.Unix(0, 0)
+		header.Uname, header.Gname, header.ModTime = "", "", time.Unix(0, 0)
+		if header.Uid != Unmapped {
+			header.Uid, header.Gid = 0, 0
+		}
 		if err := out.WriteHeader(header); err != nil || !info.Mode().IsRegular() {
 			return err
 		}

@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"nri-nvidia-driver/internal/rootfs/roottest"
 	"nri-nvidia-driver/test/node"
 )
@@ -65,5 +67,28 @@ func TestRealGPUsFilesAreReadOnlyForAReason(t *testing.T) {
 		n.Must(err)
 		defer control.Close()
 		n.Eventually("a read", read)
+	})
+}
+
+// No MIG instance can be made here, so another of the module's files stands in for its entry.
+func TestHandleOfAProcfsEntryKeepsItsTimeAndHoldsNoModule(t *testing.T) {
+	Test(t, node.Config{NoPlugin: true}, func(n *node.Node) {
+		const entry = "/proc/driver/nvidia/capabilities/mig/config"
+		seen := func() unix.Timespec {
+			var stat unix.Stat_t
+			n.Must(unix.Stat(entry, &stat))
+			return stat.Ctim
+		}
+		handle, err := unix.Open(entry, unix.O_PATH|unix.O_CLOEXEC, 0)
+		n.Must(err)
+		defer unix.Close(handle)
+		first := seen()
+		if n.Write("/proc/sys/vm/drop_caches", "2"); seen() != first {
+			t.Error("it passes for a new file")
+		}
+		Unload(n)
+		if n.Command("modprobe", "nvidia").OK(); seen() == first {
+			t.Error("a new file passes for it")
+		}
 	})
 }

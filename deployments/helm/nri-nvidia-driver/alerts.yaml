@@ -6,7 +6,7 @@ groups:
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: "Pod {{ $labels.pod_namespace }}/{{ $labels.pod_name }} started without the GPU driver. Recreate it."
+          summary: "Pod {{ $labels.pod_namespace }}/{{ $labels.pod_name }} started without the GPU driver. If it needs a GPU, recreate it."
       - alert: NriNvidiaDriverDown
         expr: up{job="nri-nvidia-driver"} == 0
         for: 5m
@@ -18,13 +18,13 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "The plugin on {{ $labels.node }} cannot reach containerd's NRI socket. Run doctor."
+          summary: "The plugin on {{ $labels.node }} is not registered with the kubelet's runtime. Run doctor."
       - alert: NriNvidiaDriverKeptOut
         expr: nri_nvidia_driver_large_container_bytes > 0 and ignoring (pod_namespace, pod_name, container_name) nri_nvidia_driver_module_loaded == 1
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "Pod {{ $labels.pod_namespace }}/{{ $labels.pod_name }} is too large for NRI, and keeps the plugin out of {{ $labels.node }}. Delete it, or shrink its environment."
+          summary: "Pod {{ $labels.pod_namespace }}/{{ $labels.pod_name }} is too large for NRI, and keeps the plugin out of {{ $labels.node }}. Shrink its environment, or delete it."
       - alert: NriNvidiaDriverUnusable
         expr: nri_nvidia_driver_serving == 0 and nri_nvidia_driver_module_loaded == 1
         for: 10m

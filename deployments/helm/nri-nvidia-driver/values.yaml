@@ -24,7 +24,7 @@ trustedNamespaces: []
 # Namespaces in which NVIDIA_VISIBLE_DEVICES alone grants GPUs, past any quota. * and ? match.
 sharedGPUNamespaces: []
 # Device classes that any container which was allotted a GPU may ask for:
-# mig-config, mig-monitor, imex, nvswitch, infiniband, gds, gdrcopy.
+# mig-config, mig-monitor, imex, nvswitch, infiniband, gds, gdrcopy. With mps, each gets the host's MPS daemon unasked.
 allowDeviceClasses: []
 
 # For pods that say "runtimeClassName: nvidia". Another's class of that name is left as it is if it
@@ -38,10 +38,11 @@ runtimeClass:
 serveHandlers: []
 
 # Write Events on pods, and read the restart policy of those that were missed. With false
-# the pod has no token and no role, and restarts nothing.
+# the pod has no token and no role, restarts nothing, and cannot see pods that are stopping.
 kubernetesAPI: true
-# Kill a container that runs without its driver, if it is younger than restartMaxAge and
-# the kubelet will start it again. With false it is only reported.
+# Kill a container that was allotted a GPU and runs without its driver, if it is younger than
+# restartMaxAge and the kubelet will start it again. With false it is only reported, and
+# the role may not read pods, so an upgrade does not wait for those that are stopping.
 restartMissed: true
 restartMaxAge: 10m
 

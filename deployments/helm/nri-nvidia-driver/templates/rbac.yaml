@@ -23,7 +23,7 @@ rules:
   # patch raises the count of an Event that repeats.
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   {{- if include "nri-nvidia-driver.restarts" . }}
-  # For the restart policy of a missed container's pod.
+  # For the restart policy of a missed container's pod, and to see pods that are stopping.
   - {apiGroups: [""], resources: [pods], verbs: [get]}
   {{- end }}
 ---

@@ -8,19 +8,20 @@
 
 {{- /* A class cannot change its handler, and to delete another's would only start a fight with its owner. */}}
 {{- if and $found (ne $found.handler $handler) (or $ours (not (has $found.handler (.Values.serveHandlers | default list)))) }}
-{{- $first := "" }}
-{{- range dig "metadata" "ownerReferences" list $found }}
-{{- if eq .kind "ClusterPolicy" }}
-{{- $first = "The GPU Operator made it, so first set both toolkit.enabled=false and operator.runtimeClass=runc in its values. " }}
+{{- $exists := printf "The RuntimeClass %q exists with the handler %q, which cannot be changed to %q." $name $found.handler $handler }}
+{{- if $ours }}
+{{- fail (printf "%s Upgrade with runtimeClass.create=false, and then again with true and the new handler, which every GPU node must have. New pods of the class are refused in between." $exists) }}
 {{- end }}
+{{- $owner := "" }}
+{{- range dig "metadata" "ownerReferences" list $found }}
+{{- if eq .kind "ClusterPolicy" }}{{ $owner = " The GPU Operator made it." }}{{ end }}
 {{- end }}
 {{- if hasKey $notes "objectset.rio.cattle.io/id" }}
-{{- $first = "k3s made it, and restores it at each start, so first run its servers with --disable=runtimes. " }}
-{{- else if and (not $ours) (hasKey $notes "meta.helm.sh/release-name") }}
-{{- $first = printf "The Helm release %q made it, so first take it out of that. " (get $notes "meta.helm.sh/release-name") }}
+{{- $owner = " k3s made it." }}
+{{- else if hasKey $notes "meta.helm.sh/release-name" }}
+{{- $owner = printf " The Helm release %q made it." (get $notes "meta.helm.sh/release-name") }}
 {{- end }}
-{{- $other := $ours | ternary "" (printf " Or keep it: make that handler plain runc on the nodes, and set serveHandlers={%s}." $found.handler) }}
-{{- fail (printf "The RuntimeClass %q exists with the handler %q, which cannot be changed to %q. %sRun \"kubectl delete runtimeclass %s\", which leaves running pods alone, and try again.%s" $name $found.handler $handler $first $name $other) }}
+{{- fail (printf "%s%s Leave it as it is, and try again with runtimeClass.create=false. Its pods then work as they do today. To move them over, follow docs/moving.md from its start: a device plugin without compatWithCPUManager gives them no driver once the class is gone." $exists $owner) }}
 {{- end }}
 
 {{- /* Another's class that we serve stays theirs. */}}

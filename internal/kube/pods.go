@@ -22,11 +22,7 @@ var ErrUnknownPod = errors.New("the Kubernetes API does not know its pod")
 
 // AfterKill reads the pod, since the runtime is not told its restart policy.
 func (c *Client) AfterKill(ctx context.Context, pod Pod, container string) (Prospect, error) {
-	stored := &corev1.Pod{}
-	api, err := c.rest()
-	if err == nil {
-		err = api.Get().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).Do(ctx).Into(stored)
-	}
+	stored, err := c.get(ctx, pod)
 	if apierrors.IsNotFound(err) {
 		return Prospect{}, ErrUnknownPod
 	}
@@ -37,6 +33,24 @@ func (c *Client) AfterKill(ctx context.Context, pod Pod, container string) (Pros
 		return Prospect{}, ErrUnknownPod
 	}
 	return Prospect{Obstacle: obstacle(stored, container), Annotations: stored.Annotations}, nil
+}
+
+// IsStopping reports whether a pod is being deleted. A failure is not reported, as we may lack the right by choice.
+func (c *Client) IsStopping(ctx context.Context, pod Pod) (bool, error) {
+	stored, err := c.get(ctx, pod)
+	if apierrors.IsNotFound(err) {
+		return false, nil
+	}
+	return isPod(stored, pod.UID) && stored.DeletionTimestamp != nil, err
+}
+
+func (c *Client) get(ctx context.Context, pod Pod) (*corev1.Pod, error) {
+	stored := &corev1.Pod{}
+	api, err := c.rest()
+	if err == nil {
+		err = api.Get().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).Do(ctx).Into(stored)
+	}
+	return stored, err
 }
 
 // isPod allows for the mirror of a static pod, which has a UID of its own.
@@ -54,7 +68,8 @@ func obstacle(pod *corev1.Pod, name string) string {
 		return "the kubelet never restarts an ephemeral container"
 	}
 	policy := pod.Spec.RestartPolicy
-	if own := containers[i].RestartPolicy; own != nil {
+	// In a Never pod, the containers that depend on this one would fail for good.
+	if own := containers[i].RestartPolicy; own != nil && policy != corev1.RestartPolicyNever {
 		policy = corev1.RestartPolicy(*own)
 	}
 	if policy != corev1.RestartPolicyAlways && policy != corev1.RestartPolicyOnFailure {

@@ -1,0 +1,73 @@
+package cdi
+
+// The edits have no mounts. The runtime would follow the image's links into a volume, make a
+// mount point there, and perhaps propagate the mount to the host. The hook stays off volumes.
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"tags.cncf.io/container-device-interface/pkg/cdi"
+	specs "tags.cncf.io/container-device-interface/specs-go"
+
+	"nri-nvidia-driver/internal/relay"
+	"nri-nvidia-driver/internal/tree"
+	"nri-nvidia-driver/pkg/discover"
+)
+
+// The hook runs within the container's CPU limit, so this is generous.
+const hookTimeoutSeconds = 60
+
+func call(hook string, args ...[]string) []*specs.Hook {
+	return []*specs.Hook{{
+		HookName: cdi.CreateContainerHook, Path: hook, Timeout: new(hookTimeoutSeconds),
+		Args: append([]string{tree.HookName}, slices.Concat(args...)...),
+		// With no environment of its own, a hook may inherit the container's.
+		Env: []string{"GOMAXPROCS=1"},
+	}}
+}
+
+func installArgs(driver *discover.Driver, usr string) []string {
+	args := []string{"install", "--tree", usr}
+	// Forward compatibility fails on consumer GPUs. The model is known even without NVML.
+	if !slices.ContainsFunc(driver.GPUs, func(gpu discover.GPU) bool {
+		names := strings.ToLower(gpu.Brand + " " + gpu.Model)
+		return strings.Contains(names, "geforce") || strings.Contains(names, "titan")
+	}) {
+		args = append(args, "--cuda-compat-for", driver.Version)
+	}
+	return args
+}
+
+// stateArgs name the state directory, whose bin holds the hook.
+func stateArgs(hook string) []string { return []string{"--state-dir", path.Dir(path.Dir(hook))} }
+
+// daemonArgs also name a daemon that does not run, as it may just be restarting.
+func daemonArgs(driver *discover.Driver, hook string) []string {
+	args := stateArgs(hook)
+	for _, daemon := range []string{relay.Persistenced, relay.FabricManager} {
+		source := "/run/" + daemon
+		if i := slices.IndexFunc(driver.Shares, func(share discover.Share) bool { return path.Base(share.Destination) == daemon }); i >= 0 {
+			source = driver.Shares[i].Source
+		}
+		args = append(args, "--daemon", daemon+"="+source)
+	}
+	return args
+}
+
+// shareHooks returns nil for a class that the host has no file of.
+func shareHooks(driver *discover.Driver, class discover.Class, hook string) []*specs.Hook {
+	var args []string
+	for _, share := range driver.Shares {
+		if share.Class == class && share.Writable {
+			args = append(args, "--daemon", path.Base(share.Destination)+"="+share.Source)
+		} else if share.Class == class {
+			args = append(args, "--read-only", share.Destination+"="+share.Source)
+		}
+	}
+	if args == nil {
+		return nil
+	}
+	return call(hook, []string{"share"}, stateArgs(hook), args)
+}
