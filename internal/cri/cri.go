@@ -99,13 +99,14 @@ func (r Runtime) askOr(ctx context.Context, id string, question, otherwise quest
 			answered = client
 		}
 	}
-	if chosen != nil {
+	// One that was too slow may have been the kubelet's.
+	if chosen != nil && ctx.Err() == nil {
 		return question(ctx, chosen, found)
 	}
-	if answered != nil {
+	if answered != nil && ctx.Err() == nil {
 		return otherwise(ctx, answered, nil)
 	}
-	return problem.Wrap(fmt.Errorf("cannot reach the runtime through CRI: %w", failure),
+	return problem.Wrap(fmt.Errorf("cannot reach the runtime through CRI: %w", cmp.Or(ctx.Err(), failure)),
 		"give --cri-socket the socket that the kubelet uses")
 }
 
@@ -117,14 +118,30 @@ func newest(containers []*api.Container) (created int64) {
 }
 
 // Several reports whether the node may have more than one runtime.
-func (r Runtime) Several() bool {
-	sockets := map[rootfs.FileID]bool{}
-	for _, socket := range append([]string{r.Socket}, usualSockets...) {
-		if info, err := r.Host.Stat(socket); err == nil {
-			sockets[info.ID()] = true
+func (r Runtime) Several() bool { return len(r.sockets()) > 1 }
+
+// KubeletsStartedLast tells by the sockets alone, for a node that has no container yet. A
+// Kubernetes distribution that brings a runtime does not use the OS's own containerd.
+func (r Runtime) KubeletsStartedLast() bool {
+	var last *rootfs.Info
+	for _, socket := range r.sockets() {
+		if last == nil || socket.Changed().After(last.Changed()) {
+			last = socket
 		}
 	}
-	return len(sockets) > 1
+	named, err := r.Host.Stat(cmp.Or(r.Socket, usualSockets[0]))
+	isNamed := err == nil && last != nil && named.ID() == last.ID()
+	return last != nil && isNamed == (r.Socket != "")
+}
+
+func (r Runtime) sockets() map[rootfs.FileID]*rootfs.Info {
+	found := map[rootfs.FileID]*rootfs.Info{}
+	for _, socket := range append([]string{r.Socket}, usualSockets...) {
+		if info, err := r.Host.Stat(socket); err == nil {
+			found[info.ID()] = info
+		}
+	}
+	return found
 }
 
 // Running returns the containers that the kubelet's runtime runs.

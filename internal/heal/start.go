@@ -19,7 +19,7 @@ const startLookTimeout = 200 * time.Millisecond
 const (
 	causeAway    = "while the plugin was away, or had other settings"
 	causeEarly   = "while we had none that we could give it"
-	causeHook    = "with an image or volumes that leave no room for it"
+	causeHook    = "in a root that has no room for it"
 	causeChanged = "as an NRI plugin after us changed it"
 )
 

@@ -27,7 +27,7 @@ func createSymlinks(flags *flag.FlagSet) func(*container) error {
 			root, name, done := c.writable(link)
 			err := root.Symlink(target, name)
 			done()
-			if err := optional(link, err); err != nil {
+			if err := unlessOnVolume(link, err); err != nil {
 				return err
 			}
 		}
@@ -90,7 +90,7 @@ func (c *container) linkMounted(folder string) ([]ldcache.Entry, error) {
 		soname, flags := elf.SONAME, ldcache.Flags(elf.Machine)
 		link := path.Join(folder, soname)
 		if link != file {
-			if err := optional(link, c.root.Symlink(entry.Name(), link)); err != nil {
+			if err := unlessOnVolume(link, c.root.Symlink(entry.Name(), link)); err != nil {
 				return nil, err
 			}
 		}

@@ -15,6 +15,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"nri-nvidia-driver/internal/tree"
 )
@@ -76,6 +77,9 @@ func Run(argv []string, stdin io.Reader, stderr io.Writer) error {
 	c, err := openContainer(*stateFile, stdin)
 	if err == nil {
 		defer c.withVolumes.Close()
+		if c.optional = *optional; c.optional {
+			c.deadline = time.Now().Add(optionalTime)
+		}
 		err = c.explainLimit(action(c))
 	}
 	if err == nil || !*optional {

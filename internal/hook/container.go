@@ -3,6 +3,7 @@ package hook
 import (
 	"errors"
 	"io/fs"
+	"time"
 
 	"nri-nvidia-driver/internal/elffile"
 	"nri-nvidia-driver/internal/rootfs"
@@ -16,6 +17,9 @@ type container struct {
 	withVolumes *rootfs.Root
 	machine     elffile.Machine
 	spec        spec
+	// optional is set if the container starts without the driver rather than fail. It then has a deadline.
+	optional bool
+	deadline time.Time
 
 	builtIn map[elffile.Machine][]string
 	// filled holds the directories that have a link to each library of a set.
@@ -32,6 +36,8 @@ type container struct {
 	// made has the names that were free before, which a failed install removes again.
 	made    []string
 	mounted bool
+	// originals are the image's manifests that were changed, which it puts back.
+	originals []original
 	// replacements wait until nothing else can fail, as they cannot be undone.
 	replacements []replacement
 }
@@ -48,7 +54,7 @@ func newContainer(root *rootfs.Root, machine elffile.Machine) *container {
 // twin returns a view of the same container for another goroutine.
 func (c *container) twin() *container {
 	other := newContainer(c.withVolumes, c.machine)
-	other.spec = c.spec
+	other.spec, other.deadline = c.spec, c.deadline
 	return other
 }
 

@@ -21,8 +21,8 @@ func required(unsafePath string, err error) error {
 	return fmt.Errorf("cannot write %q: %w; the container's root must be writable and have room while it is created", unsafePath, cause(err))
 }
 
-// optional is required, except that a place the pod has mounted is its own affair.
-func optional(unsafePath string, err error) error {
+// unlessOnVolume is required, except that a place the pod has mounted is its own affair.
+func unlessOnVolume(unsafePath string, err error) error {
 	if onVolume(err) {
 		return nil
 	}

@@ -1,13 +1,17 @@
 package hook
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"io"
+	"io/fs"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"nri-nvidia-driver/internal/elffile"
 	"nri-nvidia-driver/internal/elffile/elftest"
@@ -173,19 +177,47 @@ func TestNamedDirectoryGetsEachOfEGLsPlatforms(t *testing.T) {
 }
 
 func TestDirectoryIsCountedOnceHoweverOftenItIsRead(t *testing.T) {
-	const files = 500
+	const files = 3000
 	crowded := Files{"lib": "-> usr/lib"}
 	for i := range files {
 		crowded[fmt.Sprint("usr/lib/", i)] = ""
 	}
-	for share, want := range map[float64]string{1.2: "", 0.8: "over the limit of 399 entries"} {
+	for share, want := range map[float64]string{1.2: "", 0.8: "over the limit of 2399 entries"} {
 		c := openImage(t, New(t, crowded), elffile.Native())
-		c.spec.Linux.Resources.Memory.Limit = int64(ampleMemory * share * files / maxEntries)
+		c.spec.Linux.Resources.Memory.Limit = baseMemory + int64((entriesMemory-baseMemory)*share*files/maxEntries)
 		if err := c.explainLimit(c.install(New(t, published), "")); want == "" {
 			Must(t, err)
 		} else {
 			WantError(t, err, want, "raise the container's memory limit")
 		}
+	}
+}
+
+func TestInstallThatGivesUpLeavesTheImageAsItWas(t *testing.T) {
+	icd := func(library string) string { return `{"ICD": {"library_path": "` + library + `"}}` }
+	tree := New(t, published, Files{
+		"share/vulkan/icd.d/nvidia_icd.json": icd("libGLX_nvidia.so.0"), "lib64/libGLX_nvidia.so.0": "-> libGLX_nvidia.so." + hostVersion,
+	})
+	dir := New(t, Files{
+		"etc/vulkan/icd.d/nvidia_icd.json": "-> /usr/share/vulkan/icd.d/nvidia_icd.json", "usr/share/vulkan/icd.d/nvidia_icd.json": icd("/opt/libGLX_nvidia.so.0"),
+		"usr/lib64/libcuda.so.1": lib("libcuda.so.1"), "usr/bin/nvidia-smi": "baked", "etc/ld.so.conf": strings.Repeat("/a\n", maxConfItems+1),
+	})
+	state := func() (all []string) {
+		Must(t, filepath.WalkDir(dir, func(file string, _ fs.DirEntry, err error) error {
+			content, _ := os.ReadFile(file)
+			target, _ := os.Readlink(file)
+			all = append(all, fmt.Sprintf("%s %s %x", file, target, sha256.Sum256(content)))
+			return err
+		}))
+		return all
+	}
+	before := state()
+	WantError(t, openImage(t, dir, elffile.Native()).install(tree, ""), "over the limit")
+	late := openImage(t, dir, elffile.Native())
+	late.deadline = time.Now()
+	WantError(t, late.install(tree, ""), "over the limit of 15s")
+	if after := state(); !slices.Equal(before, after) {
+		t.Errorf("it was\n%s\nand is\n%s", strings.Join(before, "\n"), strings.Join(after, "\n"))
 	}
 }
 

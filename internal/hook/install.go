@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"runtime"
-	"slices"
 
 	"nri-nvidia-driver/internal/ldcache"
 	"nri-nvidia-driver/internal/tree"
@@ -56,7 +55,8 @@ func (c *container) prepare(published fs.FS, sets []*librarySet, compatFor strin
 	other, rest := c.twin(), make(chan error)
 	go func() { rest <- other.installRest(published, sets[0]) }()
 	update := c.installLibraries(sets, toFill)
-	err := cmp.Or(<-rest, c.overLimit)
+	err := cmp.Or(<-rest, c.overLimit, c.checkReplaceable())
+	c.originals = other.originals
 	c.made, c.replacements = append(c.made, other.made...), append(c.replacements, other.replacements...)
 	if err != nil {
 		return err
@@ -92,16 +92,4 @@ func (c *container) installLibraries(sets []*librarySet, toFill []string) loader
 	}
 	c.teachNix(sets, entries)
 	return c.planLoader(dirs, entries)
-}
-
-// undo takes the driver out again, with all that leads to it.
-func (c *container) undo() {
-	if c.mounted {
-		_ = c.withVolumes.Detach(tree.ContainerDir)
-	}
-	// A directory comes after what it holds.
-	slices.SortFunc(c.made, func(a, b string) int { return len(b) - len(a) })
-	for _, unsafePath := range c.made {
-		_ = c.root.Remove(unsafePath)
-	}
 }

@@ -101,8 +101,8 @@ func (r *confReader) includeAll(unsafeFile, pattern string, depth int) {
 // listForPattern counts a directory each time, as a pattern may go round a loop of links.
 func (r *confReader) listForPattern(unsafeDir string) []fs.DirEntry {
 	entries := r.list(unsafeDir)
-	if r.matched += len(entries); r.matched > r.within(maxEntries) {
-		r.noteLimit(fmt.Errorf("directory %q brings the patterns of ld.so.conf %w of %d entries", unsafeDir, rootfs.ErrLimit, r.within(maxEntries)))
+	if r.matched += len(entries); r.matched > r.entryLimit() {
+		r.noteLimit(fmt.Errorf("directory %q brings the patterns of ld.so.conf %w of %d entries", unsafeDir, rootfs.ErrLimit, r.entryLimit()))
 	}
 	return entries
 }

@@ -4,7 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"time"
 
+	"nri-nvidia-driver/internal/ldcache"
 	"nri-nvidia-driver/internal/rootfs"
 )
 
@@ -13,16 +15,30 @@ const (
 	maxEntries = 200_000
 	// maxVisits bounds how often it goes through them, as many names may lead to one directory.
 	maxVisits = 20 * maxEntries
-	// ampleMemory has room for input at the limits.
-	ampleMemory = 64 << 20
+	// optionalTime is how long a container that may not want the driver is held up for it.
+	optionalTime = 15 * time.Second
+
+	// The hook shares the container's memory limit. It needs so much to start, and so much in all at each limit.
+	baseMemory, cacheMemory, entriesMemory = 12 << 20, 64 << 20, 128 << 20
 )
 
-// within shrinks a limit for a small container. The hook shares its memory, and would be killed.
-func (c *container) within(limit int) int {
-	if memory := c.spec.Linux.Resources.Memory.Limit; 0 < memory && memory < ampleMemory {
-		return int(int64(limit) * memory / ampleMemory)
+func (c *container) cacheLimit() int { return c.shrink(ldcache.MaxSize, cacheMemory) }
+func (c *container) entryLimit() int { return c.shrink(maxEntries, entriesMemory) }
+
+// shrink fits a limit to a small container, in which the hook would otherwise be killed.
+func (c *container) shrink(limit int, needed int64) int {
+	if memory := c.spec.Linux.Resources.Memory.Limit; 0 < memory && memory < needed {
+		return int(int64(limit) * max(memory-baseMemory, 1<<20) / (needed - baseMemory))
 	}
 	return limit
+}
+
+// mayGoOn is false once any limit is passed.
+func (c *container) mayGoOn() bool {
+	if !c.deadline.IsZero() && time.Now().After(c.deadline) {
+		c.noteLimit(fmt.Errorf("there is so much for its CPU limit that the hook is %w of %s", rootfs.ErrLimit, optionalTime))
+	}
+	return c.overLimit == nil
 }
 
 func (c *container) noteLimit(err error) {
@@ -36,8 +52,8 @@ func (c *container) explainLimit(err error) error {
 		return err
 	}
 	fix := "shrink or remove it"
-	if c.within(maxEntries) < maxEntries {
-		fix += fmt.Sprintf(", or raise the container's memory limit to %d MiB", ampleMemory>>20)
+	if c.entryLimit() < maxEntries {
+		fix += fmt.Sprintf(", or raise the container's memory limit to %d MiB", entriesMemory>>20)
 	}
 	return fmt.Errorf("in the image or the pod, %w; %s", err, fix)
 }
@@ -46,14 +62,14 @@ func (c *container) explainLimit(err error) error {
 func (c *container) list(unsafeDir string) []fs.DirEntry { return c.listThrough(c.root, unsafeDir) }
 
 func (c *container) listThrough(root *rootfs.Root, unsafeDir string) []fs.DirEntry {
-	if c.overLimit != nil {
+	if !c.mayGoOn() {
 		return nil
 	}
 	info, err := root.Stat(unsafeDir)
 	if err != nil {
 		return nil
 	}
-	limit := c.within(maxEntries)
+	limit := c.entryLimit()
 	entries, known := c.listings[info.ID()]
 	if !known {
 		entries, err = root.ReadDirUnsorted(unsafeDir, limit)

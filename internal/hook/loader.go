@@ -25,7 +25,7 @@ type loaderUpdate struct {
 func (c *container) planLoader(dirs []string, first []ldcache.Entry) (update loaderUpdate) {
 	searched, conf := c.configure(dirs)
 	update.conf, update.muslPath = conf, c.muslPath(dirs)
-	content, err := c.readToRewrite(ldcache.Path, int64(c.within(ldcache.MaxSize)))
+	content, err := c.readToRewrite(ldcache.Path, int64(c.cacheLimit()))
 	if update.unreadable = err; err != nil {
 		return update
 	}
@@ -36,7 +36,7 @@ func (c *container) planLoader(dirs []string, first []ldcache.Entry) (update loa
 			update.listsBakedDriver = true
 		}
 	}
-	if last := c.missingFrom(&cache, searched); c.overLimit == nil {
+	if last := c.missingFrom(&cache, searched); c.mayGoOn() {
 		update.cache = cache.With(c.machine, first, last)
 		c.checkCacheSize(len(update.cache))
 	}
@@ -45,7 +45,7 @@ func (c *container) planLoader(dirs []string, first []ldcache.Entry) (update loa
 
 // checkCacheSize keeps us from writing a cache that the next hook would refuse to read.
 func (c *container) checkCacheSize(size int) {
-	if limit := c.within(ldcache.MaxSize); size > limit {
+	if limit := c.cacheLimit(); size > limit {
 		c.noteLimit(fmt.Errorf("the libraries bring %q %w of %d bytes", ldcache.Path, rootfs.ErrLimit, limit))
 	}
 }

@@ -65,7 +65,7 @@ func (c *container) provideOnce(m *manifest, unsafePlaces []string, fallback str
 	// A link that led nowhere may lead to the chosen one now.
 	for _, found := range c.findCopies(m, files) {
 		if !fixed(found) && !c.sameEntry(found.path, chosen.path) {
-			_ = c.root.Remove(found.path)
+			c.removeManifest(found.path)
 		}
 	}
 	if fallback != "" && !fixed(chosen) {
@@ -94,7 +94,7 @@ func (c *container) moveIfMisplaced(m *manifest, unsafeFile string, unsafePlaces
 			continue
 		}
 		if c.writeAsImage(moved, m.content); c.root.Has(moved, unix.S_IFREG) {
-			_ = c.root.Remove(unsafeFile)
+			c.removeManifest(unsafeFile)
 			return
 		}
 	}
@@ -115,8 +115,8 @@ func (c *container) isReachedTwice(m *manifest, unsafeFile string) bool {
 // expectedIn passes over a variable that names only other vendors' files, as that is a choice.
 func (c *container) expectedIn(m *manifest, unsafePlaces []string, fallback string) string {
 	for _, place := range unsafePlaces {
-		// A file that is there already has been read, and is not NVIDIA's.
-		if m.resembles(place) && !c.root.Has(place, unix.S_IFREG) {
+		// What is there already has been examined, and is not NVIDIA's.
+		if _, err := c.root.Lstat(place); m.resembles(place) && err != nil {
 			return place
 		}
 	}

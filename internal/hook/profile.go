@@ -1,6 +1,7 @@
 package hook
 
 import (
+	"bytes"
 	"fmt"
 	"strconv"
 	"strings"
@@ -23,7 +24,8 @@ func (c *container) limitGraphics() {
 			mask |= 1 << info.Rdev_minor
 		}
 	}
-	if mask == 0 {
+	// An image that was saved from a container has that one's.
+	if mask == 0 || (!c.isVacant(profile) && !bytes.Contains(c.read(profile, maxConfSize), []byte(`"_container_"`))) {
 		return
 	}
 	content := fmt.Appendf(nil, `{

@@ -93,7 +93,7 @@ func (c *container) scan(unsafeDir, level string, known covered) (found []ldcach
 	slices.SortFunc(unknown, func(a, b fs.DirEntry) int { return ldcache.CompareNames(c.machine, b.Name(), a.Name()) })
 	position := map[string]int{}
 	for _, entry := range unknown {
-		if c.checkCacheSize(c.scannedBytes); c.overLimit != nil {
+		if c.checkCacheSize(c.scannedBytes); !c.mayGoOn() {
 			return nil
 		}
 		name := entry.Name()

@@ -16,6 +16,7 @@ import (
 
 	"nri-nvidia-driver/internal/relay"
 	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/tree"
 )
 
 func shareCommand(flags *flag.FlagSet) func(*container) error {
@@ -53,8 +54,18 @@ func (c *container) shareDaemon(stateDir, daemon, source string) {
 		}
 	}
 	place, writable := "/var/run/"+daemon, c.mayNest(live)
+	if daemon == relay.MPS {
+		place = relay.MPSDir
+	}
 	root, dir, done := c.writable(place)
 	defer done()
+	// A nested runtime passes a socket on at its real path. But a mount there would hide what the container has
+	// there, and fail one that clears its /tmp, or that knows nothing of us and runs that daemon itself.
+	if _, err := root.Lstat(dir); !errors.Is(err, fs.ErrNotExist) || daemon == relay.MPS || c.optional {
+		place = path.Join(tree.SocketDir, daemon)
+		linkSockets(daemon, place, root, dir)
+		root, dir = c.root, place
+	}
 	// As a slave it gets the next socket, and passes nothing back.
 	if makeMountPoint(root, dir) != nil || bindFromHost(relay.Dir(stateDir, daemon, writable), root, dir, unix.MS_SLAVE) != nil {
 		return
@@ -65,9 +76,6 @@ func (c *container) shareDaemon(stateDir, daemon, source string) {
 			_ = c.withVolumes.Detach(file)
 			_ = socket.Bind(c.withVolumes, file, writable)
 		}
-	}
-	if daemon == relay.MPS {
-		c.linkMPS(place)
 	}
 }
 
@@ -88,14 +96,21 @@ func (c *container) mayMount() bool {
 	return slices.Contains(c.spec.Process.Capabilities.Bounding, "CAP_SYS_ADMIN")
 }
 
-// linkMPS makes the directory where CUDA looks. It is the container's own, so it may clear its /tmp.
-func (c *container) linkMPS(relayed string) {
-	root, dir, done := c.writable(relay.MPSDir)
-	defer done()
-	for _, name := range relay.Sockets[relay.MPS] {
-		_ = root.AddSymlink(path.Join(relayed, name), path.Join(dir, name))
+func linkSockets(daemon, relayed string, root *rootfs.Root, unsafeDir string) {
+	_, missing := root.Lstat(unsafeDir)
+	for _, name := range relay.Sockets[daemon] {
+		_ = root.AddSymlink(path.Join(relayed, name), path.Join(unsafeDir, name))
 	}
-	_ = root.WithHandle(dir, func(fd int) error { return unix.Chmod(rootfs.ProcPath(fd), 0o777) })
+	if missing != nil && daemon == relay.MPS {
+		// Any user could have made it in /tmp.
+		_ = root.WithHandle(unsafeDir, func(fd int) error { return unix.Chmod(rootfs.ProcPath(fd), 0o777) })
+	}
+}
+
+// isEmpty is false of a directory in which a mount would hide the image's files, or a volume.
+func isEmpty(root *rootfs.Root, unsafeDir string) bool {
+	_, err := root.ReadDirUnsorted(unsafeDir, 0)
+	return err == nil
 }
 
 func (c *container) shareReadOnly(place, source string) {
@@ -109,7 +124,7 @@ func (c *container) shareReadOnly(place, source string) {
 		if _, err := root.Lstat(target); errors.Is(err, fs.ErrNotExist) {
 			_ = root.WriteFile(target, nil, 0o444)
 		}
-	case makeMountPoint(root, target) != nil:
+	case makeMountPoint(root, target) != nil, !isEmpty(root, target):
 		return
 	case c.mayMount() && overlay(source, root, target) == nil:
 		return

@@ -1,7 +1,6 @@
 package hook
 
 import (
-	"cmp"
 	"errors"
 	"io/fs"
 	"path"
@@ -23,40 +22,10 @@ func (c *container) isVacant(unsafePath string) bool {
 	return !onVolume(err) && (err != nil || !info.Is(unix.S_IFREG) || info.Size == 0)
 }
 
-// replacement is a link that is to take the place of a file of a driver in the image.
-type replacement struct {
-	target, unsafePath string
-	// library is set if a program could otherwise load the image's file, which does not fit the module.
-	library bool
-}
-
-// link puts a link at one of the driver's names. It is false if the image has no room for it.
-func (c *container) link(target, unsafePath string, library bool) bool {
-	err := c.root.AddSymlink(target, unsafePath)
-	if !errors.Is(err, fs.ErrExist) {
-		return err == nil
-	}
-	info, err := c.root.Lstat(unsafePath)
-	if err != nil || info.Is(unix.S_IFDIR) {
-		// What the pod mounts there is its own affair.
-		return onVolume(err)
-	}
-	c.replacements = append(c.replacements, replacement{target, unsafePath, library})
-	return true
-}
-
-func (c *container) replaceBakedFiles() (failure error) {
-	for _, r := range c.replacements {
-		if err := c.root.Symlink(r.target, r.unsafePath); r.library {
-			failure = cmp.Or(failure, optional(r.unsafePath, err))
-		}
-	}
-	return failure
-}
-
 // writeAsImage writes a file that the image's programs can change as they could
 // one of their own: it takes after what it replaces, or else after its directory.
 func (c *container) writeAsImage(unsafePath string, content []byte) {
+	c.keepOriginal(unsafePath)
 	made, model := []string{unsafePath}, unsafePath
 	info, err := c.root.Stat(model)
 	for ; errors.Is(err, fs.ErrNotExist) || (onVolume(err) && model == unsafePath); info, err = c.root.Stat(model) {

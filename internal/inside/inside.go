@@ -74,12 +74,14 @@ func (h Host) Look(target Target) (Sight, error) {
 	}
 	root := rootfs.FromFD(fd)
 	defer root.Close()
+	if target.Optional {
+		reason, _ := root.ReadFile(tree.HookErrorFile, maxHookError)
+		if sight.HookError = strings.TrimSpace(string(reason)); sight.HookError != "" {
+			return sight, nil
+		}
+	}
 	if sight.HasDriver, err = mountsDriver(process, root); err != nil || sight.HasDriver {
 		return sight, err
-	}
-	if reason, err := root.ReadFile(tree.HookErrorFile, maxHookError); err == nil && target.Optional {
-		sight.HookError = strings.TrimSpace(string(reason))
-		return sight, nil
 	}
 	if sight.HasDriver = usesGPU(root, target.ID); !sight.HasDriver {
 		sight.HasDriver, err = holdsDriver(root, target)

@@ -222,8 +222,7 @@ func explainNVML(err error) error {
 	}
 	consequence := "so only whole GPUs and what it said before are served"
 	if errors.Is(err, nvmlprobe.ErrNoGPU) {
-		// The fault may be in our own view of them, so containers get to try for themselves.
-		consequence = "so they count as faulty but are still served"
+		consequence = "so they count as faulty, and containers that were allotted one wait"
 	}
 	return problem.Wrap(problem.Extend(err, consequence), nvmlprobe.WhereToLook)
 }

@@ -125,7 +125,10 @@ func (o *Outcome) Planned() bool { return o.Catalog != nil || o.Err != nil }
 func (o *Outcome) Snapshot() inject.Snapshot {
 	snapshot := inject.Snapshot{Catalog: o.Catalog, Err: o.Err, NamingMIG: o.NVML.NamingMIG}
 	if o.NVML.FoundNone {
-		snapshot.Doubt = &problem.Error{Cause: "NVML finds no GPU on this node, so CUDA is likely to fail", Fix: nvmlprobe.WhereToLook}
+		snapshot.NoneFound = &problem.Error{
+			Cause: "CUDA cannot work, as NVML finds no GPU on this node",
+			Fix:   nvmlprobe.WhereToLook + "; if nvidia-smi finds them on the host, set --nvml=off",
+		}
 	}
 	return snapshot
 }

@@ -39,6 +39,7 @@ type Runtime interface {
 	Running(ctx context.Context) ([]cri.Container, error)
 	Config(ctx context.Context) (cri.Config, error)
 	Several() bool
+	KubeletsStartedLast() bool
 }
 
 // Memory outlives the process, which a crashing runtime may start again and again.

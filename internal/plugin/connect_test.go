@@ -37,6 +37,7 @@ func (n *fakeNode) Larger(ctx context.Context, _ int) ([]cri.Container, error) {
 func (*fakeNode) Running(context.Context) ([]cri.Container, error) { return nil, nil }
 func (*fakeNode) Config(context.Context) (cri.Config, error)       { return cri.Config{}, nil }
 func (*fakeNode) Several() bool                                    { return false }
+func (*fakeNode) KubeletsStartedLast() bool                        { return false }
 func (n *fakeNode) Setback() []byte                                { return n.setback }
 func (n *fakeNode) SaveSetback(content []byte) error               { n.setback = content; return nil }
 

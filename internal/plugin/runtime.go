@@ -61,7 +61,8 @@ func (c *Connector) attend(ctx context.Context, s *session) {
 			other, unused := c.compareRuntimes(ctx)
 			switch {
 			case ctx.Err() != nil:
-			case taken && (other || unused) && c.Socket.Listens(socket):
+			// There is no way back, as ours has lost the path.
+			case taken && (other || (unused && c.Runtime.KubeletsStartedLast())) && c.Socket.Listens(socket):
 				s.end(errMoved)
 				return
 			case other:

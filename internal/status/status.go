@@ -94,7 +94,7 @@ type Missed struct {
 // Remedy does not have a pod deleted that may be at work.
 func (m Missed) Remedy() string {
 	if m.Unallotted {
-		return "if it needs no GPU, let it run, and give its next pod NVIDIA_VISIBLE_DEVICES=void; if it does, " + m.Recreate()
+		return "if it needs no GPU, let it run, and give its next pod NVIDIA_VISIBLE_DEVICES=void; if it does, fix any cause that is named, and " + m.Recreate()
 	}
 	return m.Recreate()
 }

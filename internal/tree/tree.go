@@ -13,6 +13,9 @@ const (
 	// owns it, so installing one never meets a mount point.
 	ContainerDir = "/usr/lib/nri-nvidia-driver"
 
+	// SocketDir has a container's relays, where they are not mounted in a daemon's own place.
+	SocketDir = ContainerDir + ".d"
+
 	// Bin, Lib, Lib32 and Share are the directories of a generation's usr.
 	Bin   = "bin"
 	Lib   = "lib64"

@@ -31,11 +31,12 @@ func adjust(r *request, g grant, common specs.ContainerEdits, devices []*cdi.Dev
 			}
 		}
 		for _, hook := range edits.Hooks {
-			args := hook.Args
+			call := &api.Hook{Path: hook.Path, Args: hook.Args, Env: hook.Env, Timeout: api.Int(hook.Timeout)}
 			if !g.allotted {
-				args = append(slices.Clip(args), tree.OptionalFlag)
+				// It gives up by itself, where the runtime's timeout would fail the container.
+				call.Args, call.Timeout = append(slices.Clip(call.Args), tree.OptionalFlag), nil
 			}
-			adjustment.AddHooks(&api.Hooks{CreateContainer: []*api.Hook{{Path: hook.Path, Args: args, Env: hook.Env, Timeout: api.Int(hook.Timeout)}}})
+			adjustment.AddHooks(&api.Hooks{CreateContainer: []*api.Hook{call}})
 		}
 	}
 	apply(common)
@@ -49,7 +50,7 @@ func adjust(r *request, g grant, common specs.ContainerEdits, devices []*cdi.Dev
 // to make it. One from the host's /dev has the node already, and needs only the cgroup's rule.
 func (r *request) hasRoomFor(node string) bool {
 	volume := r.volumeOver(node)
-	return volume.GetType() != "bind" || strings.HasPrefix(tree.SamePlace(volume.GetSource()), "/dev/")
+	return volume == nil || strings.HasPrefix(tree.SamePlace(volume.GetSource()), "/dev/")
 }
 
 // usable reports whether a container's node has the live numbers and lets any user in.

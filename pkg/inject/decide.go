@@ -52,8 +52,8 @@ type Snapshot struct {
 	Err     error
 	// NamingMIG is set while NVML is about to say what some MIG devices are.
 	NamingMIG bool
-	// Doubt says why the GPUs may not work, though they are served.
-	Doubt error
+	// NoneFound is set while NVML finds none of the GPUs. An allotted container then waits, and any other may try for itself.
+	NoneFound error
 }
 
 // Reason names the rule that decided.
@@ -185,7 +185,7 @@ func (e noSuchDeviceError) Unwrap() error { return e.error }
 func entitle(r *request, catalog *cdi.Catalog) grant {
 	switch {
 	case r.hasDriver:
-		return grant{reason: ReasonHasDriver, allotted: r.passedGPU && !r.privileged && !r.foreignRuntime && !IsOptional(r.container)}
+		return grant{reason: ReasonHasDriver, allotted: r.passedGPU && !r.foreignRuntime && !IsOptional(r.container)}
 	case r.foreignRuntime:
 		return grant{reason: ReasonRuntimeHandler}
 	case len(r.heldGPUs) > 0 && r.mountsDriverRoot(catalog):

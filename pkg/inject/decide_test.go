@@ -203,8 +203,8 @@ func TestWhatANodeLacksIsNeverHidden(t *testing.T) {
 			}
 		})
 	}
-	noUVM, doubted := changed(func(d *discover.Driver) { d.UVM = false }), serving
-	doubted.Doubt = errors.New("doubted")
+	noUVM, unfound := changed(func(d *discover.Driver) { d.UVM = false }), serving
+	unfound.NoneFound = errors.New("unfound")
 	for _, c := range []struct {
 		snapshot        Snapshot
 		container, want string
@@ -218,7 +218,9 @@ func TestWhatANodeLacksIsNeverHidden(t *testing.T) {
 		{noUVM, "holds:0 cdi:nvidia.com/gpu=0 handler:nvidia", "skipped"},
 		{noUVM, "holds:0 hook:install,--tree,/usr,--optional", "skipped"},
 		{noUVM, "privileged sees:all", "served CUDA cannot work"},
-		{doubted, "holds:0", "served doubted"},
+		{unfound, "holds:0", "failed"},
+		{unfound, "privileged sees:all", "served unfound"},
+		{noUVM, "privileged holds:0 holds:0 cdi:nvidia.com/gpu=0", "failed"},
 		{serving, "holds:0 env:NVIDIA_NVSWITCH=enabled", "served device class nvswitch is withheld"},
 	} {
 		d := decide(c.snapshot, strings.Fields(c.container)...)
@@ -229,6 +231,13 @@ func TestWhatANodeLacksIsNeverHidden(t *testing.T) {
 		if got := fmt.Sprint(d.Outcome(), " ", strings.Join(told, ". ")); !strings.HasPrefix(got, c.want) {
 			t.Errorf("%s: got %q, want %q", c.container, got, c.want)
 		}
+	}
+}
+
+func TestAnotherNodeOfTheSameGPUIsNoAllotment(t *testing.T) {
+	pod, container := build("privileged", "sees:all", "holds:0", "holds:0")
+	if container.Linux.Devices[1].Path = "/dev/gpus/first"; Decide(policy, serving, pod, container).Allotted {
+		t.Error("it is allotted")
 	}
 }
 

@@ -71,11 +71,12 @@ func readRequest(pod *api.PodSandbox, container *api.Container) *request {
 		r.visible = splitList(value)
 		r.void = slices.ContainsFunc(r.visible, func(name string) bool { return strings.EqualFold(name, "void") })
 	}
+	listed := map[string]bool{}
 	for _, device := range container.GetLinux().GetDevices() {
 		if device.GetType() == "c" && discover.IsGPU(device.GetMajor(), device.GetMinor()) {
 			// In a privileged container, containerd lists such a node twice, and CRI-O gives it a rule of its own.
-			r.passedGPU = r.passedGPU || !r.privileged || slices.Contains(r.heldGPUs, uint32(device.GetMinor())) || hasOwnRule(container, device)
-			r.heldGPUs = append(r.heldGPUs, uint32(device.GetMinor()))
+			r.passedGPU = r.passedGPU || !r.privileged || listed[device.GetPath()] || hasOwnRule(container, device)
+			r.heldGPUs, listed[device.GetPath()] = append(r.heldGPUs, uint32(device.GetMinor())), true
 		}
 	}
 	for _, mount := range container.GetMounts() {
@@ -143,7 +144,7 @@ func (r *request) mountsDriverRoot(catalog *cdi.Catalog) bool {
 		(r.gkeSource == catalog.Driver().Root || strings.HasPrefix(catalog.Driver().NVML().Source, r.gkeSource+"/"))
 }
 
-// volumeOver returns the innermost of the container's own mounts that holds a path, or nil.
+// volumeOver returns the innermost of the container's volumes that holds a path, or nil.
 func (r *request) volumeOver(file string) (volume *api.Mount) {
 	longest, resolved := 0, tree.SamePlace(file)
 	for _, mount := range r.container.GetMounts() {
@@ -153,7 +154,7 @@ func (r *request) volumeOver(file string) (volume *api.Mount) {
 			// Its other spelling lies inside a volume at /var.
 			depth += len("/var")
 		}
-		if (strings.HasPrefix(file, dir) || strings.HasPrefix(resolved, dir)) && depth > longest {
+		if (strings.HasPrefix(file, dir) || strings.HasPrefix(resolved, dir)) && depth > longest && path.IsAbs(mount.GetSource()) {
 			volume, longest = mount, depth
 		}
 	}

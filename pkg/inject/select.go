@@ -17,6 +17,8 @@ import (
 const (
 	imexVariable = "NVIDIA_IMEX_CHANNELS"
 	mpsVariable  = "CUDA_MPS_PIPE_DIRECTORY"
+	// minMemory is what the runtime and the hook need while they share the container's limit.
+	minMemory = 16 << 20
 )
 
 // classRequests lists how the toolkit's users ask for each whole device class.
@@ -46,13 +48,10 @@ type selection struct {
 }
 
 func (s *selection) serve() (*api.ContainerAdjustment, error) {
-	if volume := s.volumeOver(tree.ContainerDir + "/" + tree.Lib); volume != nil {
-		return nil, &discover.Error{
-			Cause: fmt.Sprintf("a volume is mounted at %q, and the driver needs %s", volume.GetDestination(), tree.ContainerDir),
-			Fix:   "mount it elsewhere",
-		}
-	}
 	g, driver := s.grant, s.Catalog.Driver()
+	if err := s.checkRoom(); err != nil {
+		return nil, err
+	}
 	if g.reason == ReasonNoDevice {
 		return adjust(s.request, g, s.Catalog.Files(), nil), nil
 	}
@@ -79,10 +78,33 @@ func (s *selection) serve() (*api.ContainerAdjustment, error) {
 	if len(s.gpus) > 0 && !driver.UVM {
 		s.fallShort(errNoUVM.Error() + ", and recreate the pod")
 	}
-	if len(s.gpus) > 0 && s.Doubt != nil {
-		s.fallShort(s.Doubt.Error())
+	if len(s.gpus) > 0 && s.NoneFound != nil {
+		if g.allotted {
+			return nil, s.NoneFound
+		}
+		s.fallShort(s.NoneFound.Error())
 	}
 	return adjust(s.request, g, s.Catalog.Common(), s.devices), nil
+}
+
+// checkRoom finds what would keep the hook from its work, as far as the spec shows it.
+func (s *selection) checkRoom() error {
+	for _, volume := range s.container.GetMounts() {
+		at, ours := tree.SamePlace(volume.GetDestination()), tree.SamePlace(tree.ContainerDir)
+		if strings.HasPrefix(at, ours) || strings.HasPrefix(ours, at) {
+			return &discover.Error{
+				Cause: fmt.Sprintf("a volume is mounted at %q, and the driver needs %s", volume.GetDestination(), tree.ContainerDir),
+				Fix:   "mount it elsewhere",
+			}
+		}
+	}
+	if limit := s.container.GetLinux().GetResources().GetMemory().GetLimit().GetValue(); 0 < limit && limit < minMemory {
+		return &discover.Error{
+			Cause: "its memory limit leaves no room for the hook that adds the driver",
+			Fix:   fmt.Sprintf("raise it to %d MiB or more", minMemory>>20),
+		}
+	}
+	return nil
 }
 
 func (s *selection) fallShort(note string) {
@@ -285,13 +307,13 @@ func (s *selection) addClass(class discover.Class) error {
 		return nil
 	}
 	for _, share := range s.Catalog.Driver().Shares {
-		if share.Class != class || s.volumeOver(share.Destination).GetType() != "bind" {
+		if share.Class != class || s.volumeOver(share.Destination) == nil {
 			continue
 		}
 		if class != discover.ClassMPS {
 			s.notes = append(s.notes, fmt.Sprintf("a volume covers %s, so the host's is not added", share.Destination))
 		} else if s.env[mpsVariable] == "" {
-			s.fallShort("a volume covers " + relay.MPSDir + ", so CUDA will not find MPS; set " + mpsVariable + "=/var/run/" + relay.MPS)
+			s.fallShort("a volume covers " + relay.MPSDir + ", so CUDA will not find MPS; set " + mpsVariable + "=" + tree.SocketDir + "/" + relay.MPS)
 		}
 	}
 	return s.add(device)

@@ -63,7 +63,11 @@ func (c cluster) start(p pod) {
 		mounts.WriteString("{name: gpu, mountPath: /var/run/nvidia-container-devices/0},")
 		volumes.WriteString("{name: gpu, hostPath: {path: /dev/null}},")
 	}
-	var annotations, sidecar, delay string
+	var annotations, sidecar, delay, limits string
+	// After a node's start, the kubelet fails a pod with a limit of 0 too if it comes before the device plugin.
+	if p.gpus > 0 {
+		limits = fmt.Sprintf("nvidia.com/%s: %d", cmp.Or(p.resource, "gpu"), p.gpus)
+	}
 	if p.delayed {
 		delay = delayContainer(p.name)
 		volumes.WriteString("{name: run, hostPath: {path: /run}},")
@@ -88,10 +92,10 @@ spec:
   initContainers: [%s]
   containers:
     - {name: main, image: %q, command: [sh, -ec, %q], securityContext: {privileged: %t},
-       resources: {limits: {nvidia.com/%s: %d}}, env: [%s], volumeMounts: [%s]}
+       resources: {limits: {%s}}, env: [%s], volumeMounts: [%s]}
     %s
 `, p.name, annotations, p.node, cmp.Or(p.class, "null"), cmp.Or(p.policy, "Never"), &volumes, delay, cmp.Or(p.image, node.BaseImage), p.script, p.privileged,
-		cmp.Or(p.resource, "gpu"), p.gpus, &env, &mounts, sidecar))
+		limits, &env, &mounts, sidecar))
 }
 
 func delayContainer(name string) string {

@@ -55,7 +55,9 @@ func TestChartValues(t *testing.T) {
 			return slices.DeleteFunc(slices.Clone(all), func(key string) bool { return slices.Contains(keys, key) })
 		}
 		for _, key := range except(cleanupKey) {
-			compare(key, except(cleanupKey, key), except(cleanupKey))
+			// Each of these hides the effect of some others.
+			rest := except(cleanupKey, key, "kubernetesAPI", "restartMissed", "serviceAccount.create", "updateStrategy")
+			compare(key, rest, append(slices.Clip(rest), key))
 		}
 		compare("all keys", nil, except(cleanupKey))
 		compare(cleanupKey, nil, []string{cleanupKey})

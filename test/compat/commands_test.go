@@ -100,7 +100,7 @@ func TestValuesAsFlagVariableAndKey(t *testing.T) {
 				continue
 			}
 			// A flag's usage names its choices.
-			values := append(word.FindAllString(f.usage+" "+f.initial, -1), file, file+","+file, "true", "5s", "?")
+			values := append(word.FindAllString(f.usage+" "+f.initial, -1), file, file+","+file, "true", "false", "5s", "?")
 			attempts := trials(t, f, dir)
 			var good, bad []string
 			for _, value := range slices.Compact(slices.Sorted(slices.Values(values))) {

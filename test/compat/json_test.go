@@ -36,6 +36,12 @@ func TestJSONKeysAndCheckNames(t *testing.T) {
 		compare("on a healthy node", func(c checkout, found facts) {
 			// The first makes the device nodes, through which NVML is asked.
 			addKeys(t, found, c, "cdi generate", "cdi generate --management", "version", "discover", "doctor --wait")
+			// Only a release that has these settings reads them.
+			for name, value := range map[string]string{"KUBECONFIG": "/absent", "CRI_SOCKET": node.Socket} {
+				if strings.Contains(n.Read(release.path("docs/reference.md")), "--kubeconfig") {
+					t.Setenv("NRI_NVIDIA_DRIVER_"+name, value)
+				}
+			}
 			d := start(n, c, firstAddress)
 			addKeys(t, found, c, "doctor")
 			d.stop(n)
@@ -43,6 +49,7 @@ func TestJSONKeysAndCheckNames(t *testing.T) {
 		})
 
 		n.Kernel.SteerNVML("lost 0")
+		n.Write(node.Information(2), "")
 		n.Must(os.Chmod("/tmp/nvidia-mps", 0o700))
 		n.Change(func() { n.Write("/usr/local/lib/libnvcuvid.so."+node.Version, "cut short") })
 		compare("on a troubled node", func(c checkout, found facts) {

@@ -10,6 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"nri-nvidia-driver/internal/elffile"
+	"nri-nvidia-driver/internal/elffile/elftest"
 	"nri-nvidia-driver/test/node"
 )
 
@@ -22,6 +24,9 @@ const (
 // furnish gives a node what is optional. GPU 0 stays whole, for node.Workload.
 func furnish(n *node.Node) {
 	n.Kernel.AddMIG(1, 1, 0)
+	n.Kernel.SteerNVML("gfx 1")
+	n.Copy(node.Tools+"/roots/build/filler", "/usr/local/lib/nvidia/wine/nvngx.dll")
+	n.Write("/usr/lib32/libcuda.so."+node.Version, string(elftest.Library{Machine: elffile.I386, SONAME: "libcuda.so.1"}.Bytes()))
 	n.Kernel.AddDRM(0)
 	n.Kernel.AddDRM(1)
 	n.Mkdir("/tmp/nvidia-mps")

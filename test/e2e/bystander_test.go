@@ -27,7 +27,7 @@ const (
 	// state prints whether the container has a whole driver or none. A part of one fails it.
 	state = `if test -e ` + libDir + `; then probe load libcuda.so.1 libnvidia-ml.so.1; echo "has a driver"
 		else ! probe load libcuda.so.1 && test ! -L /usr/bin/nvidia-smi && test ! -L /usr/local/nvidia/lib64 && echo "has none"; fi;`
-	leftOut = "without the driver with an image or volumes"
+	leftOut = "without the driver in a root"
 )
 
 func declining(script string) node.Container {
@@ -86,6 +86,13 @@ func TestOddContainersStart(t *testing.T) {
 		if !requireHarmless(n, "nvidia-smi as a directory", node.Container{Image: n.Image(func(dir string) { n.Mkdir(dir + "/usr/bin/nvidia-smi") })}) {
 			t.Error("that kept the driver out")
 		}
+		baked := n.Image(func(dir string) {
+			n.Copy(node.DriverFile(node.OlderVersion, "libcuda.so.1"), dir+"/usr/local/lib/libcuda.so.1")
+			n.Must(os.Chown(dir+"/usr/local/lib", oci.Unmapped, oci.Unmapped))
+		})
+		if requireHarmless(n, "a baked library that must stay", node.Container{Image: baked, UserNamespace: true}) {
+			t.Error("it has two drivers")
+		}
 		base := node.Tools + "/roots/image"
 		covered := node.Container{ReadOnlyMounts: true, Mounts: map[string]string{
 			ldcache.Path: base + ldcache.Path, imageLibDir: base + imageLibDir, "/lib64": base + "/lib64",
@@ -112,6 +119,12 @@ func TestNoFileOfTheImagesOwnIsOverwritten(t *testing.T) {
 			}
 		})).WithEnv("__EGL_VENDOR_LIBRARY_DIRS=/app", "VK_DRIVER_FILES=/app/nvidia-models.json", "OCL_ICD_VENDORS=/app")
 		n.Run(c).OK(own...).Lacks("library_path")
+
+		const link, profile = "/app/nvidia-config.json", "/etc/nvidia/nvidia-application-profiles-rc.d/10-container.conf"
+		n.Run(node.Workload("test -L " + link + "; cat " + profile).WithEnv("VK_DRIVER_FILES=" + link).From(n.Image(func(dir string) {
+			n.Link("/later/config.json", dir+link)
+			n.Write(dir+profile, "its own")
+		}))).OK("its own")
 	})
 }
 
@@ -171,6 +184,19 @@ func TestImageThatIsTooLargeForItsMemoryStartsWithout(t *testing.T) {
 		n.Must(err)
 		n.Wait(id).OK("has none")
 		n.Plugin.Await("raise the container's memory limit")
+
+		crowded := n.Image(func(dir string) {
+			for i := range 45_000 {
+				n.Write(fmt.Sprint(dir, imageLibDir, "/", strings.Repeat("n", 240), i), "")
+			}
+		})
+		for image, limit := range map[string]int64{crowded: 16 << 20, node.BaseImage: 12 << 20} {
+			request = n.Request(declining(state).From(image))
+			request.Config.Linux.Resources = node.MemoryLimit(limit)
+			id, err = n.Launch(request)
+			n.Must(err)
+			n.Wait(id).OK("has none")
+		}
 	})
 }
 
@@ -198,7 +224,7 @@ func TestStatedLimitsOfFilesAndOfTheCacheAreTrue(t *testing.T) {
 func randomContainer(n *node.Node, random *rand.Rand) (c node.Container, own []string) {
 	pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
 	dirs := []string{"/usr/local", "/usr/local/nvidia", "/usr/share", "/usr/share/glvnd", "/etc/vulkan", "/etc/ld.so.conf.d", "/etc/OpenCL",
-		"/run", "/var/run", "/var", "/tmp/x", "/app", "/data", mounted, "/opt/app/lib"}
+		"/run", "/var/run", "/var", "/var/run/nvidia-fabricmanager/state", mounted + "/more", "/tmp/x", "/app", "/data", mounted, "/opt/app/lib"}
 	c.UserNamespace, c.ReadOnlyRoot, c.Mounts = random.IntN(3) == 0, random.IntN(3) == 0, map[string]string{}
 	c.Image = wholeImage(n, func(root string, _ func(...string)) {
 		n.Mkdir(root + "/data")
@@ -262,6 +288,9 @@ func TestRandomImagesWithVolumesLinksOwnersAndVariablesComeToNoHarm(t *testing.T
 		for seed := range uint64(node.Soak(40)) {
 			c, own := randomContainer(n, rand.New(rand.NewPCG(seed, 1)))
 			c.Script = "for file in " + strings.Join(own, " ") + `; do test "$(cat $file)" = "{} own"; done;`
+			for dir := range c.Mounts {
+				c.Script += "test -s " + dir + "/file;"
+			}
 			outcomes[requireHarmless(n, fmt.Sprintf("seed %d (%v, %v)", seed, c.Mounts, c.Env), c)]++
 			if requireMounts(n, mounts); treeState(n, canary) != before {
 				t.Fatalf("seed %d changed a volume:\n%s", seed, treeState(n, canary))

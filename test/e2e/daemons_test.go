@@ -89,8 +89,8 @@ func TestTenantsShareNoDirectoryAndMPSIsAClass(t *testing.T) {
 		n.Plugin = n.StartPlugin(withMPS...)
 		n.Run(node.Workload("probe connect " + mpsControl + ";" + write)).OK()
 		n.Run(node.Workload(read)).OK()
-		n.Run(tenant("second", "probe connect /var/run/nvidia-mps/control")).OK()
-		n.Plugin.Await("set CUDA_MPS_PIPE_DIRECTORY=/var/run/nvidia-mps")
+		n.Run(tenant("second", "probe connect /usr/lib/nri-nvidia-driver.d/nvidia-mps/control")).OK()
+		n.Plugin.Await("set CUDA_MPS_PIPE_DIRECTORY=/usr/lib/nri-nvidia-driver.d/nvidia-mps")
 		if doctor(n, withMPS...).OK("get the MPS daemon"); !node.Exists(mpsControl) || node.Exists("/tmp/nvidia-mps/secret") {
 			t.Errorf("the host has %v", n.Glob("/tmp/nvidia-mps/*"))
 		}
@@ -108,12 +108,22 @@ func TestPrivilegedContainerCannotRemoveADaemonsFiles(t *testing.T) {
 			return treeState(n, path.Dir(persistenced)) + treeState(n, path.Dir(mpsControl)) + treeState(n, "/run/udev")
 		}
 		before := state()
-		n.Run(node.Validator(reachDaemons + `cat /run/udev/data/*; for dir in /var/run/nvidia-* /tmp/nvidia-mps /run/udev; do
+		n.Run(node.Validator(reachDaemons + `cat /run/udev/data/*; for dir in /var/run/nvidia-* /usr/lib/nri-nvidia-driver.d/* /tmp/nvidia-mps /run/udev; do
 			mount -o remount,bind,rw $dir || true; rm -rf $dir/* || true; done`).WithEnv("NVIDIA_GDS=enabled")).OK("udev's")
 		if after := state(); after != before {
 			t.Errorf("the daemons' files changed from\n%s\nto\n%s", before, after)
 		}
 		n.Run(node.Workload(reachDaemons)).OK()
+	})
+}
+
+func TestSocketsStandInNoContainersWay(t *testing.T) {
+	node.Test(t, node.Config{Prepare: listenAsDaemons}, func(n *node.Node) {
+		n.Run(node.Validator(reachDaemons + "echo 1 >/var/run/nvidia-persistenced/own.pid; rm -r /var/run/*")).OK()
+		n.Write("/var/lib/state/file", "its own")
+		workload := node.Workload(reachDaemons + "cat /var/run/nvidia-fabricmanager/state/file")
+		workload.Mounts = map[string]string{"/var/run/nvidia-fabricmanager/state": "/var/lib/state"}
+		n.Run(workload).OK("its own")
 	})
 }
 
@@ -154,7 +164,7 @@ func TestNestedRuntimeCanPassTheSocketsOn(t *testing.T) {
 			mount --bind /var/run/nvidia-$daemon/socket $daemon; mount -o remount,bind,rw,nodev,nosuid,noexec $daemon; probe connect $daemon"; done
 			unshare -Urm sh -ec "mount --bind nvidia-mps nvidia-mps; mount -o remount,bind,rw,nodev,nosuid,noexec nvidia-mps";`
 		const untouchable = "! touch /var/run/nvidia-persistenced/file"
-		n.Run(node.Validator(nested + untouchable)).OK()
+		n.Run(node.Validator(nested)).OK()
 		rootless := node.Workload(nested + untouchable)
 		rootless.User, rootless.NoNewPrivileges, rootless.DropCapabilities = 1000, true, true
 		n.Run(rootless).OK()

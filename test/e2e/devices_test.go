@@ -91,7 +91,9 @@ func TestAllottedContainerWaitsForUVM(t *testing.T) {
 	withoutUVM := func(n *node.Node) { n.Kernel.UVMMajor = 0; n.Kernel.Register() }
 	node.Test(t, node.Config{Prepare: withoutUVM, Flags: node.Listening}, func(n *node.Node) {
 		n.Run(node.Workload("true")).Fails("cannot serve this GPU container", "nvidia_uvm module is not loaded")
-		n.RunOnceResolved(node.Container{Script: "true", CDIDevices: []string{"nvidia.com/gpu=0"}}).Fails("nvidia_uvm module is not loaded")
+		for _, privileged := range []bool{false, true} {
+			n.RunOnceResolved(node.Container{Script: "true", Privileged: privileged, CDIDevices: []string{"nvidia.com/gpu=0"}}).Fails("nvidia_uvm module is not loaded")
+		}
 		n.Run(node.Validator("nvidia-smi")).OK(gpu0)
 		n.Plugin.Await("CUDA cannot work")
 		n.AwaitMetric(`failing{part="uvm"} 1`)
@@ -200,16 +202,18 @@ func TestGPUThatIsBusyForAMomentStaysHealthy(t *testing.T) {
 	})
 }
 
-func TestGPUsAreFaultyButServedWhileNVMLFindsNone(t *testing.T) {
+func TestAllottedContainerWaitsWhileNVMLFindsNoGPU(t *testing.T) {
 	dead := func(n *node.Node) { n.Kernel.SteerNVML("dead 0"); n.Kernel.SteerNVML("dead 1") }
 	node.Test(t, node.Config{NoPlugin: true, Prepare: dead}, func(n *node.Node) {
 		// The host has no nodes yet.
 		n.Command(node.Binary, "doctor").Fails("no GPU has initialised", "dmesg")
 		n.StartPlugin(node.Listening...).Await("no GPU has initialised")
 		n.AwaitMetric(`gpus{state="faulty"} 2`)
-		n.Run(node.Workload("probe open /dev/nvidia0")).OK("granted")
+		n.Run(node.Workload("true")).Fails("NVML finds no GPU", "--nvml=off")
+		n.Run(node.Validator("probe open /dev/nvidia0")).OK("granted")
 		n.Must(os.Remove(node.NVMLSettings))
 		n.AwaitMetric(`gpus{state="healthy"} 2`)
+		n.Run(node.Workload("nvidia-smi")).OK(gpu0)
 	})
 }
 

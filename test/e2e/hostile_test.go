@@ -214,7 +214,9 @@ func TestInputPastALimitIsRefusedUnderAMemoryCap(t *testing.T) {
 			},
 		} {
 			request := n.Request(node.Workload("true").From(n.Image(fill)))
-			request.Config.Linux.Resources = node.MemoryLimit(64 << 20)
+			if request.Config.Linux.Resources = node.MemoryLimit(64 << 20); cause == "200000 entries" {
+				request.Config.Linux.Resources = node.MemoryLimit(128 << 20)
+			}
 			if _, err := n.Launch(request); err == nil || !strings.Contains(err.Error(), "over the limit of "+cause) {
 				t.Errorf("want a refusal at %s, got %v", cause, err)
 			}

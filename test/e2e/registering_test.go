@@ -127,13 +127,18 @@ func TestWeFollowTheRuntimeThatTheKubeletUses(t *testing.T) {
 					n.Background(node.Container{})
 				}
 				k3s := n.StartSecondContainerd(false)
-				k3s.Background(node.Container{})
+				if !leftovers {
+					n.Plugin.AwaitCount("connected to the runtime", 2)
+				}
+				first := k3s.Background(node.Container{})
 				n.Plugin.AwaitCount("connected to the runtime", 2)
 				k3s.Run(node.Workload("nvidia-smi")).OK(gpu0)
 				doctor(n).OK()
 
 				// The path is the first one's again, and the kubelet's containers are not.
-				n.RestartContainerd()
+				if n.RestartContainerd(); !leftovers {
+					k3s.Remove(first)
+				}
 				throughout(n, 7*time.Second, "we stay", func() bool { return strings.Count(n.Plugin.Log(), "connected to the runtime") == 2 })
 				k3s.Run(node.Workload("nvidia-smi")).OK(gpu0)
 			})

@@ -83,7 +83,12 @@ func (c *checker) withoutPlugin() outcome {
 }
 
 func (c *checker) startPlugin() outcome {
-	c.Plugin = c.StartPlugin()
+	var flags []string
+	if !slices.ContainsFunc(c.driver.GPUs, func(gpu discover.GPU) bool { return gpu.Fault == "" }) {
+		// Or no container would start, and the steps that need no working GPU would be lost.
+		flags = append(flags, "--nvml=off")
+	}
+	c.Plugin = c.StartPlugin(flags...)
 	c.Plugin.Await("serving driver")
 	return passed.because("")
 }

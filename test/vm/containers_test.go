@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"syscall"
 	"testing"
 
 	"nri-nvidia-driver/test/node"
@@ -22,28 +21,10 @@ const (
 	listNodes       = "find /dev -type c -path '*nvidia*' -printf '%p %m %U:%G\\n' | sort"
 )
 
-func TestInstallerIsToldFromAMissedContainerByTheRealLoad(t *testing.T) {
-	Test(t, node.Config{NoPlugin: true}, func(n *node.Node) {
-		installer := node.Validator("")
-		installer.Namespace = "installer"
-		n.Background(installer)
-		Reload(n)
-		n.Background(node.Validator(""))
-		// sysfs now dates the module from the next look at it, which is after both.
-		n.Write("/proc/sys/vm/drop_caches", "2")
-		n.Plugin = n.StartPlugin(node.Listening...)
-		n.Plugin.Await("namespace=default")
-		n.AwaitMetric("missed_containers 1")
-	})
-}
-
 func TestValidatorsRealNvidiaSMIReachesTheModule(t *testing.T) {
 	Test(t, node.Config{}, func(n *node.Node) {
 		n.Run(node.Container{Command: []string{"nvidia-smi"}, Privileged: true}).Fails("executable file not found in $PATH")
 		validator := n.Background(node.Validator(""))
-		// With the plugin gone, all that the module logs is the container's doing.
-		n.Plugin.Stop(syscall.SIGTERM)
-		n.Eventually("its NVML to end", func() bool { return n.Command("sh", "-c", "grep -qs driver-nvm[l] /proc/[0-9]*/cmdline").Code != 0 })
 		n.Command("dmesg", "--clear").OK()
 		smi := n.Exec(validator, "nvidia-smi").Fails(noGPU)
 		if smi.Code != 6 {

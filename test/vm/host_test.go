@@ -66,7 +66,7 @@ func TestDiscoveryReadsTheRealProcfs(t *testing.T) {
 
 func TestModuleThatIsLoadingOrUnloadingIsNotServed(t *testing.T) {
 	// How long the first unloads take is up to the machine, so a query could fall between them and the last.
-	Test(t, node.Config{Flags: []string{"--nvml=off"}}, func(n *node.Node) {
+	Test(t, node.Config{}, func(n *node.Node) {
 		notServed := func(reason string) func() {
 			return func() {
 				n.Command(node.Binary, "discover").Fails(reason)
@@ -150,7 +150,7 @@ func TestOurOwnNVMLLeavesTheHostsNodesAlone(t *testing.T) {
 func TestPluginThatContainerdStartsServesTheFirstContainerAfterAReboot(t *testing.T) {
 	const bootID, log = "/proc/sys/kernel/random/boot_id", "/var/log/plugin.log"
 	Test(t, node.Config{NoPlugin: true}, func(n *node.Node) {
-		n.PreInstall("log-file: " + log + "\n")
+		n.PreInstall("nvml: off\nlog-file: " + log + "\n")
 		n.Write("/var/lib/last-boot", n.Read(bootID))
 	}, func(n *node.Node) {
 		n.Run(node.Workload("probe answer /dev/nvidia0 /dev/nvidia-uvm; nvidia-smi")).Fails("nvidia0"+reached, "nvidia-uvm: opened", noGPU)

@@ -49,7 +49,7 @@ func TestUnloadNeverFailsBecauseOfUs(t *testing.T) {
 }
 
 func TestRealGPUsFilesAreReadOnlyForAReason(t *testing.T) {
-	Test(t, node.Config{Flags: []string{"--nvml=off"}}, func(n *node.Node) {
+	Test(t, node.Config{}, func(n *node.Node) {
 		n.Eventually("the driver", specHas("/dev/nvidia0"))
 		read := roottest.WatchReads(t, "/proc/driver/nvidia/gpus/"+BusID(0)+"/information")
 		for range 4 {

@@ -21,7 +21,6 @@ const (
 	allowed          = "enforcing, and container_t may use the driver's files"
 	loadCUDA, noCUDA = "probe load libcuda.so.1", "libcuda.so.1: cannot open shared object file"
 	// NVML is slow here, and has no bearing on labels.
-	noNVML = "--nvml=off"
 )
 
 func labelOf(n *node.Node, files ...string) node.Result {

@@ -56,7 +56,7 @@ func TestSysextServesAContainerAfterAReboot(t *testing.T) {
 			n.Command("install", "-D", "-m", "644", node.Repo+"/dist/nri-nvidia-driver-amd64.raw", "/etc/extensions/nri-nvidia-driver.raw").OK()
 			n.Write("/etc/systemd/system/ensure-sysext.service", reloadUnit)
 			n.Write("/etc/systemd/system/kubelet.service", kubeletUnit)
-			n.Write("/etc/nri-nvidia-driver.yaml", "state-dir: /run/chosen\n")
+			n.Write("/etc/nri-nvidia-driver.yaml", "state-dir: /run/chosen\nnvml: off\n")
 			n.Command("systemctl", "enable", "systemd-sysext", "ensure-sysext").OK()
 		})
 		// On a running node, as the README says.

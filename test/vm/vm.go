@@ -25,6 +25,9 @@ var emulated = node.Machine{
 	Var: "/var", Systemd: true, Slowness: 5,
 }
 
+// noNVML lets a workload start on GPUs that never initialise.
+const noNVML = "--nvml=off"
+
 // running is nil until a case needs the machine.
 var running *machine
 
@@ -112,7 +115,7 @@ func runStage(t *testing.T, config node.Config, body func(n *node.Node)) {
 		n.ImportAs(node.BaseImage, node.TestImage, node.Tools+"/roots/image")
 	}
 	if !config.NoPlugin {
-		n.Plugin = n.StartPlugin(config.Flags...)
+		n.Plugin = n.StartPlugin(append(config.Flags, noNVML)...)
 	}
 	body(n)
 

@@ -1,5 +1,5 @@
 # Something other than the default for every released key. The test names any that is missing.
-image: {repository: registry.example.com/gpu/plugin, tag: other, pullPolicy: Always}
+image: {repository: registry.example.com/gpu/plugin, tag: other, digest: "sha256:0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef", pullPolicy: Always}
 imagePullSecrets: [{name: pull}]
 driverRoots: [/srv/tools, /srv/nvidia]
 allowUntrustedDriver: true
@@ -14,7 +14,7 @@ logLevel: debug
 logFormat: json
 port: 9500
 resources:
-  requests: {cpu: 20m, memory: 64Mi}
+  requests: {cpu: 20m, memory: 48Mi}
   limits: {memory: 1Gi}
 priorityClassName: system-cluster-critical
 criticalPodsQuota: false
@@ -30,3 +30,13 @@ podAnnotations: {example.com/note: text}
 podMonitor: {enabled: true, interval: 1m, labels: {release: monitor}}
 prometheusRule: {enabled: true, labels: {release: rules}}
 cleanup: {nodes: [first, second]}
+serviceAccount: {create: false, name: own, annotations: {example.com/role: gpu}}
+sharedGPUNamespaces: [media, lab-*]
+runtimeClass: {create: true, name: gpu, handler: crun}
+serveHandlers: [nvidia]
+kubernetesAPI: false
+restartMissed: false
+restartMaxAge: 5m
+criSocket: /run/other/cri.sock
+nvml: "off"
+updateStrategy: {type: OnDelete}
