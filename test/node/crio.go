@@ -75,13 +75,17 @@ func init() {
 	if os.Args[0] != cappedRuntime {
 		return
 	}
-	check(BecomeRuntime(cappedTarget, os.Args, func(spec *specs.Spec) {
-		if held, _ := unix.PrctlRetInt(unix.PR_CAPBSET_READ, unix.CAP_SYS_RESOURCE, 0, 0, 0); held == 0 {
-			sets := spec.Process.Capabilities
-			for _, set := range []*[]string{&sets.Bounding, &sets.Effective, &sets.Permitted, &sets.Inheritable, &sets.Ambient} {
-				*set = slices.DeleteFunc(*set, func(name string) bool { return name == "CAP_SYS_RESOURCE" })
-			}
-			spec.Process.OOMScoreAdj = nil
+	// That of an exec.
+	check(editFlagged(os.Args, "--process", "", capToMachine))
+	check(BecomeRuntime(cappedTarget, os.Args, func(spec *specs.Spec) { capToMachine(spec.Process) }))
+}
+
+func capToMachine(process *specs.Process) {
+	if held, _ := unix.PrctlRetInt(unix.PR_CAPBSET_READ, unix.CAP_SYS_RESOURCE, 0, 0, 0); held == 0 {
+		sets := process.Capabilities
+		for _, set := range []*[]string{&sets.Bounding, &sets.Effective, &sets.Permitted, &sets.Inheritable, &sets.Ambient} {
+			*set = slices.DeleteFunc(*set, func(name string) bool { return name == "CAP_SYS_RESOURCE" })
 		}
-	}))
+		process.OOMScoreAdj = nil
+	}
 }

@@ -12,16 +12,20 @@ import (
 
 // BecomeRuntime runs an OCI runtime in this process's stead, after editing the spec of a container that it is to create.
 func BecomeRuntime(runtime string, args []string, edit func(*specs.Spec)) error {
-	if i := slices.Index(args, "--bundle"); i > 0 && i+1 < len(args) {
-		if err := editSpec(filepath.Join(args[i+1], "config.json"), edit); err != nil {
-			return err
-		}
+	if err := editFlagged(args, "--bundle", "config.json", edit); err != nil {
+		return err
 	}
 	return syscall.Exec(runtime, args, os.Environ())
 }
 
-func editSpec(file string, edit func(*specs.Spec)) error {
-	var spec specs.Spec
+// editFlagged edits the file that a flag names, or the given one in the directory that it names.
+func editFlagged[T specs.Spec | specs.Process](args []string, flag, name string, edit func(*T)) error {
+	i := slices.Index(args, flag)
+	if i <= 0 || i+1 == len(args) {
+		return nil
+	}
+	var spec T
+	file := filepath.Join(args[i+1], name)
 	content, err := os.ReadFile(file)
 	if err == nil {
 		err = json.Unmarshal(content, &spec)

@@ -86,7 +86,8 @@ func TestModuleThatIsLoadingOrUnloadingIsNotServed(t *testing.T) {
 		if log := n.Plugin.Log(); strings.Count(log, "with 2 GPUs") != strings.Count(log, "serving driver") {
 			t.Errorf("part of a module was served:\n%s", log)
 		}
-		n.Run(node.Workload("probe answer /dev/nvidia0")).OK(reached)
+		// A workload would wait for nvidia_uvm.
+		n.Run(node.Validator("probe answer /dev/nvidia0")).OK(reached)
 	})
 }
 
