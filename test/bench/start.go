@@ -27,8 +27,7 @@ func generatePeerSpec(n *node.Node) {
 		"--nvidia-cdi-hook-path="+node.Tools+"/toolkit/nvidia-cdi-hook").OK()
 }
 
-// writeIdleSpec copies our spec with a hook that exits at once, which leaves
-// the cost of the mount, the devices and starting a program.
+// writeIdleSpec copies our spec with a hook that exits at once.
 func writeIdleSpec(n *node.Node) {
 	idle := strings.NewReplacer(`"nvidia.com/gpu"`, `"idle.test/gpu"`, `"nri-nvidia-hook","install"`, `"nvidia-cdi-hook","nothing"`)
 	n.Write("/run/cdi/idle.json", idle.Replace(n.Read("/run/cdi/nri-nvidia-driver.json")))
@@ -46,6 +45,7 @@ func compareStarts(n *node.Node, rounds int) []imageResult {
 	generatePeerSpec(n)
 	writeIdleSpec(n)
 	const hasDriver = "probe load libcuda.so.1 libnvidia-ml.so.1; command -v nvidia-smi; probe open /dev/nvidia0 /dev/nvidiactl | grep -c granted | grep 2"
+	mount := map[string]string{tree.ContainerDir: n.Glob(node.StateDir + "/generations/*/usr")[0]}
 	ways := []struct {
 		container node.Container
 		check     string
@@ -53,8 +53,9 @@ func compareStarts(n *node.Node, rounds int) []imageResult {
 		{node.Container{}, "! probe load libcuda.so.1"},
 		{node.Container{CDIDevices: []string{"peer.nvidia.com/gpu=all"}}, hasDriver + "; test ! -e " + tree.ContainerDir},
 		{node.Workload(""), hasDriver},
-		{node.Container{Mounts: map[string]string{tree.ContainerDir: n.Glob(node.StateDir + "/generations/*/usr")[0]}}, "test -s " + tree.ContainerDir + "/bin/nvidia-smi"},
-		{node.Container{CDIDevices: []string{"idle.test/gpu=" + node.UUID(0)}}, "test -c /dev/nvidia0; test ! -e /usr/bin/nvidia-smi"},
+		{node.Container{Mounts: mount}, "test -s " + tree.ContainerDir + "/bin/nvidia-smi"},
+		// Without the variable, the plugin would add the driver to these devices.
+		{node.Container{CDIDevices: []string{"idle.test/gpu=" + node.UUID(0)}, Mounts: mount}.WithEnv("NVIDIA_VISIBLE_DEVICES=void"), "test -c /dev/nvidia0; test ! -e /usr/bin/nvidia-smi"},
 		// A directory that the variable names gets a link for each library.
 		{node.Workload("").WithEnv(cudaPath), hasDriver + "; test ! -L /usr/local/nvidia/lib64"},
 		{node.Workload("").WithEnv(cudaPath + ":/run/opengl-driver/lib"), hasDriver + "; test ! -L /run/opengl-driver/lib"},
