@@ -9,7 +9,7 @@ linters:
       require-explanation: true
       require-specific: true
     staticcheck:
-      dot-import-whitelist: [nri-nvidia-driver/internal/rootfs/roottest]
+      dot-import-whitelist: [nri-nvidia-driver/test/fixture/roottest]
   exclusions:
     # Closing what was only read, and printing.
     presets: [std-error-handling]

@@ -11,7 +11,7 @@ import (
 
 	"nri-nvidia-driver/internal/config"
 	"nri-nvidia-driver/internal/daemon"
-	"nri-nvidia-driver/internal/specdir"
+	"nri-nvidia-driver/internal/publish/specdir"
 	"nri-nvidia-driver/pkg/cdi"
 )
 

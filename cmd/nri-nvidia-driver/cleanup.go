@@ -8,9 +8,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"nri-nvidia-driver/internal/config"
+	"nri-nvidia-driver/internal/linux/rootfs"
 	"nri-nvidia-driver/internal/publish"
-	"nri-nvidia-driver/internal/rootfs"
-	"nri-nvidia-driver/internal/specdir"
+	"nri-nvidia-driver/internal/publish/specdir"
 )
 
 func cleanupCommand(cfg *config.Config) *cobra.Command {

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"nri-nvidia-driver/internal/config"
-	"nri-nvidia-driver/internal/observe"
+	"nri-nvidia-driver/internal/reconcile"
 	"nri-nvidia-driver/pkg/discover"
 )
 
@@ -17,7 +17,7 @@ func discoverCommand(cfg *config.Config) *cobra.Command {
 	command := &cobra.Command{Use: "discover", Short: "Print the driver, where each part was found, and the GPUs", Args: cobra.NoArgs}
 	output := addOutputFlag(command, "table", "json")
 	command.RunE = func(*cobra.Command, []string) error {
-		driver, err := observe.Find(command.Context(), cfg)
+		driver, err := reconcile.Find(command.Context(), cfg)
 		if err != nil {
 			return err
 		}

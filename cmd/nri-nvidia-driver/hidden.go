@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"nri-nvidia-driver/internal/standby"
+	"nri-nvidia-driver/internal/nri/standby"
 )
 
 func standbyCommand() *cobra.Command {

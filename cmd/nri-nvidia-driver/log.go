@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"nri-nvidia-driver/internal/config"
-	"nri-nvidia-driver/internal/logqueue"
 	"nri-nvidia-driver/internal/problem"
+	"nri-nvidia-driver/internal/status/logqueue"
 )
 
 // configureLog sets up the standard logger, which the NRI library uses too.

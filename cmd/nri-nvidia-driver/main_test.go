@@ -4,8 +4,8 @@ import (
 	"strings"
 	"testing"
 
-	"nri-nvidia-driver/internal/hosttest"
-	"nri-nvidia-driver/internal/rootfs/roottest"
+	"nri-nvidia-driver/test/fixture/hosttest"
+	"nri-nvidia-driver/test/fixture/roottest"
 )
 
 func TestExitCodeTellsBadUsageFromFailure(t *testing.T) {

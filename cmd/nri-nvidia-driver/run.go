@@ -12,8 +12,8 @@ import (
 
 	"nri-nvidia-driver/internal/config"
 	"nri-nvidia-driver/internal/daemon"
-	"nri-nvidia-driver/internal/plugin"
-	"nri-nvidia-driver/internal/standby"
+	"nri-nvidia-driver/internal/nri"
+	"nri-nvidia-driver/internal/nri/standby"
 )
 
 func runCommand(cfg *config.Config) *cobra.Command {
@@ -23,7 +23,7 @@ func runCommand(cfg *config.Config) *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			defer flushLog()
-			launcher, err := plugin.Launched(command.Context())
+			launcher, err := nri.Launched(command.Context())
 			if err == nil {
 				err = run(command.Context(), cfg, launcher)
 			}
@@ -39,7 +39,7 @@ func runCommand(cfg *config.Config) *cobra.Command {
 	}
 }
 
-func run(ctx context.Context, cfg *config.Config, launcher *plugin.Launcher) (err error) {
+func run(ctx context.Context, cfg *config.Config, launcher *nri.Launcher) (err error) {
 	if launcher != nil && launcher.Config != "" {
 		if cfg, err = config.FromRuntime(launcher.Config, os.Environ()); err == nil {
 			err = configureLog(cfg)

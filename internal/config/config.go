@@ -16,7 +16,7 @@ import (
 	"github.com/containerd/nri/pkg/api"
 	"github.com/spf13/pflag"
 
-	"nri-nvidia-driver/internal/nvmlprobe"
+	"nri-nvidia-driver/internal/nvml/probe"
 	"nri-nvidia-driver/pkg/discover"
 	"nri-nvidia-driver/pkg/inject"
 )
@@ -84,7 +84,7 @@ func New() *Config {
 		fmt.Sprintf("device class that containers which were allotted a GPU may ask for, of %v (repeatable)", discover.Classes()))
 	f.Var(one(&c.Discover.NVML, discover.NVMLAuto, "mode", nvmlMode), "nvml",
 		"whether to ask NVML: on, off, or auto, which is on except in a confidential machine")
-	f.Var(one(&c.Discover.NVMLTimeout, nvmlprobe.DefaultTimeout, "duration", duration), "nvml-timeout",
+	f.Var(one(&c.Discover.NVMLTimeout, probe.DefaultTimeout, "duration", duration), "nvml-timeout",
 		"how long NVML may take for one GPU; it grows with their number and after a timeout")
 	f.Var(one(&c.ReleaseAfter, time.Minute, "duration", duration), "release-after",
 		"how long a published driver outlives its module")

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"nri-nvidia-driver/internal/rootfs/roottest"
+	"nri-nvidia-driver/test/fixture/roottest"
 )
 
 func load(t *testing.T, file string, environ []string, args ...string) (string, error) {

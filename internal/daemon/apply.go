@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"context"
 
-	"nri-nvidia-driver/internal/plan"
 	"nri-nvidia-driver/internal/publish"
-	"nri-nvidia-driver/internal/specdir"
+	"nri-nvidia-driver/internal/publish/specdir"
+	"nri-nvidia-driver/internal/reconcile/plan"
 )
 
 // apply does a plan's work, and returns each part's first failure. state is nil only

@@ -17,9 +17,9 @@ import (
 
 	"nri-nvidia-driver/internal/config"
 	"nri-nvidia-driver/internal/monitor"
-	"nri-nvidia-driver/internal/plan"
-	"nri-nvidia-driver/internal/plugin"
+	"nri-nvidia-driver/internal/nri"
 	"nri-nvidia-driver/internal/publish"
+	"nri-nvidia-driver/internal/reconcile/plan"
 	"nri-nvidia-driver/internal/status"
 )
 
@@ -34,7 +34,7 @@ const (
 type Process struct {
 	Version string
 	// Launcher is nil unless the runtime started us.
-	Launcher *plugin.Launcher
+	Launcher *nri.Launcher
 	// Log never blocks, and DroppedLines counts what it has lost instead.
 	Log          logrus.FieldLogger
 	DroppedLines func() uint64

@@ -9,8 +9,8 @@ import (
 	"github.com/sirupsen/logrus/hooks/test"
 
 	"nri-nvidia-driver/internal/monitor"
-	"nri-nvidia-driver/internal/plan"
 	"nri-nvidia-driver/internal/publish"
+	"nri-nvidia-driver/internal/reconcile/plan"
 	"nri-nvidia-driver/pkg/cdi"
 	"nri-nvidia-driver/pkg/discover"
 )

@@ -8,8 +8,8 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"nri-nvidia-driver/internal/monitor"
-	"nri-nvidia-driver/internal/plan"
 	"nri-nvidia-driver/internal/problem"
+	"nri-nvidia-driver/internal/reconcile/plan"
 	"nri-nvidia-driver/pkg/discover"
 )
 

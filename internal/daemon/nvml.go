@@ -3,7 +3,7 @@ package daemon
 import (
 	"context"
 
-	"nri-nvidia-driver/internal/plan"
+	"nri-nvidia-driver/internal/reconcile/plan"
 )
 
 // queries runs NVML beside the loop, which never waits for it.

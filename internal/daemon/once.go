@@ -9,7 +9,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"nri-nvidia-driver/internal/config"
-	"nri-nvidia-driver/internal/plan"
+	"nri-nvidia-driver/internal/reconcile/plan"
 )
 
 // onceTimeout is how long Publish waits for an installer to finish.

@@ -12,9 +12,9 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"nri-nvidia-driver/internal/config"
-	"nri-nvidia-driver/internal/observe"
-	"nri-nvidia-driver/internal/plan"
 	"nri-nvidia-driver/internal/publish"
+	"nri-nvidia-driver/internal/reconcile"
+	"nri-nvidia-driver/internal/reconcile/plan"
 	"nri-nvidia-driver/internal/status"
 	"nri-nvidia-driver/pkg/discover"
 	"nri-nvidia-driver/pkg/inject"
@@ -25,7 +25,7 @@ const maxRounds = 10
 
 // reconciler observes, plans and applies. Only current may be read from another goroutine.
 type reconciler struct {
-	observer *observe.Observer
+	observer *reconcile.Observer
 	nvml     *queries
 	log      logrus.FieldLogger
 	// hook is the program to install.
@@ -44,7 +44,7 @@ func newReconciler(cfg *config.Config, role plan.Role, log logrus.FieldLogger) (
 	if err != nil {
 		return nil, err
 	}
-	observer, err := observe.Open(cfg, role)
+	observer, err := reconcile.Open(cfg, role)
 	if err != nil {
 		return nil, err
 	}
@@ -99,27 +99,27 @@ func (r *reconciler) reconcile(ctx context.Context, inPlace func(*plan.Outcome))
 }
 
 // openState mounts and locks the state directory, on a host that calls for one.
-func (r *reconciler) openState() observe.Access {
+func (r *reconciler) openState() reconcile.Access {
 	root, dir, daemon := r.observer.Root, r.observer.Settings.StateDir, r.observer.Settings.Role == plan.Daemon
 	if r.presence == nil {
 		if _, err := r.observer.Host.Module(); err != nil && (!daemon || !errors.Is(err, discover.ErrNoModule)) {
-			return observe.Access{Err: err}
+			return reconcile.Access{Err: err}
 		}
 	}
 	if daemon {
 		if err := publish.CheckPropagation(root, dir); err != nil {
-			return observe.Access{Err: err, Presence: r.presence}
+			return reconcile.Access{Err: err, Presence: r.presence}
 		}
 	}
 	state, err := publish.Open(root, dir)
 	if err != nil || !daemon {
-		return observe.Access{State: state, Err: err, Presence: r.presence}
+		return reconcile.Access{State: state, Err: err, Presence: r.presence}
 	}
 	// Anew each time, as the directory may have been rebuilt.
 	presence, err := state.Announce()
 	if err != nil {
 		state.Close()
-		return observe.Access{Err: err, Presence: r.presence}
+		return reconcile.Access{Err: err, Presence: r.presence}
 	}
 	if r.presence != nil {
 		r.presence.Close()
@@ -128,5 +128,5 @@ func (r *reconciler) openState() observe.Access {
 	if err := r.status.Keep(); err != nil {
 		r.log.WithError(err).Debug("doctor cannot ask us")
 	}
-	return observe.Access{State: state, Presence: presence}
+	return reconcile.Access{State: state, Presence: presence}
 }

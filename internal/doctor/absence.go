@@ -6,8 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"nri-nvidia-driver/internal/rootfs"
-	"nri-nvidia-driver/internal/tree"
+	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/linux/rootfs"
 )
 
 const (
@@ -30,7 +30,7 @@ func (e *exam) explainAbsence() {
 			continue
 		}
 		fix := "look for nri-nvidia-driver in " + e.system.runtimeLog + ", mend what that names, and restart containerd or the node"
-		if hook := path.Join(dir, "nri-nvidia-driver.d", tree.HookName); !e.root.Has(hook, unix.S_IFREG) {
+		if hook := path.Join(dir, "nri-nvidia-driver.d", layout.HookName); !e.root.Has(hook, unix.S_IFREG) {
 			fix = "install " + hook + ", which is missing, and restart containerd"
 		}
 		e.fail("plugin", installed[0]+" is installed but "+notRunning, fix)

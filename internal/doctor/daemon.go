@@ -9,8 +9,8 @@ import (
 
 	"github.com/containerd/nri/pkg/api"
 
-	"nri-nvidia-driver/internal/cri"
-	"nri-nvidia-driver/internal/plugin"
+	"nri-nvidia-driver/internal/kube/cri"
+	"nri-nvidia-driver/internal/nri"
 	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/status"
 )
@@ -49,7 +49,7 @@ func (e *exam) checkRuntime() {
 
 // checkSocket connects and hangs up, and adds a check only if that fails.
 func (e *exam) checkSocket() (listens bool) {
-	conn, err := plugin.Socket{Host: e.root, Path: e.cfg.NRISocket}.Dial()
+	conn, err := nri.Socket{Host: e.root, Path: e.cfg.NRISocket}.Dial()
 	switch {
 	case errors.Is(err, fs.ErrPermission):
 		e.fail("nri", err.Error(), "run doctor as root")

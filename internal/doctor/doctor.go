@@ -9,12 +9,12 @@ import (
 	"time"
 
 	"nri-nvidia-driver/internal/config"
-	"nri-nvidia-driver/internal/cri"
-	"nri-nvidia-driver/internal/observe"
-	"nri-nvidia-driver/internal/plan"
+	"nri-nvidia-driver/internal/kube/cri"
+	"nri-nvidia-driver/internal/linux/rootfs"
 	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/publish"
-	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/reconcile"
+	"nri-nvidia-driver/internal/reconcile/plan"
 	"nri-nvidia-driver/internal/status"
 )
 
@@ -47,7 +47,7 @@ type Report struct {
 // exam is one round of checks.
 type exam struct {
 	cfg      *config.Config
-	observer *observe.Observer
+	observer *reconcile.Observer
 	root     *rootfs.Root
 	system   system
 	checks   []Check
@@ -113,7 +113,7 @@ func Wait(ctx context.Context, cfg *config.Config, waiting func(Check)) (Report,
 }
 
 func begin(cfg *config.Config) (*exam, error) {
-	observer, err := observe.Open(cfg, plan.DryRun)
+	observer, err := reconcile.Open(cfg, plan.DryRun)
 	if err != nil {
 		return nil, err
 	}
@@ -121,7 +121,7 @@ func begin(cfg *config.Config) (*exam, error) {
 	// The files and the GPUs can be checked without it, so its error is a check of its own.
 	e.state, e.stateErr = publish.Inspect(e.root, cfg.StateDir)
 	e.seen.Driver = observer.Driver()
-	e.seen.Published = observer.Published(observe.Access{State: e.state}, e.seen.Driver)
+	e.seen.Published = observer.Published(reconcile.Access{State: e.state}, e.seen.Driver)
 	e.plan()
 	return e, nil
 }

@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"nri-nvidia-driver/internal/config"
-	"nri-nvidia-driver/internal/hosttest"
-	. "nri-nvidia-driver/internal/rootfs/roottest"
 	"nri-nvidia-driver/pkg/discover"
+	"nri-nvidia-driver/test/fixture/hosttest"
+	. "nri-nvidia-driver/test/fixture/roottest"
 )
 
 func TestFindingsHaveTheirCauseAndFixApart(t *testing.T) {

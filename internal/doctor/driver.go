@@ -9,9 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"nri-nvidia-driver/internal/plan"
 	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/publish"
+	"nri-nvidia-driver/internal/reconcile/plan"
 	"nri-nvidia-driver/pkg/discover"
 )
 

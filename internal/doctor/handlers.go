@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"nri-nvidia-driver/internal/cri"
+	"nri-nvidia-driver/internal/kube/cri"
 	"nri-nvidia-driver/internal/problem"
 )
 

@@ -9,11 +9,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"nri-nvidia-driver/internal/plan"
+	"nri-nvidia-driver/internal/driver/layout"
 	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/publish"
-	"nri-nvidia-driver/internal/specdir"
-	"nri-nvidia-driver/internal/tree"
+	"nri-nvidia-driver/internal/publish/specdir"
+	"nri-nvidia-driver/internal/reconcile/plan"
 )
 
 func (e *exam) checkPublished() {
@@ -44,20 +44,20 @@ func (e *exam) checkPublished() {
 }
 
 func (e *exam) checkOperatorRoot() {
-	const dev = tree.OperatorRoot + "/dev"
+	const dev = layout.OperatorRoot + "/dev"
 	switch g := e.outcome.Generation; {
 	case g == nil:
 	case g.FromOperatorRoot():
-		e.pass("operator-root", tree.OperatorRoot+" is the driver's own root")
+		e.pass("operator-root", layout.OperatorRoot+" is the driver's own root")
 	case e.explain("operator-root", Warn, e.outcome.Problems[plan.PartOperatorRoot]):
 	case e.outcome.Work.Expose != nil:
-		e.warn("operator-root", tree.OperatorRoot+", where the GPU Operator looks, does not show the published driver",
+		e.warn("operator-root", layout.OperatorRoot+", where the GPU Operator looks, does not show the published driver",
 			"start nri-nvidia-driver, or run its cdi generate")
 	case e.root.Has(dev, unix.S_IFDIR):
 		e.warn("operator-root", dev+" exists, so the GPU Operator looks for device nodes there and not in /dev",
 			"remove it, and any pod that mounts a volume there")
 	default:
-		e.pass("operator-root", tree.OperatorRoot+" shows the published driver")
+		e.pass("operator-root", layout.OperatorRoot+" shows the published driver")
 	}
 }
 

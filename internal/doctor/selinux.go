@@ -10,9 +10,9 @@ import (
 	"slices"
 	"strings"
 
+	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/linux/selinux"
 	"nri-nvidia-driver/internal/publish"
-	"nri-nvidia-driver/internal/selinux"
-	"nri-nvidia-driver/internal/tree"
 )
 
 const maxTreeEntries = 4096
@@ -136,7 +136,7 @@ func accessTo(name string, fileType fs.FileMode) selinux.Access {
 	switch {
 	case fileType == fs.ModeSymlink:
 		return following
-	case path.Dir(name) == path.Join("usr", tree.Bin):
+	case path.Dir(name) == path.Join("usr", layout.Bin):
 		return running
 	case strings.Contains(path.Base(name), ".so"):
 		return loading

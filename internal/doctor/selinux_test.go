@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"nri-nvidia-driver/internal/selinux"
+	"nri-nvidia-driver/internal/linux/selinux"
 )
 
 func TestDenialsOfOurFilesAndOfTheHostsHaveTheirOwnFixes(t *testing.T) {

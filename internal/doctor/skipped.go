@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"nri-nvidia-driver/internal/cri"
-	"nri-nvidia-driver/internal/inside"
+	"nri-nvidia-driver/internal/driver/presence"
+	"nri-nvidia-driver/internal/kube/cri"
 	"nri-nvidia-driver/internal/status"
 )
 
@@ -41,7 +41,7 @@ func (e *exam) fateOf(skipped status.Skipped, deadline time.Time) string {
 	const unknown = "gets no driver from us"
 	fate := make(chan string, 1)
 	go func() {
-		switch sight, err := (inside.Host{Root: e.root}).Look(inside.Target{ID: skipped.ID, PID: skipped.PID}); {
+		switch sight, err := (presence.Host{Root: e.root}).Look(presence.Target{ID: skipped.ID, PID: skipped.PID}); {
 		case sight.HasDriver:
 			fate <- "has a driver from elsewhere, and would get none from us"
 		case err != nil:

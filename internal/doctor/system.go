@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/linux/rootfs"
 )
 
 // system holds what differs between operating systems.

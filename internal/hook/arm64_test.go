@@ -7,14 +7,14 @@ import (
 	"strings"
 	"testing"
 
-	"nri-nvidia-driver/internal/elffile"
-	. "nri-nvidia-driver/internal/rootfs/roottest"
-	"nri-nvidia-driver/internal/tree"
+	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/linux/elffile"
+	. "nri-nvidia-driver/test/fixture/roottest"
 )
 
 func TestARM64LoaderReadsOurCache(t *testing.T) {
 	image := New(t, Files{"etc/ld.so.conf": "/opt/lib\n", "opt/lib/": "", "lib/": ""})
-	usr := image + tree.ContainerDir
+	usr := image + layout.ContainerDir
 	// libc is where only the cache can lead the loader.
 	build := exec.Command("sh", "-ec", `CC=aarch64-linux-gnu-gcc ../../test/sim/build-driver.sh 570.133.20 $1/lib64
 		cp /usr/aarch64-linux-gnu/lib/libc.so.6 $0/opt/lib; cp /usr/aarch64-linux-gnu/lib/ld-linux-aarch64.so.1 $0/lib`, image, usr)

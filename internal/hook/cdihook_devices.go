@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/linux/rootfs"
 )
 
 func chmod(flags *flag.FlagSet) func(*container) error {

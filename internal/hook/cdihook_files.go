@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"nri-nvidia-driver/internal/ldcache"
+	"nri-nvidia-driver/internal/linux/ldcache"
 )
 
 func createSymlinks(flags *flag.FlagSet) func(*container) error {

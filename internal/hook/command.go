@@ -17,7 +17,7 @@ import (
 	"strings"
 	"time"
 
-	"nri-nvidia-driver/internal/tree"
+	"nri-nvidia-driver/internal/driver/layout"
 )
 
 const purpose = "a container runtime runs this program as a hook, and it only needs to be installed beside nri-nvidia-driver"
@@ -59,17 +59,17 @@ func Run(argv []string, stdin io.Reader, stderr io.Writer) error {
 	}
 	declare := lookup(args[0])
 	if declare == nil {
-		if path.Base(argv[0]) == tree.HookName {
+		if path.Base(argv[0]) == layout.HookName {
 			return fmt.Errorf("unknown subcommand %q; %s", args[0], purpose)
 		}
 		// Specs written for a newer nvidia-cdi-hook rely on this being no error.
-		_, _ = fmt.Fprintf(stderr, "%s: skipping unknown subcommand %q\n", tree.HookName, args[0])
+		_, _ = fmt.Fprintf(stderr, "%s: skipping unknown subcommand %q\n", layout.HookName, args[0])
 		return nil
 	}
 	flags := flag.NewFlagSet(args[0], flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	stateFile := flags.String("container-spec", "", "")
-	optional := flags.Bool(strings.TrimLeft(tree.OptionalFlag, "-"), false, "")
+	optional := flags.Bool(strings.TrimLeft(layout.OptionalFlag, "-"), false, "")
 	action := declare(flags)
 	if err := flags.Parse(args[1:]); err != nil {
 		return fmt.Errorf("%s: %w", args[0], err)
@@ -87,7 +87,7 @@ func Run(argv []string, stdin io.Reader, stderr io.Writer) error {
 	}
 	// The runtime shows nothing of a hook that succeeds, so the plugin reads the reason from the container.
 	if c != nil {
-		if root, file, done := c.writable(tree.HookErrorFile); root != c.root {
+		if root, file, done := c.writable(layout.HookErrorFile); root != c.root {
 			defer done()
 			_ = root.WriteFile(file, fmt.Appendln(nil, err), 0o444)
 		}

@@ -10,9 +10,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"nri-nvidia-driver/internal/dotted"
-	"nri-nvidia-driver/internal/elffile"
-	"nri-nvidia-driver/internal/ldcache"
+	"nri-nvidia-driver/internal/driver/dotted"
+	"nri-nvidia-driver/internal/linux/elffile"
+	"nri-nvidia-driver/internal/linux/ldcache"
 )
 
 // defaultCompatDir holds a CUDA image's forward-compatibility libraries: a

@@ -5,8 +5,8 @@ import (
 	"io/fs"
 	"time"
 
-	"nri-nvidia-driver/internal/elffile"
-	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/linux/elffile"
+	"nri-nvidia-driver/internal/linux/rootfs"
 )
 
 // container is the root of a container that has not started yet.

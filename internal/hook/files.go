@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"nri-nvidia-driver/internal/tree"
+	"nri-nvidia-driver/internal/driver/layout"
 )
 
 // installFiles places all that is no library one by one, so that the files of
@@ -19,10 +19,10 @@ func (c *container) installFiles(published fs.FS, set *librarySet) error {
 	if _, err := c.root.Stat(bin); onVolume(err) {
 		bin = gkeDir + "/bin"
 	}
-	places := map[string]string{tree.Bin: bin, tree.Share: "/usr/share"}
+	places := map[string]string{layout.Bin: bin, layout.Share: "/usr/share"}
 	if c.isDesktop() {
-		places[path.Join(tree.Lib, tree.WineDir)] = path.Join(c.defaultDir(c.machine), tree.WineDir)
-		places[path.Join(tree.Lib, tree.XorgDir)] = c.xorgModuleDir()
+		places[path.Join(layout.Lib, layout.WineDir)] = path.Join(c.defaultDir(c.machine), layout.WineDir)
+		places[path.Join(layout.Lib, layout.XorgDir)] = c.xorgModuleDir()
 		c.replaceBakedXorgModules(published)
 	}
 	for from, to := range places {
@@ -42,10 +42,10 @@ func (c *container) installFiles(published fs.FS, set *librarySet) error {
 }
 
 func (c *container) installFile(published fs.FS, name, place string, set *librarySet) error {
-	data := strings.TrimPrefix(name, tree.Share+"/")
+	data := strings.TrimPrefix(name, layout.Share+"/")
 	registry, isManifest := registries[path.Dir(data)]
-	if !isManifest && data != tree.XorgConfig {
-		c.link(path.Join(tree.ContainerDir, name), place, false)
+	if !isManifest && data != layout.XorgConfig {
+		c.link(path.Join(layout.ContainerDir, name), place, false)
 		return nil
 	}
 	content, err := fs.ReadFile(published, name)
@@ -66,9 +66,9 @@ func (c *container) replaceBakedXorgModules(published fs.FS) {
 	if !c.root.Has(dir, unix.S_IFDIR) {
 		return
 	}
-	modules, _ := fs.Glob(published, path.Join(tree.Lib, tree.XorgDir, "*/*"))
+	modules, _ := fs.Glob(published, path.Join(layout.Lib, layout.XorgDir, "*/*"))
 	for _, module := range modules {
-		c.link(path.Join(tree.ContainerDir, module), path.Join(dir, path.Base(module)), false)
+		c.link(path.Join(layout.ContainerDir, module), path.Join(dir, path.Base(module)), false)
 	}
 }
 
@@ -82,7 +82,7 @@ func (c *container) isDesktop() bool {
 
 // xorgModuleDir guesses for an image in which the server is yet to be installed.
 func (c *container) xorgModuleDir() string {
-	usual, redHats := "/usr/lib/"+tree.XorgDir, "/usr/lib64/"+tree.XorgDir
+	usual, redHats := "/usr/lib/"+layout.XorgDir, "/usr/lib64/"+layout.XorgDir
 	if !c.root.Has(usual, unix.S_IFDIR) && c.defaultDir(c.machine) == "/usr/lib64" {
 		return redHats
 	}

@@ -13,11 +13,11 @@ import (
 	"testing"
 	"time"
 
-	"nri-nvidia-driver/internal/elffile"
-	"nri-nvidia-driver/internal/elffile/elftest"
-	"nri-nvidia-driver/internal/ldcache"
-	"nri-nvidia-driver/internal/rootfs"
-	. "nri-nvidia-driver/internal/rootfs/roottest"
+	"nri-nvidia-driver/internal/linux/elffile"
+	"nri-nvidia-driver/internal/linux/ldcache"
+	"nri-nvidia-driver/internal/linux/rootfs"
+	"nri-nvidia-driver/test/fixture/elftest"
+	. "nri-nvidia-driver/test/fixture/roottest"
 )
 
 const hostVersion = "570.133.20"

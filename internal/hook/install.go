@@ -8,11 +8,11 @@ import (
 	"os"
 	"runtime"
 
-	"nri-nvidia-driver/internal/ldcache"
-	"nri-nvidia-driver/internal/tree"
+	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/linux/ldcache"
 )
 
-const lib32Dir = tree.ContainerDir + "/" + tree.Lib32
+const lib32Dir = layout.ContainerDir + "/" + layout.Lib32
 
 // installCommand puts the driver into a container.
 func installCommand(flags *flag.FlagSet) func(*container) error {
@@ -46,7 +46,7 @@ func installCommand(flags *flag.FlagSet) func(*container) error {
 	}
 }
 
-// prepare makes the tree that is mounted at tree.ContainerDir usable. It fails only
+// prepare makes the tree that is mounted at layout.ContainerDir usable. It fails only
 // for input past a limit, and where the loader would not find the driver.
 func (c *container) prepare(published fs.FS, sets []*librarySet, compatFor string) error {
 	c.preferCompat(sets[0], compatFor)

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/linux/rootfs"
 )
 
 const (

@@ -11,9 +11,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"nri-nvidia-driver/internal/elffile"
-	"nri-nvidia-driver/internal/rootfs"
-	"nri-nvidia-driver/internal/tree"
+	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/linux/elffile"
+	"nri-nvidia-driver/internal/linux/rootfs"
 )
 
 // gkeDir is where GKE mounts the driver, and so where many programs look.
@@ -139,7 +139,7 @@ func (c *container) fill(dir string, set *librarySet) {
 		}
 	}
 	if c.hasOwnIndirectGLX(dir, c.defaultDir(set.machine)) {
-		delete(links, tree.IndirectGLX)
+		delete(links, layout.IndirectGLX)
 	}
 	if c.root.MkdirAll(dir) != nil {
 		return
@@ -167,7 +167,7 @@ func (c *container) fill(dir string, set *librarySet) {
 // hasOwnIndirectGLX is true of an image that gives this name to another vendor, as Mesa's packages do.
 func (c *container) hasOwnIndirectGLX(dirs ...string) bool {
 	return slices.ContainsFunc(append(dirs, c.pathsIn("LD_LIBRARY_PATH")...), func(dir string) bool {
-		file, err := c.root.RealPath(path.Join(dir, tree.IndirectGLX))
+		file, err := c.root.RealPath(path.Join(dir, layout.IndirectGLX))
 		return err == nil && !strings.Contains(path.Base(file), "nvidia")
 	})
 }
@@ -198,7 +198,7 @@ func (c *container) holds(dir string) *librarySet {
 
 // linkBackEnds serves GBM and VDPAU, which look in a directory of their own.
 func (c *container) linkBackEnds(libDir string, set *librarySet) {
-	for _, backEnd := range tree.BackEnds {
+	for _, backEnd := range layout.BackEnds {
 		target, links := set.files[backEnd.Library], []string{path.Join(libDir, backEnd.Path)}
 		if target == "" {
 			continue

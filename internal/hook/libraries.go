@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"nri-nvidia-driver/internal/elffile"
-	"nri-nvidia-driver/internal/ldcache"
-	"nri-nvidia-driver/internal/tree"
+	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/linux/elffile"
+	"nri-nvidia-driver/internal/linux/ldcache"
 )
 
 // librarySet is the driver's libraries for one machine, in one version.
@@ -28,7 +28,7 @@ type librarySet struct {
 // readSets returns the published libraries, the native ones first.
 func (c *container) readSets(published fs.FS) (sets []*librarySet, err error) {
 	for i, machine := range c.machine.WithCompanion() {
-		dir := []string{tree.Lib, tree.Lib32}[i]
+		dir := []string{layout.Lib, layout.Lib32}[i]
 		set, err := readSet(published, dir, machine)
 		if i > 0 && errors.Is(err, fs.ErrNotExist) {
 			break
@@ -46,7 +46,7 @@ func readSet(published fs.FS, subdir string, machine elffile.Machine) (*libraryS
 	if err != nil {
 		return nil, err
 	}
-	dir := path.Join(tree.ContainerDir, subdir)
+	dir := path.Join(layout.ContainerDir, subdir)
 	set := &librarySet{machine: machine, dirs: []string{dir}, files: make(map[string]string, len(entries)), sonames: map[string]string{}}
 	var files []string
 	links := map[string][]string{}
@@ -58,7 +58,7 @@ func readSet(published fs.FS, subdir string, machine elffile.Machine) (*libraryS
 		}
 	}
 	for _, file := range files {
-		listed := slices.DeleteFunc(slices.Clone(links[file]), func(link string) bool { return link == tree.IndirectGLX })
+		listed := slices.DeleteFunc(slices.Clone(links[file]), func(link string) bool { return link == layout.IndirectGLX })
 		soname := file
 		if i := slices.IndexFunc(listed, func(link string) bool { return link != linkerName(link) }); i >= 0 {
 			soname, set.sonames[linkerName(file)] = listed[i], listed[i]

@@ -6,8 +6,8 @@ import (
 	"io/fs"
 	"time"
 
-	"nri-nvidia-driver/internal/ldcache"
-	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/linux/ldcache"
+	"nri-nvidia-driver/internal/linux/rootfs"
 )
 
 const (

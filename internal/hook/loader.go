@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"nri-nvidia-driver/internal/ldcache"
-	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/linux/ldcache"
+	"nri-nvidia-driver/internal/linux/rootfs"
 )
 
 // loaderUpdate is what makes glibc and musl take the driver before the image's own files. Nil leaves a file alone.

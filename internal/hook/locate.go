@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"nri-nvidia-driver/internal/elffile"
-	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/linux/elffile"
+	"nri-nvidia-driver/internal/linux/rootfs"
 )
 
 const maxRuntimeJSON = 32 << 20

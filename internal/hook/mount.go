@@ -9,24 +9,24 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"nri-nvidia-driver/internal/rootfs"
-	"nri-nvidia-driver/internal/tree"
+	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/linux/rootfs"
 )
 
 // mountDriver mounts the published tree in the container's own root, from which nothing propagates to the host.
 func (c *container) mountDriver(hostTree string) error {
-	err := makeMountPoint(c.root, tree.ContainerDir)
-	if onVolume(err) && c.withVolumes.Has(path.Join(tree.ContainerDir, tree.Marker), unix.S_IFREG) {
+	err := makeMountPoint(c.root, layout.ContainerDir)
+	if onVolume(err) && c.withVolumes.Has(path.Join(layout.ContainerDir, layout.Marker), unix.S_IFREG) {
 		// A CDI spec has brought it already.
 		return nil
 	}
 	if onVolume(err) {
 		return fmt.Errorf("the driver needs %s, which the image's links lead into the volume%s; mount that elsewhere",
-			tree.ContainerDir, c.volumeOver(tree.ContainerDir))
+			layout.ContainerDir, c.volumeOver(layout.ContainerDir))
 	} else if err != nil {
-		return required(tree.ContainerDir, err)
+		return required(layout.ContainerDir, err)
 	}
-	if err := bindFromHost(hostTree, c.root, tree.ContainerDir, unix.MS_PRIVATE); err != nil {
+	if err := bindFromHost(hostTree, c.root, layout.ContainerDir, unix.MS_PRIVATE); err != nil {
 		return fmt.Errorf("cannot mount the driver: %w; create the container again", err)
 	}
 	c.mounted = true

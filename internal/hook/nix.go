@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"nri-nvidia-driver/internal/ldcache"
+	"nri-nvidia-driver/internal/linux/ldcache"
 )
 
 const (

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"nri-nvidia-driver/internal/elffile"
-	"nri-nvidia-driver/internal/ldcache"
-	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/linux/elffile"
+	"nri-nvidia-driver/internal/linux/ldcache"
+	"nri-nvidia-driver/internal/linux/rootfs"
 )
 
 // legacySubdirs are searched by glibc before 2.37, nested in any order.

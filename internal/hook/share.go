@@ -14,9 +14,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"nri-nvidia-driver/internal/relay"
-	"nri-nvidia-driver/internal/rootfs"
-	"nri-nvidia-driver/internal/tree"
+	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/driver/relay"
+	"nri-nvidia-driver/internal/linux/rootfs"
 )
 
 func shareCommand(flags *flag.FlagSet) func(*container) error {
@@ -62,7 +62,7 @@ func (c *container) shareDaemon(stateDir, daemon, source string) {
 	// A nested runtime passes a socket on at its real path. But a mount there would hide what the container has
 	// there, and fail one that clears its /tmp, or that knows nothing of us and runs that daemon itself.
 	if _, err := root.Lstat(dir); !errors.Is(err, fs.ErrNotExist) || daemon == relay.MPS || c.optional {
-		place = path.Join(tree.SocketDir, daemon)
+		place = path.Join(layout.SocketDir, daemon)
 		linkSockets(daemon, place, root, dir)
 		root, dir = c.root, place
 	}

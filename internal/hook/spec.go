@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/linux/rootfs"
 )
 
 // maxListedPaths bounds the paths in one of the container's variables.

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"nri-nvidia-driver/internal/tree"
+	"nri-nvidia-driver/internal/driver/layout"
 )
 
 // servedByToolkit reports whether NVIDIA's runtime, or a plugin after us, has given the container a
@@ -49,7 +49,7 @@ func (c *container) mountPoints() (points []string) {
 func (c *container) hasToolkitHook() bool {
 	for _, hooks := range c.spec.Hooks {
 		for _, hook := range hooks {
-			if tree.IsToolkitHook(hook.Args) || strings.HasPrefix(path.Base(hook.Path), "nvidia-container-") {
+			if layout.IsToolkitHook(hook.Args) || strings.HasPrefix(path.Base(hook.Path), "nvidia-container-") {
 				return true
 			}
 		}

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"nri-nvidia-driver/internal/tree"
+	"nri-nvidia-driver/internal/driver/layout"
 )
 
 // replacement is a link that is to take the place of a file of a driver in the image.
@@ -82,7 +82,7 @@ func (c *container) removeManifest(unsafePath string) {
 // undo takes the driver out again, with all that leads to it.
 func (c *container) undo() {
 	if c.mounted {
-		_ = c.withVolumes.Detach(tree.ContainerDir)
+		_ = c.withVolumes.Detach(layout.ContainerDir)
 	}
 	// A directory comes after what it holds.
 	slices.SortFunc(c.made, func(a, b string) int { return len(b) - len(a) })

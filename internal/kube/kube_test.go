@@ -13,7 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"nri-nvidia-driver/internal/problem"
-	"nri-nvidia-driver/internal/rootfs/roottest"
+	"nri-nvidia-driver/test/fixture/roottest"
 )
 
 func TestObstacleToARestart(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"nri-nvidia-driver/internal/plan"
+	"nri-nvidia-driver/internal/reconcile/plan"
 	"nri-nvidia-driver/internal/status"
 )
 

@@ -12,11 +12,11 @@ import (
 
 	"github.com/sirupsen/logrus/hooks/test"
 
-	"nri-nvidia-driver/internal/plan"
-	"nri-nvidia-driver/internal/rootfs/roottest"
+	"nri-nvidia-driver/internal/reconcile/plan"
 	"nri-nvidia-driver/internal/status"
 	"nri-nvidia-driver/pkg/cdi"
 	"nri-nvidia-driver/pkg/discover"
+	"nri-nvidia-driver/test/fixture/roottest"
 )
 
 func fetch(m *Monitor, page string) string {

@@ -12,9 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"nri-nvidia-driver/internal/rootfs"
-	"nri-nvidia-driver/internal/selinux"
-	"nri-nvidia-driver/internal/tree"
+	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/linux/rootfs"
+	"nri-nvidia-driver/internal/linux/selinux"
 	"nri-nvidia-driver/pkg/discover"
 )
 
@@ -65,7 +65,7 @@ func (s *State) build(g *Generation) error {
 	if err != nil {
 		return err
 	}
-	marker := path.Join("usr", tree.Marker)
+	marker := path.Join("usr", layout.Marker)
 	if err := errors.Join(files.WriteFile(recordFile, record, 0o444), files.WriteFile(marker, nil, 0o444)); err != nil {
 		return err
 	}
@@ -75,7 +75,7 @@ func (s *State) build(g *Generation) error {
 	}
 	defer finished.Close()
 	// Not by its host path, which leads beneath the state directory once that is unmounted.
-	dir := path.Join(tree.Generations, g.Version+"-"+strings.ToLower(rand.Text()[:8]))
+	dir := path.Join(layout.Generations, g.Version+"-"+strings.ToLower(rand.Text()[:8]))
 	if err := s.root.MkdirAll(dir); err != nil {
 		return err
 	}
@@ -89,7 +89,7 @@ func writeEntry(files *rootfs.Root, name string, file discover.File) error {
 			return err
 		}
 	}
-	for _, backEnd := range tree.BackEnds {
+	for _, backEnd := range layout.BackEnds {
 		if slices.Contains(file.Links, backEnd.Library) {
 			if err := files.Symlink("../"+backEnd.Library, path.Join(path.Dir(name), backEnd.Path)); err != nil {
 				return err

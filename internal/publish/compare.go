@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/linux/rootfs"
 	"nri-nvidia-driver/pkg/discover"
 )
 

@@ -10,7 +10,7 @@ import (
 	"path"
 	"slices"
 
-	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/linux/rootfs"
 )
 
 const createdDir = "created"

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"nri-nvidia-driver/internal/rootfs"
-	"nri-nvidia-driver/internal/tree"
+	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/linux/rootfs"
 	"nri-nvidia-driver/pkg/discover"
 )
 
@@ -61,14 +61,14 @@ func (g *Generation) Fits(module *discover.Module) bool {
 func (g *Generation) Tree() string { return path.Join(g.Dir, "usr") }
 
 // NVML returns the host path of the published libnvidia-ml.
-func (g *Generation) NVML() string { return path.Join(g.Tree(), tree.Lib, g.Install.NVML().Name) }
+func (g *Generation) NVML() string { return path.Join(g.Tree(), layout.Lib, g.Install.NVML().Name) }
 
 // contents maps paths in a generation to the files that belong there.
 func contents(install *discover.Install) map[string]discover.File {
 	files := map[string]discover.File{}
 	for dir, list := range map[string][]discover.File{
-		tree.Bin: install.Programs, tree.Lib: install.Libraries, tree.Share: install.Data,
-		tree.Lib32: install.Libraries32, ".": install.Desktop,
+		layout.Bin: install.Programs, layout.Lib: install.Libraries, layout.Share: install.Data,
+		layout.Lib32: install.Libraries32, ".": install.Desktop,
 	} {
 		for _, file := range list {
 			files[path.Join("usr", dir, file.Name)] = file
@@ -99,12 +99,12 @@ func (g *Generation) Sources() map[string]string {
 }
 
 // GenerationsPath returns the host path of the directory that holds them.
-func GenerationsPath(stateDir string) string { return path.Join(stateDir, tree.Generations) }
+func GenerationsPath(stateDir string) string { return path.Join(stateDir, layout.Generations) }
 
 // Generations lists the host paths of all generations, sound or not.
 func (s *State) Generations() ([]string, error) {
-	entries, err := s.root.ReadDir(tree.Generations, maxStateEntries)
-	if rootfs.Passing(err) {
+	entries, err := s.root.ReadDir(layout.Generations, maxStateEntries)
+	if rootfs.IsTransient(err) {
 		return nil, err
 	}
 	dirs := make([]string, len(entries))

@@ -9,14 +9,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/linux/rootfs"
 	"nri-nvidia-driver/internal/problem"
-	"nri-nvidia-driver/internal/rootfs"
-	"nri-nvidia-driver/internal/tree"
 )
 
 const (
 	hookDir  = "bin"
-	hookFile = hookDir + "/" + tree.HookName
+	hookFile = hookDir + "/" + layout.HookName
 	// ownHookFile is the name that we call. Its number rises with the hook's flags, as
 	// another release on the node puts its own hook under the plain name.
 	ownHookFile = hookFile + "-2"
@@ -38,13 +38,13 @@ func FindHook() (string, error) {
 	// containerd refuses any other program directly in its plugin directory.
 	dir := filepath.Dir(self)
 	for _, subdir := range []string{".", "nri-nvidia-driver.d"} {
-		candidate := filepath.Join(dir, subdir, tree.HookName)
+		candidate := filepath.Join(dir, subdir, layout.HookName)
 		if _, err := os.Stat(candidate); err == nil {
 			return candidate, nil
 		}
 	}
 	return "", &problem.Error{
-		Cause: fmt.Sprintf("%s is neither in %q nor in nri-nvidia-driver.d there", tree.HookName, dir),
+		Cause: fmt.Sprintf("%s is neither in %q nor in nri-nvidia-driver.d there", layout.HookName, dir),
 		Fix:   "install both programs that make build puts in bin/",
 	}
 }
@@ -53,7 +53,7 @@ func FindHook() (string, error) {
 func (s *State) HasHook() (bool, error) {
 	for _, name := range []string{ownHookFile, cdiHookFile} {
 		info, err := s.root.Stat(name)
-		if rootfs.Passing(err) {
+		if rootfs.IsTransient(err) {
 			return false, err
 		}
 		if err != nil || info.Size == 0 || info.Mode&0o777 != 0o755 {
@@ -89,10 +89,10 @@ func (s *State) InstallHook(source string) error {
 		err = s.root.WriteFileAtomic(hookFile, program, 0o755)
 	}
 	if err == nil {
-		err = s.root.Replace("link", ownHookFile, func(dir int, name string) error { return unix.Linkat(dir, tree.HookName, dir, name, 0) })
+		err = s.root.Replace("link", ownHookFile, func(dir int, name string) error { return unix.Linkat(dir, layout.HookName, dir, name, 0) })
 	}
-	if target, _ := s.root.Readlink(cdiHookFile); err == nil && target != tree.HookName {
-		err = s.root.Symlink(tree.HookName, cdiHookFile)
+	if target, _ := s.root.Readlink(cdiHookFile); err == nil && target != layout.HookName {
+		err = s.root.Symlink(layout.HookName, cdiHookFile)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot install the hook in %q: %w", s.dir, err)

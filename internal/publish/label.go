@@ -5,8 +5,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"nri-nvidia-driver/internal/rootfs"
-	"nri-nvidia-driver/internal/selinux"
+	"nri-nvidia-driver/internal/linux/rootfs"
+	"nri-nvidia-driver/internal/linux/selinux"
 )
 
 // ownUse is what we go on to do with what we have labelled.

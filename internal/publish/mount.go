@@ -10,9 +10,9 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
+	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/linux/rootfs"
 	"nri-nvidia-driver/internal/problem"
-	"nri-nvidia-driver/internal/rootfs"
-	"nri-nvidia-driver/internal/tree"
 )
 
 // newTmpfs returns a file system that is mounted nowhere yet.
@@ -22,7 +22,7 @@ func newTmpfs() (*rootfs.Root, error) {
 		return nil, os.NewSyscallError("fsopen", err)
 	}
 	defer unix.Close(config)
-	for key, value := range map[string]string{"source": tree.MountSource, "mode": "755", "size": "32m"} {
+	for key, value := range map[string]string{"source": layout.MountSource, "mode": "755", "size": "32m"} {
 		if err := unix.FsconfigSetString(config, key, value); err != nil {
 			return nil, os.NewSyscallError("fsconfig", err)
 		}
@@ -128,14 +128,14 @@ func mountOf(info *rootfs.Info) (*mountinfo.Info, error) {
 // isOurMount has an error only if it cannot tell.
 func isOurMount(root *rootfs.Root, dir string) (bool, error) {
 	info, err := root.Stat(dir)
-	if rootfs.Passing(err) {
+	if rootfs.IsTransient(err) {
 		return false, err
 	}
 	if info == nil || !info.IsMountRoot() {
 		return false, nil
 	}
 	mount, err := mountOf(info)
-	return mount.Source == tree.MountSource, err
+	return mount.Source == layout.MountSource, err
 }
 
 // CheckPropagation fails if we run apart from the host and a mount made at dir
@@ -147,7 +147,7 @@ func CheckPropagation(host *rootfs.Root, dir string) error {
 	}
 	for ; ; dir = path.Dir(dir) {
 		info, err := host.Stat(dir)
-		if err != nil && dir != "/" && !rootfs.Passing(err) {
+		if err != nil && dir != "/" && !rootfs.IsTransient(err) {
 			continue
 		}
 		if err != nil {

@@ -8,14 +8,14 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 
+	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/linux/rootfs"
 	"nri-nvidia-driver/internal/problem"
-	"nri-nvidia-driver/internal/rootfs"
-	"nri-nvidia-driver/internal/tree"
 )
 
 // OperatorTree is where a generation's usr is mounted for the operator. Its
 // parent stays a plain directory, so that pods which mount that see each change.
-const OperatorTree = tree.OperatorRoot + "/usr"
+const OperatorTree = layout.OperatorRoot + "/usr"
 
 // OperatorRoot is what the operator's driver root holds.
 type OperatorRoot struct {
@@ -36,11 +36,11 @@ func InspectOperatorRoot(host *rootfs.Root) (found OperatorRoot, err error) {
 	if info, err := host.Stat(OperatorTree); err == nil {
 		found.Tree, found.Taken = info.ID(), info.IsMountRoot() && !found.Ours
 	}
-	if info, err := host.Stat(tree.OperatorRoot); err == nil && info.IsMountRoot() {
+	if info, err := host.Stat(layout.OperatorRoot); err == nil && info.IsMountRoot() {
 		found.Taken = true
 	}
 	if !found.Ours {
-		if _, err := host.ReadDir(OperatorTree, 0); rootfs.Passing(err) {
+		if _, err := host.ReadDir(OperatorTree, 0); rootfs.IsTransient(err) {
 			return found, err
 		} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			found.Taken = true
@@ -65,11 +65,11 @@ func (s *State) Expose(g *Generation) error {
 
 // FromOperatorRoot reports whether g was found in the operator's driver root, under any of its names.
 func (g *Generation) FromOperatorRoot() bool {
-	return strings.HasPrefix(g.Install.NVML().Source, tree.OperatorRoot+"/")
+	return strings.HasPrefix(g.Install.NVML().Source, layout.OperatorRoot+"/")
 }
 
 // CheckExposed verifies, bind by bind, that the operator's driver root shows g.
-func (s *State) CheckExposed(g *Generation) error { return g.check(s.host, tree.OperatorRoot) }
+func (s *State) CheckExposed(g *Generation) error { return g.check(s.host, layout.OperatorRoot) }
 
 // Withdraw takes our tree, and nobody else's, from the operator's driver root.
 func (s *State) Withdraw() error { return withdraw(s.host) }
@@ -88,14 +88,14 @@ func withdraw(host *rootfs.Root) error {
 
 // checkNotCovered fails while our tree lies under another mount, out of reach.
 func checkNotCovered(host *rootfs.Root) error {
-	if top, err := host.Stat(tree.OperatorRoot); err == nil && top.IsMountRoot() {
+	if top, err := host.Stat(layout.OperatorRoot); err == nil && top.IsMountRoot() {
 		cover, _ := mountOf(top)
 		beneath, _ := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
-			return m.Parent != cover.Parent || m.Mountpoint != cover.Mountpoint+"/usr" || m.Source != tree.MountSource, false
+			return m.Parent != cover.Parent || m.Mountpoint != cover.Mountpoint+"/usr" || m.Source != layout.MountSource, false
 		})
 		if len(beneath) > 0 {
 			return &problem.Error{
-				Cause: "another driver is mounted over ours at " + tree.OperatorRoot,
+				Cause: "another driver is mounted over ours at " + layout.OperatorRoot,
 				Fix:   "stop its driver container, then run cleanup again",
 			}
 		}

@@ -10,8 +10,8 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
-	"nri-nvidia-driver/internal/rootfs"
-	"nri-nvidia-driver/internal/tree"
+	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/linux/rootfs"
 	"nri-nvidia-driver/pkg/discover"
 )
 
@@ -61,7 +61,7 @@ func OtherDaemonServes(host *rootfs.Root, dir string, module *discover.Module) b
 		}
 		defer s.Close()
 		generations, _ := s.Generations()
-		return tree.SamePlace(other) != tree.SamePlace(dir) && s.DaemonRunning() && slices.ContainsFunc(generations, func(dir string) bool {
+		return layout.SamePlace(other) != layout.SamePlace(dir) && s.DaemonRunning() && slices.ContainsFunc(generations, func(dir string) bool {
 			g, err := s.Read(dir)
 			return err == nil && g.Fits(module)
 		})
@@ -72,7 +72,7 @@ func OtherDaemonServes(host *rootfs.Root, dir string, module *discover.Module) b
 func stateDirs(host *rootfs.Root) (dirs []string) {
 	top, _ := host.RealPath("/")
 	mounts, _ := mountinfo.GetMounts(
-		func(m *mountinfo.Info) (skip, stop bool) { return m.Source != tree.MountSource, false },
+		func(m *mountinfo.Info) (skip, stop bool) { return m.Source != layout.MountSource, false },
 	)
 	for _, mount := range mounts {
 		dir, onHost := strings.CutPrefix(mount.Mountpoint, strings.TrimSuffix(top, "/"))

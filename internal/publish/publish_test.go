@@ -11,9 +11,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"nri-nvidia-driver/internal/rootfs"
-	. "nri-nvidia-driver/internal/rootfs/roottest"
+	"nri-nvidia-driver/internal/linux/rootfs"
 	"nri-nvidia-driver/pkg/discover"
+	. "nri-nvidia-driver/test/fixture/roottest"
 )
 
 // plainState is a state directory that is no mount, which is enough for all but mounting.

@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"nri-nvidia-driver/internal/relay"
-	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/driver/relay"
+	"nri-nvidia-driver/internal/linux/rootfs"
 	"nri-nvidia-driver/pkg/discover"
 )
 

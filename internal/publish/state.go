@@ -30,10 +30,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/linux/rootfs"
+	"nri-nvidia-driver/internal/linux/selinux"
 	"nri-nvidia-driver/internal/problem"
-	"nri-nvidia-driver/internal/rootfs"
-	"nri-nvidia-driver/internal/selinux"
-	"nri-nvidia-driver/internal/tree"
 )
 
 const (
@@ -129,7 +129,7 @@ func (s *State) acquire() (err error) {
 		formatFile: unix.S_IFREG, lockFile: unix.S_IFREG, runningFile: unix.S_IFREG,
 		answerFile: unix.S_IFREG, nvmlLockFile: unix.S_IFREG, hookFile: unix.S_IFREG, ownHookFile: unix.S_IFREG, cdiHookFile: unix.S_IFLNK,
 		setbackFile: unix.S_IFREG, restartedDir: unix.S_IFDIR,
-		hookDir: unix.S_IFDIR, createdDir: unix.S_IFDIR, tree.Generations: unix.S_IFDIR,
+		hookDir: unix.S_IFDIR, createdDir: unix.S_IFDIR, layout.Generations: unix.S_IFDIR,
 	} {
 		if info, err := s.root.Lstat(name); err == nil && !info.Is(fileType) {
 			if err := s.root.RemoveAll(name, maxStateEntries); err != nil {

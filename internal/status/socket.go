@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"nri-nvidia-driver/internal/hostsocket"
-	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/linux/hostsocket"
+	"nri-nvidia-driver/internal/linux/rootfs"
 )
 
 const (

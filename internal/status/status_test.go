@@ -3,8 +3,8 @@ package status
 import (
 	"testing"
 
-	"nri-nvidia-driver/internal/rootfs"
-	"nri-nvidia-driver/internal/rootfs/roottest"
+	"nri-nvidia-driver/internal/linux/rootfs"
+	"nri-nvidia-driver/test/fixture/roottest"
 )
 
 func TestAskPrefersTheDaemonThatIsConnected(t *testing.T) {

@@ -8,8 +8,8 @@ import (
 
 	"tags.cncf.io/container-device-interface/pkg/cdi"
 
-	. "nri-nvidia-driver/internal/rootfs/roottest"
 	"nri-nvidia-driver/pkg/discover"
+	. "nri-nvidia-driver/test/fixture/roottest"
 )
 
 func sampleDriver(gpus, migEach int) *discover.Driver {

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"log"
 
-	"nri-nvidia-driver/internal/hosttest"
 	"nri-nvidia-driver/pkg/cdi"
 	"nri-nvidia-driver/pkg/discover"
+	"nri-nvidia-driver/test/fixture/hosttest"
 )
 
 // The two paths are those that "nri-nvidia-driver cdi generate" or the daemon has published.

@@ -11,8 +11,8 @@ import (
 	"tags.cncf.io/container-device-interface/pkg/cdi"
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
-	"nri-nvidia-driver/internal/relay"
-	"nri-nvidia-driver/internal/tree"
+	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/driver/relay"
 	"nri-nvidia-driver/pkg/discover"
 )
 
@@ -22,7 +22,7 @@ const hookTimeoutSeconds = 60
 func call(hook string, args ...[]string) []*specs.Hook {
 	return []*specs.Hook{{
 		HookName: cdi.CreateContainerHook, Path: hook, Timeout: new(hookTimeoutSeconds),
-		Args: append([]string{tree.HookName}, slices.Concat(args...)...),
+		Args: append([]string{layout.HookName}, slices.Concat(args...)...),
 		// With no environment of its own, a hook may inherit the container's.
 		Env: []string{"GOMAXPROCS=1"},
 	}}

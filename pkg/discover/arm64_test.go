@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"nri-nvidia-driver/internal/elffile"
-	. "nri-nvidia-driver/internal/rootfs/roottest"
+	"nri-nvidia-driver/internal/linux/elffile"
+	. "nri-nvidia-driver/test/fixture/roottest"
 )
 
 func TestARM64HostChoosesItsOwnFiles(t *testing.T) {

@@ -35,7 +35,7 @@ func eglManifest(library string) string {
 var libraryDirectory = regexp.MustCompile(`("library_path"\s*:\s*")[^"]*/`)
 
 func (s *search) findData() {
-	places := s.ownPlaces(func(l *layout) []string { return l.data })
+	places := s.ownPlaces(func(l *hostLayout) []string { return l.data })
 	for _, manifest := range manifests {
 		if !s.loadable[manifest.library] {
 			continue

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"nri-nvidia-driver/internal/tree"
+	"nri-nvidia-driver/internal/driver/layout"
 )
 
 // outputClass makes an X server with no configuration choose the driver. The
@@ -21,9 +21,9 @@ EndSection
 func (s *search) findDesktop() {
 	s.findXorg()
 	for _, p := range s.libraryDirs {
-		wine := p.under(tree.WineDir)
+		wine := p.under(layout.WineDir)
 		for _, entry := range s.entries(wine, map[string]bool{}) {
-			name := path.Join(tree.Lib, tree.WineDir, entry.Name())
+			name := path.Join(layout.Lib, layout.WineDir, entry.Name())
 			if !strings.HasSuffix(name, ".dll") || slices.ContainsFunc(s.Desktop, func(known File) bool { return known.Name == name }) {
 				continue
 			}
@@ -36,7 +36,7 @@ func (s *search) findDesktop() {
 
 // findXorg takes the X driver, whose name has no version, only with a GLX module of ours.
 func (s *search) findXorg() {
-	places := s.ownPlaces(func(l *layout) []string { return l.xorg })
+	places := s.ownPlaces(func(l *hostLayout) []string { return l.xorg })
 	for _, p := range s.libraryDirs {
 		places = append(places, p, p.under("nvidia/xorg"), p.under("xorg/modules/drivers"), p.under("xorg/modules/extensions"))
 	}
@@ -50,11 +50,11 @@ func (s *search) findXorg() {
 		return
 	}
 	glx.Links = []string{glxLink}
-	s.Desktop = append(s.Desktop, driver, glx, File{Name: path.Join(tree.Share, tree.XorgConfig), Content: []byte(outputClass)})
-	for _, p := range s.ownPlaces(func(l *layout) []string { return l.bin }) {
+	s.Desktop = append(s.Desktop, driver, glx, File{Name: path.Join(layout.Share, layout.XorgConfig), Content: []byte(outputClass)})
+	for _, p := range s.ownPlaces(func(l *hostLayout) []string { return l.bin }) {
 		const xconfig = "nvidia-xconfig"
 		if source, ok := s.program(p, xconfig); ok {
-			s.Desktop = append(s.Desktop, File{Name: path.Join(tree.Bin, xconfig), Source: source})
+			s.Desktop = append(s.Desktop, File{Name: path.Join(layout.Bin, xconfig), Source: source})
 			return
 		}
 	}
@@ -69,5 +69,5 @@ func (s *search) xorgModule(places []place, kind, name string) (File, bool) {
 		s.reject(fmt.Errorf("%q is no usable X module: %w", source, err))
 		return File{}, false
 	}
-	return File{Name: path.Join(tree.Lib, tree.XorgDir, kind, name), Source: source}, true
+	return File{Name: path.Join(layout.Lib, layout.XorgDir, kind, name), Source: source}, true
 }

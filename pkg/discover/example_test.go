@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"log"
 
-	"nri-nvidia-driver/internal/hosttest"
 	"nri-nvidia-driver/pkg/discover"
+	"nri-nvidia-driver/test/fixture/hosttest"
 )
 
 // On a real host, the zero Options will do.

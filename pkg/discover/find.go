@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"nri-nvidia-driver/internal/nvmlprobe"
+	"nri-nvidia-driver/internal/nvml/probe"
 )
 
 // Find returns the driver of the loaded module. If NVML is withheld or fails, the
@@ -30,7 +30,7 @@ func Find(ctx context.Context, options Options) (*Driver, error) {
 		driver.Warnings = append(driver.Warnings, file+" cannot be read, so what it describes is left out")
 	}
 
-	query, cancel := context.WithTimeout(ctx, nvmlprobe.Deadline(options.NVMLTimeout, len(module.GPUs), 0))
+	query, cancel := context.WithTimeout(ctx, probe.Deadline(options.NVMLTimeout, len(module.GPUs), 0))
 	defer cancel()
 	answered, err := host.AskNVML(query, module, NVMLOptions{Library: install.NVML().Source, ReadOnly: true})
 	if ctx.Err() != nil {
@@ -40,10 +40,10 @@ func Find(ctx context.Context, options Options) (*Driver, error) {
 		driver.Module = *answered
 		return driver, nil
 	}
-	driver.Warnings = append(driver.Warnings, nvmlprobe.Unanswered(err))
-	if errors.Is(err, nvmlprobe.ErrNoGPU) {
+	driver.Warnings = append(driver.Warnings, probe.Unanswered(err))
+	if errors.Is(err, probe.ErrNoGPU) {
 		for i := range driver.GPUs {
-			driver.GPUs[i].Fault = nvmlprobe.NotFound
+			driver.GPUs[i].Fault = probe.NotFound
 		}
 	}
 	return driver, nil

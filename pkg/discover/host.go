@@ -19,9 +19,9 @@ import (
 	"slices"
 	"time"
 
-	"nri-nvidia-driver/internal/elffile"
-	"nri-nvidia-driver/internal/rootfs"
-	"nri-nvidia-driver/internal/watch"
+	"nri-nvidia-driver/internal/linux/elffile"
+	"nri-nvidia-driver/internal/linux/rootfs"
+	"nri-nvidia-driver/internal/linux/watch"
 )
 
 const defaultProcfsTimeout = 10 * time.Second

@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"nri-nvidia-driver/internal/hosttest"
-	. "nri-nvidia-driver/internal/rootfs/roottest"
+	"nri-nvidia-driver/test/fixture/hosttest"
+	. "nri-nvidia-driver/test/fixture/roottest"
 )
 
 const secondGPU = procDir + "/gpus/0000:07:00.0/information"

@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"nri-nvidia-driver/internal/elffile"
-	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/linux/elffile"
+	"nri-nvidia-driver/internal/linux/rootfs"
 )
 
 // Install is the user-space part of one driver version.
@@ -93,7 +93,7 @@ type search struct {
 	*Host
 	Install
 	version string
-	layouts []layout
+	layouts []hostLayout
 	// target is the machine whose files are wanted.
 	target elffile.Machine
 
@@ -111,18 +111,18 @@ type search struct {
 
 // place is a directory of a layout.
 type place struct {
-	layout *layout
+	layout *hostLayout
 	// base is where absolute links start.
 	base, dir string
 }
 
 func (p place) under(dir string) place { return place{p.layout, p.base, path.Join(p.dir, dir)} }
 
-func (h *Host) newSearch(version string, layouts []layout, target elffile.Machine) *search {
+func (h *Host) newSearch(version string, layouts []hostLayout, target elffile.Machine) *search {
 	return &search{Host: h, version: version, layouts: layouts, target: target, loadable: map[string]bool{}, needed: map[string][]string{}}
 }
 
-func (h *Host) search(version string, layouts []layout) *search {
+func (h *Host) search(version string, layouts []hostLayout) *search {
 	clear(h.lstats)
 	s := h.newSearch(version, layouts, h.machine)
 	s.findLibraries()
@@ -144,7 +144,7 @@ func (s *search) missing() []string {
 }
 
 // places expands some of a layout's directories.
-func (s *search) places(l *layout, patterns []string) []place {
+func (s *search) places(l *hostLayout, patterns []string) []place {
 	s.seen.Path(l.root)
 	if !s.root.Has(l.root, unix.S_IFDIR) || s.showsOurTree(l.root) {
 		return nil
@@ -163,7 +163,7 @@ func (s *search) places(l *layout, patterns []string) []place {
 }
 
 // ownPlaces expands directories of the layouts that the rest of the driver may come from.
-func (s *search) ownPlaces(patterns func(*layout) []string) (places []place) {
+func (s *search) ownPlaces(patterns func(*hostLayout) []string) (places []place) {
 	for i := range s.layouts {
 		// Another known layout may hold another version, but the user's roots belong together.
 		if l := &s.layouts[i]; l.root == s.Root || len(s.options.DriverRoots) > 0 {

@@ -7,10 +7,10 @@ import (
 	"strings"
 	"testing"
 
-	"nri-nvidia-driver/internal/elffile"
-	"nri-nvidia-driver/internal/elffile/elftest"
-	"nri-nvidia-driver/internal/ldcache"
-	. "nri-nvidia-driver/internal/rootfs/roottest"
+	"nri-nvidia-driver/internal/linux/elffile"
+	"nri-nvidia-driver/internal/linux/ldcache"
+	"nri-nvidia-driver/test/fixture/elftest"
+	. "nri-nvidia-driver/test/fixture/roottest"
 )
 
 const version = "580.95.05"

@@ -1,10 +1,10 @@
 package discover
 
-import "nri-nvidia-driver/internal/tree"
+import "nri-nvidia-driver/internal/driver/layout"
 
-// layout says where one kind of host keeps its driver. Its directories are
+// hostLayout says where one kind of host keeps its driver. Its directories are
 // under root, and may hold wildcards, {version} and {triplet}.
-type layout struct {
+type hostLayout struct {
 	root           string
 	bin, lib, data []string
 	// lib32 holds the libraries of 32-bit programs, and xorg the X server's modules.
@@ -12,8 +12,8 @@ type layout struct {
 }
 
 // conventional is the layout under any root that we know nothing else about.
-func conventional(root string) layout {
-	return layout{
+func conventional(root string) hostLayout {
+	return hostLayout{
 		root: root,
 		bin: []string{
 			"origBin", "usr/bin", "bin", "usr/sbin", "sbin", "usr/local/bin", "opt/bin", ".",
@@ -41,7 +41,7 @@ func conventional(root string) layout {
 }
 
 // knownLayouts are searched in this order when no driver root is given.
-var knownLayouts = []layout{
+var knownLayouts = []hostLayout{
 	{
 		// NixOS. The programs in bin/ need the store's own loader; those in origBin/ do not.
 		root:  "/nix/store",
@@ -55,6 +55,6 @@ var knownLayouts = []layout{
 	conventional("/home/kubernetes/bin/nvidia"), // COS on GKE
 	conventional("/var/lib/nvidia"),             // plain COS
 	conventional("/usr/local/nvidia"),           // rented GPU machines
-	conventional(tree.OperatorRoot),             // a driver container
+	conventional(layout.OperatorRoot),           // a driver container
 	conventional("/run/opengl-driver"),          // NixOS's link farm, which may hold another version
 }

@@ -11,10 +11,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"nri-nvidia-driver/internal/dotted"
-	"nri-nvidia-driver/internal/elffile"
-	"nri-nvidia-driver/internal/ldcache"
-	"nri-nvidia-driver/internal/tree"
+	"nri-nvidia-driver/internal/driver/dotted"
+	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/linux/elffile"
+	"nri-nvidia-driver/internal/linux/ldcache"
 )
 
 const (
@@ -55,7 +55,7 @@ func (s *search) findLibraries32() {
 	for _, machine := range s.machine.WithCompanion()[1:] {
 		narrow := s.newSearch(s.version, s.layouts, machine)
 		narrow.Install, narrow.rejected = Install{Root: s.Root, Changed: s.Install.Changed}, s.rejected
-		narrow.takeLibraries(narrow.ownPlaces(func(l *layout) []string { return l.lib32 }))
+		narrow.takeLibraries(narrow.ownPlaces(func(l *hostLayout) []string { return l.lib32 }))
 		s.Libraries32, s.Install.Changed, s.rejected = narrow.Libraries, narrow.Install.Changed, narrow.rejected
 		for _, warning := range narrow.missingDependencies() {
 			s.Warnings = append(s.Warnings, "the 32-bit "+warning)
@@ -176,7 +176,7 @@ func (s *search) extraLinks(p place, name string) (links []string) {
 		links = append(links, stem+".so")
 	}
 	if stem == "libGLX_nvidia" {
-		links = append(links, tree.IndirectGLX)
+		links = append(links, layout.IndirectGLX)
 	}
 	return links
 }

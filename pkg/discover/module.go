@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"nri-nvidia-driver/internal/dotted"
-	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/driver/dotted"
+	"nri-nvidia-driver/internal/linux/rootfs"
 )
 
 const (
@@ -75,7 +75,7 @@ func (h *Host) Module() (*Module, error) {
 }
 
 func unknown(err error) error {
-	return (&Error{"cannot tell the state of the kernel module: " + err.Error(), rootfs.PassingFix}).matching(err)
+	return (&Error{"cannot tell the state of the kernel module: " + err.Error(), rootfs.TransientFix}).matching(err)
 }
 
 func (h *Host) readModule() (*Module, error) {
@@ -84,7 +84,7 @@ func (h *Host) readModule() (*Module, error) {
 	module := &Module{}
 	if info, err := h.root.Stat(sysfsDir); err == nil {
 		module.Load = info.Ino
-	} else if rootfs.Passing(err) {
+	} else if rootfs.IsTransient(err) {
 		return nil, unknown(err)
 	}
 	if module.Load != h.load {

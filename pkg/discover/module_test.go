@@ -6,9 +6,9 @@ import (
 	"strings"
 	"testing"
 
-	"nri-nvidia-driver/internal/dotted"
-	"nri-nvidia-driver/internal/nvmlprobe"
-	. "nri-nvidia-driver/internal/rootfs/roottest"
+	"nri-nvidia-driver/internal/driver/dotted"
+	"nri-nvidia-driver/internal/nvml/probe"
+	. "nri-nvidia-driver/test/fixture/roottest"
 )
 
 const (
@@ -105,15 +105,15 @@ func TestProcfsYieldsWholeGPUsAndWholeMIGDevices(t *testing.T) {
 func TestNVMLFillsInWhatAgreesWithTheKernel(t *testing.T) {
 	module := procfsModule(t)
 	before := summary(module)
-	report := func(second nvmlprobe.GPU) *nvmlprobe.Report {
-		return &nvmlprobe.Report{GPUs: map[string]nvmlprobe.GPU{"0000:06:00.0": {Index: 2, Minor: 2, UUID: uuidA}, "0000:07:00.0": second, "0000:09:00.0": {Fault: "lost"}}}
+	report := func(second probe.GPU) *probe.Report {
+		return &probe.Report{GPUs: map[string]probe.GPU{"0000:06:00.0": {Index: 2, Minor: 2, UUID: uuidA}, "0000:07:00.0": second, "0000:09:00.0": {Fault: "lost"}}}
 	}
-	merged, err := merge(module, report(nvmlprobe.GPU{UUID: uuidB}))
+	merged, err := merge(module, report(probe.GPU{UUID: uuidB}))
 	Must(t, err)
 	if got, want := summary(merged), "0=/dev/nvidia0 GPU-0000 0; 1=/dev/nvidia1  lost0; 2=/dev/nvidia2 GPU-edfe 1; "; got != want || summary(module) != before {
 		t.Errorf("got %q, want %q", got, want)
 	}
-	for _, nonsense := range []nvmlprobe.GPU{{UUID: uuidA}, {UUID: "all"}, {UUID: uuidB, Minor: 1}, {UUID: uuidB, Index: 2}, {UUID: uuidB, Index: -1}} {
+	for _, nonsense := range []probe.GPU{{UUID: uuidA}, {UUID: "all"}, {UUID: uuidB, Minor: 1}, {UUID: uuidB, Index: 2}, {UUID: uuidB, Index: -1}} {
 		_, err := merge(module, report(nonsense))
 		WantError(t, err, "contradicts the kernel")
 	}

@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"nri-nvidia-driver/internal/dotted"
-	"nri-nvidia-driver/internal/nvmlprobe"
+	"nri-nvidia-driver/internal/driver/dotted"
+	"nri-nvidia-driver/internal/nvml/probe"
 )
 
 // NVMLMode says whether NVML may be asked. A query initialises every GPU, and
@@ -66,7 +66,7 @@ func (h *Host) AskNVML(ctx context.Context, module *Module, options NVMLOptions)
 	if options.Library == "" {
 		return nil, &Error{Cause: "no NVML library is named", Fix: "set Library to the Source of Install.NVML"}
 	}
-	request := nvmlprobe.Request{ReadOnly: options.ReadOnly, GPUs: map[string]string{}, Nodes: map[string]uint64{}}
+	request := probe.Request{ReadOnly: options.ReadOnly, GPUs: map[string]string{}, Nodes: map[string]uint64{}}
 	var err error
 	if request.Library, err = h.root.RealPath(options.Library); err != nil {
 		return nil, err
@@ -87,7 +87,7 @@ func (h *Host) AskNVML(ctx context.Context, module *Module, options NVMLOptions)
 	for _, node := range nodes {
 		request.Nodes[node.Path] = unix.Mkdev(node.Major, node.Minor)
 	}
-	report, err := nvmlprobe.Ask(ctx, request)
+	report, err := probe.Ask(ctx, request)
 	if err != nil {
 		return nil, err
 	}
@@ -96,7 +96,7 @@ func (h *Host) AskNVML(ctx context.Context, module *Module, options NVMLOptions)
 
 // merge trusts a report only if it agrees with the kernel throughout, since a
 // wrong name would hand a container somebody else's GPU.
-func merge(module *Module, report *nvmlprobe.Report) (*Module, error) {
+func merge(module *Module, report *probe.Report) (*Module, error) {
 	merged := *module
 	merged.GPUs = slices.Clone(module.GPUs)
 	if dotted.Valid(report.CUDAVersion) {

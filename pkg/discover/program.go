@@ -8,7 +8,7 @@ import (
 	"regexp"
 	"slices"
 
-	"nri-nvidia-driver/internal/elffile"
+	"nri-nvidia-driver/internal/linux/elffile"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"nri-nvidia-driver/internal/relay"
+	"nri-nvidia-driver/internal/driver/relay"
 )
 
 // Share is a directory or file that containers share with the host.

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"nri-nvidia-driver/internal/rootfs"
-	"nri-nvidia-driver/internal/tree"
+	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/linux/rootfs"
 )
 
 const (
@@ -68,7 +68,7 @@ func (h *Host) resolve(base, hostPath string, shared bool) (string, error) {
 	watch(hostPath)
 	watch(current)
 	// Programs and libraries lie two names below the usr of a generation.
-	if _, err := h.lstat(path.Join(current, "../..", tree.Marker)); err == nil {
+	if _, err := h.lstat(path.Join(current, "../..", layout.Marker)); err == nil {
 		return "", errOurs
 	}
 	return current, untrusted
@@ -76,7 +76,7 @@ func (h *Host) resolve(base, hostPath string, shared bool) (string, error) {
 
 // showsOurTree reports whether a driver root holds only what we published there.
 func (h *Host) showsOurTree(root string) bool {
-	return h.root.Has(path.Join(root, "usr", tree.Marker), unix.S_IFREG)
+	return h.root.Has(path.Join(root, "usr", layout.Marker), unix.S_IFREG)
 }
 
 // lstat remembers its answers for one search, in which most paths share their directories.

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"testing"
 
-	"nri-nvidia-driver/internal/hosttest"
-	. "nri-nvidia-driver/internal/rootfs/roottest"
+	"nri-nvidia-driver/test/fixture/hosttest"
+	. "nri-nvidia-driver/test/fixture/roottest"
 )
 
 func TestZeroOptionsOpenThisHost(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	"github.com/containerd/nri/pkg/api"
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
-	"nri-nvidia-driver/internal/tree"
+	"nri-nvidia-driver/internal/driver/layout"
 	"nri-nvidia-driver/pkg/cdi"
 )
 
@@ -34,7 +34,7 @@ func adjust(r *request, g grant, common specs.ContainerEdits, devices []*cdi.Dev
 			call := &api.Hook{Path: hook.Path, Args: hook.Args, Env: hook.Env, Timeout: api.Int(hook.Timeout)}
 			if !g.allotted {
 				// It gives up by itself, where the runtime's timeout would fail the container.
-				call.Args, call.Timeout = append(slices.Clip(call.Args), tree.OptionalFlag), nil
+				call.Args, call.Timeout = append(slices.Clip(call.Args), layout.OptionalFlag), nil
 			}
 			adjustment.AddHooks(&api.Hooks{CreateContainer: []*api.Hook{call}})
 		}
@@ -50,7 +50,7 @@ func adjust(r *request, g grant, common specs.ContainerEdits, devices []*cdi.Dev
 // to make it. One from the host's /dev has the node already, and needs only the cgroup's rule.
 func (r *request) hasRoomFor(node string) bool {
 	volume := r.volumeOver(node)
-	return volume == nil || strings.HasPrefix(tree.SamePlace(volume.GetSource()), "/dev/")
+	return volume == nil || strings.HasPrefix(layout.SamePlace(volume.GetSource()), "/dev/")
 }
 
 // usable reports whether a container's node has the live numbers and lets any user in.
@@ -64,6 +64,6 @@ func usable(have *api.LinuxDevice, want *specs.DeviceNode) bool {
 // even if the hook cannot add the driver, so its spec does not show that it has one.
 func IsOptional(container *api.Container) bool {
 	return slices.ContainsFunc(container.GetHooks().GetCreateContainer(), func(hook *api.Hook) bool {
-		return tree.InstalledBy(hook.GetArgs()) != "" && slices.Contains(hook.GetArgs(), tree.OptionalFlag)
+		return layout.InstalledBy(hook.GetArgs()) != "" && slices.Contains(hook.GetArgs(), layout.OptionalFlag)
 	})
 }

@@ -13,7 +13,7 @@ import (
 
 	"github.com/containerd/nri/pkg/api"
 
-	"nri-nvidia-driver/internal/tree"
+	"nri-nvidia-driver/internal/driver/layout"
 	"nri-nvidia-driver/pkg/cdi"
 	"nri-nvidia-driver/pkg/discover"
 )
@@ -173,7 +173,7 @@ func Decide(policy Policy, snapshot Snapshot, pod *api.PodSandbox, container *ap
 // isPublished is false for the zero catalog, and for one that lacks its tree's path or its hook's.
 func isPublished(catalog *cdi.Catalog) bool {
 	hooks := catalog.Common().Hooks
-	return len(hooks) > 0 && hooks[0].Path != "" && tree.InstalledBy(hooks[0].Args) != ""
+	return len(hooks) > 0 && hooks[0].Path != "" && layout.InstalledBy(hooks[0].Args) != ""
 }
 
 // noSuchDeviceError is the only error that fails a container which was allotted no GPU.

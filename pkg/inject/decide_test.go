@@ -10,10 +10,10 @@ import (
 
 	"github.com/containerd/nri/pkg/api"
 
-	"nri-nvidia-driver/internal/rootfs/roottest"
-	"nri-nvidia-driver/internal/tree"
+	"nri-nvidia-driver/internal/driver/layout"
 	"nri-nvidia-driver/pkg/cdi"
 	"nri-nvidia-driver/pkg/discover"
+	"nri-nvidia-driver/test/fixture/roottest"
 )
 
 const ourTree = "/run/state/generations/1/usr"
@@ -74,7 +74,7 @@ func build(words ...string) (*api.PodSandbox, *api.Container) {
 			source, destination, _ := strings.Cut(value, ">")
 			c.Mounts = append(c.Mounts, &api.Mount{Source: source, Destination: destination})
 		case "hook":
-			c.Hooks = &api.Hooks{CreateContainer: []*api.Hook{{Path: "/any", Args: append([]string{tree.HookName}, strings.Split(value, ",")...)}}}
+			c.Hooks = &api.Hooks{CreateContainer: []*api.Hook{{Path: "/any", Args: append([]string{layout.HookName}, strings.Split(value, ",")...)}}}
 		case "sees":
 			c.Env = append(c.Env, visibleVariable+"="+value)
 		case "env":

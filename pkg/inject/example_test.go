@@ -7,10 +7,10 @@ import (
 
 	"github.com/containerd/nri/pkg/api"
 
-	"nri-nvidia-driver/internal/hosttest"
 	"nri-nvidia-driver/pkg/cdi"
 	"nri-nvidia-driver/pkg/discover"
 	"nri-nvidia-driver/pkg/inject"
+	"nri-nvidia-driver/test/fixture/hosttest"
 )
 
 func ExampleDecide() {

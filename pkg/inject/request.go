@@ -7,7 +7,7 @@ import (
 
 	"github.com/containerd/nri/pkg/api"
 
-	"nri-nvidia-driver/internal/tree"
+	"nri-nvidia-driver/internal/driver/layout"
 	"nri-nvidia-driver/pkg/cdi"
 	"nri-nvidia-driver/pkg/discover"
 )
@@ -84,7 +84,7 @@ func readRequest(pod *api.PodSandbox, container *api.Container) *request {
 	}
 	r.hasDriver = r.hasDriver || slices.ContainsFunc(container.GetHooks().GetCreateContainer(), func(hook *api.Hook) bool {
 		// Not every runtime names the CDI devices. A library without the toolkit's hooks was mounted by hand.
-		return tree.InstalledBy(hook.GetArgs()) != "" || (r.mountsLibrary && tree.IsToolkitHook(hook.GetArgs()))
+		return layout.InstalledBy(hook.GetArgs()) != "" || (r.mountsLibrary && layout.IsToolkitHook(hook.GetArgs()))
 	})
 	return r
 }
@@ -106,7 +106,7 @@ func (r *request) readMount(source, destination string) {
 		}
 	case destination == gkeDriverDir:
 		r.gkeSource = path.Clean(source)
-	case tree.IsCoreLibrary(name):
+	case layout.IsCoreLibrary(name):
 		r.mountsLibrary = true
 	}
 }
@@ -146,9 +146,9 @@ func (r *request) mountsDriverRoot(catalog *cdi.Catalog) bool {
 
 // volumeOver returns the innermost of the container's volumes that holds a path, or nil.
 func (r *request) volumeOver(file string) (volume *api.Mount) {
-	longest, resolved := 0, tree.SamePlace(file)
+	longest, resolved := 0, layout.SamePlace(file)
 	for _, mount := range r.container.GetMounts() {
-		dir := tree.SamePlace(mount.GetDestination())
+		dir := layout.SamePlace(mount.GetDestination())
 		depth := len(dir)
 		if strings.HasPrefix(dir, "/run/") {
 			// Its other spelling lies inside a volume at /var.

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"unicode"
 
-	"nri-nvidia-driver/internal/dotted"
+	"nri-nvidia-driver/internal/driver/dotted"
 	"nri-nvidia-driver/pkg/discover"
 )
 

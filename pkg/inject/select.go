@@ -8,8 +8,8 @@ import (
 
 	"github.com/containerd/nri/pkg/api"
 
-	"nri-nvidia-driver/internal/relay"
-	"nri-nvidia-driver/internal/tree"
+	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/driver/relay"
 	"nri-nvidia-driver/pkg/cdi"
 	"nri-nvidia-driver/pkg/discover"
 )
@@ -90,10 +90,10 @@ func (s *selection) serve() (*api.ContainerAdjustment, error) {
 // checkRoom finds what would keep the hook from its work, as far as the spec shows it.
 func (s *selection) checkRoom() error {
 	for _, volume := range s.container.GetMounts() {
-		at, ours := tree.SamePlace(volume.GetDestination()), tree.SamePlace(tree.ContainerDir)
+		at, ours := layout.SamePlace(volume.GetDestination()), layout.SamePlace(layout.ContainerDir)
 		if strings.HasPrefix(at, ours) || strings.HasPrefix(ours, at) {
 			return &discover.Error{
-				Cause: fmt.Sprintf("a volume is mounted at %q, and the driver needs %s", volume.GetDestination(), tree.ContainerDir),
+				Cause: fmt.Sprintf("a volume is mounted at %q, and the driver needs %s", volume.GetDestination(), layout.ContainerDir),
 				Fix:   "mount it elsewhere",
 			}
 		}
@@ -313,7 +313,7 @@ func (s *selection) addClass(class discover.Class) error {
 		if class != discover.ClassMPS {
 			s.notes = append(s.notes, fmt.Sprintf("a volume covers %s, so the host's is not added", share.Destination))
 		} else if s.env[mpsVariable] == "" {
-			s.fallShort("a volume covers " + relay.MPSDir + ", so CUDA will not find MPS; set " + mpsVariable + "=" + tree.SocketDir + "/" + relay.MPS)
+			s.fallShort("a volume covers " + relay.MPSDir + ", so CUDA will not find MPS; set " + mpsVariable + "=" + layout.SocketDir + "/" + relay.MPS)
 		}
 	}
 	return s.add(device)

@@ -5,7 +5,7 @@ import (
 	"math/rand/v2"
 	"strings"
 
-	"nri-nvidia-driver/internal/tree"
+	"nri-nvidia-driver/internal/driver/layout"
 	"nri-nvidia-driver/test/node"
 	"nri-nvidia-driver/test/timing"
 )
@@ -45,15 +45,15 @@ func compareStarts(n *node.Node, rounds int) []imageResult {
 	generatePeerSpec(n)
 	writeIdleSpec(n)
 	const hasDriver = "probe load libcuda.so.1 libnvidia-ml.so.1; command -v nvidia-smi; probe open /dev/nvidia0 /dev/nvidiactl | grep -c granted | grep 2"
-	mount := map[string]string{tree.ContainerDir: n.Glob(node.StateDir + "/generations/*/usr")[0]}
+	mount := map[string]string{layout.ContainerDir: n.Glob(node.StateDir + "/generations/*/usr")[0]}
 	ways := []struct {
 		container node.Container
 		check     string
 	}{
 		{node.Container{}, "! probe load libcuda.so.1"},
-		{node.Container{CDIDevices: []string{"peer.nvidia.com/gpu=all"}}, hasDriver + "; test ! -e " + tree.ContainerDir},
+		{node.Container{CDIDevices: []string{"peer.nvidia.com/gpu=all"}}, hasDriver + "; test ! -e " + layout.ContainerDir},
 		{node.Workload(""), hasDriver},
-		{node.Container{Mounts: mount}, "test -s " + tree.ContainerDir + "/bin/nvidia-smi"},
+		{node.Container{Mounts: mount}, "test -s " + layout.ContainerDir + "/bin/nvidia-smi"},
 		// Without the variable, the plugin would add the driver to these devices.
 		{node.Container{CDIDevices: []string{"idle.test/gpu=" + node.UUID(0)}, Mounts: mount}.WithEnv("NVIDIA_VISIBLE_DEVICES=void"), "test -c /dev/nvidia0; test ! -e /usr/bin/nvidia-smi"},
 		// A directory that the variable names gets a link for each library.

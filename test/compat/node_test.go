@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"nri-nvidia-driver/internal/elffile"
-	"nri-nvidia-driver/internal/elffile/elftest"
+	"nri-nvidia-driver/internal/linux/elffile"
+	"nri-nvidia-driver/test/fixture/elftest"
 	"nri-nvidia-driver/test/node"
 )
 

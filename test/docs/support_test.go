@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"nri-nvidia-driver/internal/rootfs/roottest"
+	"nri-nvidia-driver/test/fixture/roottest"
 )
 
 func read(t *testing.T, pattern string) string {

@@ -17,8 +17,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"nri-nvidia-driver/internal/elffile/elftest"
-	"nri-nvidia-driver/internal/ldcache"
+	"nri-nvidia-driver/internal/linux/ldcache"
+	"nri-nvidia-driver/test/fixture/elftest"
 	"nri-nvidia-driver/test/node"
 	"nri-nvidia-driver/test/oci"
 )

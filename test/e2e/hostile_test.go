@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"nri-nvidia-driver/internal/elffile"
+	"nri-nvidia-driver/internal/linux/elffile"
 	"nri-nvidia-driver/test/node"
 )
 

@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"nri-nvidia-driver/internal/rootfs/roottest"
+	"nri-nvidia-driver/test/fixture/roottest"
 	"nri-nvidia-driver/test/node"
 )
 

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"nri-nvidia-driver/internal/elffile"
+	"nri-nvidia-driver/internal/linux/elffile"
 	"nri-nvidia-driver/test/node"
 )
 

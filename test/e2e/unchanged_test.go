@@ -11,9 +11,9 @@ import (
 	"strings"
 	"testing"
 
-	"nri-nvidia-driver/internal/elffile"
-	"nri-nvidia-driver/internal/elffile/elftest"
-	"nri-nvidia-driver/internal/ldcache"
+	"nri-nvidia-driver/internal/linux/elffile"
+	"nri-nvidia-driver/internal/linux/ldcache"
+	"nri-nvidia-driver/test/fixture/elftest"
 	"nri-nvidia-driver/test/node"
 )
 

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"nri-nvidia-driver/internal/tree"
+	"nri-nvidia-driver/internal/driver/layout"
 	"nri-nvidia-driver/pkg/discover"
 	"nri-nvidia-driver/test/node"
 	"nri-nvidia-driver/test/timing"
@@ -116,7 +116,7 @@ func openDevices(names []string) {
 		fmt.Printf("%s: opened\n", name)
 		unix.Close(fd)
 	}
-	if _, err := os.Stat(tree.ContainerDir); err == nil {
+	if _, err := os.Stat(layout.ContainerDir); err == nil {
 		fmt.Println(hasDriver)
 	}
 }

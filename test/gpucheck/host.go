@@ -17,7 +17,7 @@ import (
 	"syscall"
 	"time"
 
-	"nri-nvidia-driver/internal/rootfs"
+	"nri-nvidia-driver/internal/linux/rootfs"
 	"nri-nvidia-driver/pkg/discover"
 	"nri-nvidia-driver/test/node"
 )

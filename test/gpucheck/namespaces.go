@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"nri-nvidia-driver/internal/rootfs"
-	"nri-nvidia-driver/internal/tree"
+	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/linux/rootfs"
 	"nri-nvidia-driver/test/isolate"
 )
 
@@ -22,7 +22,7 @@ const (
 
 var (
 	// keptInRun is what discovery may need of the machine's /run.
-	keptInRun = []string{tree.OperatorRoot, "/run/opengl-driver", "/run/current-system", "/run/nvidia-persistenced", "/run/nvidia-fabricmanager"}
+	keptInRun = []string{layout.OperatorRoot, "/run/opengl-driver", "/run/current-system", "/run/nvidia-persistenced", "/run/nvidia-fabricmanager"}
 	// runtimeSettings belong to the machine's own containerd, and ours must not act on them.
 	runtimeSettings = []string{"/etc/containerd", "/etc/cdi", "/etc/cni", "/etc/nri", "/opt/containerd", "/opt/nri"}
 )
@@ -58,7 +58,7 @@ func replaceRun() error {
 	for _, dir := range keptInRun {
 		entries, _ := os.ReadDir(dir)
 		// A plugin that serves this machine has published its own tree there.
-		if _, err := os.Stat(filepath.Join(dir, "usr", tree.Marker)); len(entries) > 0 && err != nil {
+		if _, err := os.Stat(filepath.Join(dir, "usr", layout.Marker)); len(entries) > 0 && err != nil {
 			sources[dir] = dir
 		}
 	}

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"nri-nvidia-driver/internal/elffile"
+	"nri-nvidia-driver/internal/linux/elffile"
 )
 
 // Host is an operating system's way of laying out the driver. {V} in a path is

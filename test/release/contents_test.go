@@ -11,9 +11,9 @@ import (
 	"strings"
 	"testing"
 
-	"nri-nvidia-driver/internal/dotted"
-	"nri-nvidia-driver/internal/hosttest"
-	"nri-nvidia-driver/internal/rootfs/roottest"
+	"nri-nvidia-driver/internal/driver/dotted"
+	"nri-nvidia-driver/test/fixture/hosttest"
+	"nri-nvidia-driver/test/fixture/roottest"
 )
 
 func (m machine) tarball(arch string) string {

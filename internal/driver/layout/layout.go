@@ -1,0 +1,86 @@
+// Package layout names the places in a published driver that discovery, the
+// publisher, the CDI description and the hook must agree on.
+package layout
+
+import (
+	"path"
+	"slices"
+	"strings"
+)
+
+const (
+	// ContainerDir is where a container sees a generation's usr. No package
+	// owns it, so installing one never meets a mount point.
+	ContainerDir = "/usr/lib/nri-nvidia-driver"
+
+	// SocketDir has a container's relays, where they are not mounted in a daemon's own place.
+	SocketDir = ContainerDir + ".d"
+
+	// Bin, Lib, Lib32 and Share are the directories of a generation's usr.
+	Bin   = "bin"
+	Lib   = "lib64"
+	Lib32 = "lib32"
+	Share = "share"
+
+	// XorgDir and WineDir are under Lib. Proton looks for the DLLs there, beside libGLX_nvidia.
+	XorgDir = "xorg/modules"
+	WineDir = "nvidia/wine"
+	// XorgConfig is under Share.
+	XorgConfig = "X11/xorg.conf.d/nvidia-drm-outputclass.conf"
+
+	// IndirectGLX is the one link to a library that is neither its SONAME nor a linker's name.
+	IndirectGLX = "libGLX_indirect.so.0"
+
+	// MountSource names each tmpfs of ours in the mount table.
+	MountSource = "nri-nvidia-driver"
+
+	// Generations is the directory of the state directory that holds them.
+	Generations = "generations"
+
+	// Marker is an empty file in a generation's usr, by which discovery knows our own tree.
+	Marker = ".nri-nvidia-driver"
+
+	// OperatorRoot is the host path where NVIDIA's operator, device plugin and
+	// DRA driver look for a driver.
+	OperatorRoot = "/run/nvidia/driver"
+
+	// HookName is the file name of the hook.
+	HookName = "nri-nvidia-hook"
+	// OptionalFlag lets a container start without the driver where the hook cannot add it.
+	OptionalFlag = "--optional"
+	// HookErrorFile then says why. It is in the container's /dev, which has room even on a full disk.
+	HookErrorFile = "/dev/nri-nvidia-driver.error"
+)
+
+// InstalledBy returns the host path of the tree that a hook's arguments install, or "" for any other hook.
+func InstalledBy(args []string) string {
+	if len(args) < 4 || !slices.Equal(args[:3], []string{HookName, "install", "--tree"}) {
+		return ""
+	}
+	return args[3]
+}
+
+// SamePlace spells a path with a final slash, and /var/run as the /run that it links to.
+func SamePlace(file string) string {
+	file = strings.TrimSuffix(path.Clean(file), "/") + "/"
+	if rest, ok := strings.CutPrefix(file, "/var/run/"); ok {
+		return "/run/" + rest
+	}
+	return file
+}
+
+// IsCoreLibrary reports whether a file name is libcuda's or NVML's, with or without a version.
+func IsCoreLibrary(name string) bool {
+	return strings.HasPrefix(name, "libcuda.so") || strings.HasPrefix(name, "libnvidia-ml.so")
+}
+
+// IsToolkitHook reports whether a hook's arguments are those of one in a CDI spec of NVIDIA's.
+func IsToolkitHook(args []string) bool {
+	return slices.Contains(args, "update-ldcache") || slices.Contains(args, "create-symlinks")
+}
+
+// BackEnds are the paths, under a library directory, at which GBM and VDPAU look for a library.
+var BackEnds = [...]struct{ Path, Library string }{
+	{"gbm/nvidia-drm_gbm.so", "libnvidia-allocator.so.1"},
+	{"vdpau/libvdpau_nvidia.so.1", "libvdpau_nvidia.so.1"},
+}

@@ -1,0 +1,230 @@
+package nri
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"github.com/containerd/nri/pkg/api"
+	"github.com/sirupsen/logrus"
+
+	"nri-nvidia-driver/internal/kube"
+	"nri-nvidia-driver/internal/monitor"
+	"nri-nvidia-driver/internal/problem"
+	"nri-nvidia-driver/internal/status"
+)
+
+const (
+	// To look for a socket costs the runtime nothing.
+	redialInterval = 100 * time.Millisecond
+	// rejectedInterval follows a connection that ended before the runtime had any work with it.
+	rejectedInterval = 500 * time.Millisecond
+	// trialTime is longer than the runtime takes to give up on an answer.
+	trialTime    = 3 * time.Second
+	beatInterval = 10 * time.Second
+)
+
+var errListing error = &problem.Error{
+	Cause: "the runtime has yet to list its containers for us, and starts none meanwhile",
+	Fix: "containerd first waits for every container that is stopping, so wait out the longest grace period; " +
+		"if none is stopping it has deadlocked, as when a pod is removed with its containers just then, and needs a restart",
+}
+
+// Connector keeps a plugin registered.
+type Connector struct {
+	Plugin   *Plugin
+	Socket   Socket
+	Runtime  Runtime
+	Memory   Memory
+	Monitor  *monitor.Monitor
+	Reporter *monitor.Reporter
+	Log      logrus.FieldLogger
+	// KeepConnected asks the runtime not to drop us for a slow answer.
+	KeepConnected bool
+	// OnReady is called each time that containers start to reach us, and if they need not.
+	OnReady func()
+	// NoHardware reports whether the node has no NVIDIA GPU, and CanWait whether no container needs us now.
+	NoHardware, CanWait func() bool
+	// API may be nil.
+	API interface {
+		IsStopping(ctx context.Context, pod kube.Pod) (bool, error)
+	}
+
+	setback setback
+	// failing is set from a session that did not last until one does. All of that is one failure.
+	failing    bool
+	lastSocket SocketIdentity
+}
+
+// Serve dials until ctx ends.
+func (c *Connector) Serve(ctx context.Context) {
+	for ctx.Err() == nil {
+		c.awaitHardware(ctx)
+		stored := c.recall()
+		if stored.Listing {
+			// An instance that sees a listing end says how. So this one was killed, or is still at it.
+			stored.Listing = false
+			c.remember(stored)
+		}
+		// Another instance may have had a failure.
+		if stored.At.After(c.setback.At) {
+			c.setback = stored
+		}
+		if c.setback.Failures > 0 {
+			c.backOff(ctx)
+		}
+		c.awaitStopped(ctx)
+		if conn := c.dial(ctx); conn != nil {
+			c.attempt(ctx, conn)
+		}
+	}
+}
+
+// dial returns nil only when ctx ends.
+func (c *Connector) dial(ctx context.Context) net.Conn {
+	for ; ctx.Err() == nil; c.sleep(ctx, redialInterval) {
+		conn, err := c.Socket.Dial()
+		if err == nil {
+			return conn
+		}
+		c.show(status.Link{}, problem.Wrap(err,
+			`we wait for it; check the plugin's --nri-socket, or turn NRI on as "nri-nvidia-driver doctor" says`))
+	}
+	return nil
+}
+
+func (c *Connector) attempt(ctx context.Context, conn net.Conn) {
+	socket, next := c.Socket.Identity(), c.setback.afterCrash()
+	// A new runtime has not dropped us yet.
+	c.failing, c.lastSocket = c.failing && socket == c.lastSocket, socket
+	s := newSession(conn)
+	s.Plugin, s.socket = c.Plugin, socket
+	s.configure = func(context.Context, string) error {
+		c.remember(c.setback.listing())
+		return nil
+	}
+	// KeepConnected avoids a new listing after a timeout, which would stall the node. The cost is that containers
+	// wait while we are frozen. FailRequest stays unset, as it would end pods with restartPolicy Never.
+	s.start(ctx, &api.FailurePolicy{KeepConnected: c.KeepConnected})
+	reached, err := c.follow(ctx, s)
+	if ctx.Err() != nil {
+		return
+	}
+	if errors.Is(err, errMoved) {
+		c.Log.Info(err.Error() + ", and we move to it")
+		c.Monitor.SetLink(status.Link{})
+		return
+	}
+	c.lost(reached, err)
+	if reached == dialled {
+		c.sleep(ctx, rejectedInterval)
+		return
+	}
+	// A runtime that is dying may close our connection before its socket.
+	c.sleep(ctx, redialInterval)
+	if reached == steady {
+		return
+	}
+	if c.Socket.Listens(socket) {
+		next.Crashes = 0
+	} else if reached == listed {
+		// It ended after the listing, so not because of that.
+		c.setback = setback{}
+		c.remember(c.setback)
+		return
+	}
+	c.Monitor.CountFailedListing()
+	c.setback = next.dated()
+	c.remember(c.setback)
+}
+
+// follow returns when a session or ctx has ended.
+func (c *Connector) follow(ctx context.Context, s *session) (reached stage, err error) {
+	healer := c.Plugin.healer
+	defer s.conn.Close()
+	defer healer.SetSteady(false)
+	beat := time.NewTicker(beatInterval)
+	defer beat.Stop()
+	var attending sync.WaitGroup
+	defer attending.Wait()
+	attendance, stop := context.WithCancel(ctx)
+	defer stop()
+	var trial <-chan time.Time
+	for {
+		c.Monitor.BeatNRI()
+		select {
+		case <-beat.C:
+		case reached = <-s.progress:
+			trial = time.After(trialTime)
+			if reached == listed {
+				c.remember(setback{})
+				if !c.failing {
+					c.connected()
+				}
+				attending.Go(func() { c.attend(attendance, s) })
+			}
+		case <-trial:
+			if reached == configured {
+				c.show(status.Link{Listing: true}, errListing)
+				continue
+			}
+			if c.failing {
+				c.connected()
+			}
+			reached, c.failing, c.setback = steady, false, setback{}
+			healer.SetSteady(true)
+			debug.FreeOSMemory()
+		case err := <-s.ended:
+			for len(s.progress) > 0 {
+				reached = <-s.progress
+			}
+			return reached, err
+		case <-ctx.Done():
+			if reached < listed {
+				// It is we who give up, which says nothing of the runtime.
+				c.remember(c.setback)
+			}
+			return reached, ctx.Err()
+		}
+	}
+}
+
+func (c *Connector) connected() {
+	c.show(status.Link{Connected: true}, nil)
+	c.Log.Info("connected to the runtime")
+	c.OnReady()
+}
+
+func (c *Connector) lost(reached stage, err error) {
+	fix := "if this lasts, read the runtime's log"
+	if reached == dialled {
+		fix = "if this lasts, check that --nri-socket is NRI's socket and not the runtime's own, and read the runtime's log"
+	}
+	if !c.failing || errors.Is(err, errStuck) {
+		c.show(status.Link{}, problem.Wrap(
+			fmt.Errorf("lost the runtime, and containers start without us until it is back: %w", err), fix))
+	}
+	c.failing = reached != steady
+}
+
+// show tells the log, the metrics and doctor of the connection.
+func (c *Connector) show(link status.Link, err error) {
+	if err != nil {
+		parts := problem.Of(err)
+		link.Trouble = status.Trouble{Cause: parts.Cause, Fix: parts.Fix}
+	}
+	c.Monitor.SetLink(link)
+	c.Reporter.Report(monitor.PartNRI, err)
+}
+
+func (c *Connector) sleep(ctx context.Context, span time.Duration) {
+	c.Monitor.BeatNRI()
+	select {
+	case <-ctx.Done():
+	case <-time.After(span):
+	}
+}

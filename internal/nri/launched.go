@@ -1,0 +1,121 @@
+package nri
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/containerd/nri/pkg/api"
+	nrinet "github.com/containerd/nri/pkg/net"
+
+	"nri-nvidia-driver/internal/problem"
+)
+
+var errHoldingBack error = &problem.Error{
+	Cause: "nri-nvidia-driver stays out of this start, as the runtime did not outlive its last listing of containers for it",
+	Fix:   `it connects by itself later, and "nri-nvidia-driver doctor" says more`,
+}
+
+// Launcher is a runtime that has started us itself. It hands over our config only
+// once we have registered, and creates no container until we have answered.
+type Launcher struct {
+	// Config is the text of our file in its plugin_config_path, if it has one.
+	Config string
+
+	session *session
+	// verdict takes the reason to refuse the runtime's Configure, or nil once accept is set.
+	verdict chan error
+	accept  func() error
+}
+
+// Launched registers with the runtime that started us, and returns nil if none did.
+// Call it before starting any child process, and then ServeLaunched or Refuse.
+func Launched(ctx context.Context) (*Launcher, error) {
+	number := os.Getenv(api.PluginSocketEnvVar)
+	if number == "" {
+		return nil, nil
+	}
+	fd, err := strconv.Atoi(number)
+	if err != nil {
+		return nil, &problem.Error{
+			Cause: fmt.Sprintf("%s is set by containerd to a descriptor, not to %q", api.PluginSocketEnvVar, number),
+			Fix:   "use --nri-socket for a path",
+		}
+	}
+	conn, err := nrinet.NewFdConn(fd)
+	if err != nil {
+		return nil, err
+	}
+	l := &Launcher{session: newSession(conn), verdict: make(chan error, 1)}
+	configs := make(chan string, 1)
+	l.session.configure = func(ctx context.Context, config string) error {
+		configs <- config
+		if err := <-l.verdict; err != nil {
+			return err
+		}
+		l.session.awaitSnapshot(ctx)
+		return l.accept()
+	}
+	// Nobody probes us, so the runtime must drop us if we freeze.
+	l.session.start(ctx, &api.FailurePolicy{})
+	select {
+	case l.Config = <-configs:
+		return l, nil
+	case err := <-l.session.ended:
+		return nil, fmt.Errorf("the runtime that started us did not configure us: %w", err)
+	}
+}
+
+// Refuse puts the reason why we cannot run into the runtime's log, unless it has had its answer.
+func (l *Launcher) Refuse(err error) {
+	if l.session.Plugin == nil {
+		l.verdict <- err
+		// The runtime hangs up once it has the answer.
+		time.Sleep(redialInterval)
+	}
+}
+
+// ServeLaunched ends with the connection. ready is closed once there is a first snapshot.
+func (c *Connector) ServeLaunched(ctx context.Context, l *Launcher, ready <-chan struct{}) {
+	// A listing that crashes the runtime would otherwise do so at each of its starts.
+	if c.setback = c.recall(); c.setback.Listing {
+		// Had the runtime outlived that one, our standby would have said so.
+		c.setback = c.setback.afterCrash().dated()
+		c.remember(c.setback)
+	}
+	if c.setback.Crashes > 0 && time.Since(c.setback.At) < crashWait {
+		c.Log.Warn(errHoldingBack)
+		l.Refuse(errHoldingBack)
+		return
+	}
+	l.session.Plugin, l.session.ready = c.Plugin, ready
+	l.accept = func() error {
+		if c.NoHardware() {
+			// The runtime ends us for this, and our standby takes over.
+			return errNoHardware
+		}
+		c.remember(c.setback.listing())
+		return nil
+	}
+	l.verdict <- nil
+	if reached, err := c.follow(ctx, l.session); ctx.Err() == nil && !c.NoHardware() {
+		c.lost(reached, err)
+	}
+}
+
+// awaitSnapshot uses most of the time that a call has. To run out of it would get us dropped.
+func (s *session) awaitSnapshot(ctx context.Context) {
+	if s.ready == nil {
+		return
+	}
+	left := api.DefaultPluginRequestTimeout
+	if deadline, ok := ctx.Deadline(); ok {
+		left = time.Until(deadline)
+	}
+	select {
+	case <-s.ready:
+	case <-time.After(left * 3 / 4):
+	}
+}

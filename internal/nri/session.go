@@ -1,0 +1,164 @@
+package nri
+
+import (
+	"context"
+	"errors"
+	"net"
+	"os"
+	"path"
+	"time"
+
+	"github.com/containerd/nri/pkg/api"
+	nrilog "github.com/containerd/nri/pkg/log"
+	"github.com/containerd/nri/pkg/stub"
+	"github.com/containerd/ttrpc"
+
+	"nri-nvidia-driver/internal/missed"
+)
+
+const (
+	name = "nri-nvidia-driver"
+	// index is late, so that we see devices that other plugins have added.
+	index = "90"
+
+	// stuckCall is far past the time that the runtime waits for an answer.
+	stuckCall = 15 * time.Second
+)
+
+var errStuck = errors.New("we hung up, as one of our answers is stuck")
+
+// stage is how far a session has come.
+type stage int
+
+const (
+	dialled stage = iota
+	// From here the runtime holds every container still, until it has listed them for us.
+	configured
+	listed
+	// A steady session has lasted longer than the runtime takes to give up on our first answer.
+	steady
+)
+
+// session is one connection to the runtime.
+type session struct {
+	// Plugin must be set before configure returns.
+	*Plugin
+	conn net.Conn
+	// socket is the one that was dialled, if any.
+	socket    SocketIdentity
+	configure func(ctx context.Context, config string) error
+	// ready, if it is set, is closed once there is a first snapshot.
+	ready <-chan struct{}
+
+	progress chan stage
+	ended    chan error
+}
+
+func newSession(conn net.Conn) *session {
+	return &session{conn: conn, progress: make(chan stage, 2), ended: make(chan error, 1)}
+}
+
+// start registers with the runtime. The caller closes conn once the session has ended.
+func (s *session) start(ctx context.Context, policy *api.FailurePolicy) {
+	options := []stub.Option{
+		// Start never returns if the runtime dies halfway through registration, so the connection itself is watched.
+		stub.WithConnection(&watchedConn{Conn: s.conn, failed: s.end}),
+		stub.WithLogger(quiet{nrilog.Get()}), stub.WithOnClose(func() {}), stub.WithFailurePolicy(policy),
+		stub.WithTTRPCOptions(nil, []ttrpc.ServerOpt{ttrpc.WithUnaryServerInterceptor(s.intercept)}),
+	}
+	if os.Getenv(api.PluginIdxEnvVar) == "" {
+		options = append(options, stub.WithPluginName(name), stub.WithPluginIdx(index))
+	}
+	go func() {
+		client, err := stub.New(s, options...)
+		if err == nil {
+			err = client.Start(ctx)
+		}
+		if err != nil {
+			s.end(err)
+		}
+	}()
+}
+
+// end keeps the first reason.
+func (s *session) end(err error) {
+	select {
+	case s.ended <- err:
+	default:
+	}
+}
+
+func (s *session) reach(next stage) {
+	select {
+	case s.progress <- next:
+	default:
+	}
+}
+
+func (s *session) Configure(ctx context.Context, config, _, _ string) (api.EventMask, error) {
+	err := s.configure(ctx, config)
+	if err == nil {
+		s.reach(configured)
+	}
+	return 0, err
+}
+
+func (s *session) Synchronize(
+	ctx context.Context, pods []*api.PodSandbox, containers []*api.Container,
+) ([]*api.ContainerUpdate, error) {
+	defer s.reach(listed)
+	s.awaitSnapshot(ctx)
+	return s.Plugin.Synchronize(ctx, pods, containers)
+}
+
+// intercept surrounds every call from the runtime.
+func (s *session) intercept(
+	ctx context.Context, unmarshal ttrpc.Unmarshaler, info *ttrpc.UnaryServerInfo, method ttrpc.Method,
+) (any, error) {
+	// Before Configure has returned, there may be no plugin.
+	if path.Base(info.FullMethod) != "Configure" {
+		defer s.watch()()
+	}
+	return method(ctx, func(request any) error {
+		err := unmarshal(request)
+		// The library gathers all parts of a listing before it calls us.
+		if part, ok := request.(*api.SynchronizeRequest); ok {
+			missed.Slim(part.GetPods(), part.GetContainers())
+		}
+		return err
+	})
+}
+
+// watch hangs up on a call that does not end, so that no container waits for the next one.
+func (s *session) watch() (done func()) {
+	monitor := s.healer.Monitor
+	alarm := time.AfterFunc(stuckCall, func() {
+		monitor.CountStuckCalls(1)
+		s.end(errStuck)
+	})
+	return func() {
+		if !alarm.Stop() {
+			monitor.CountStuckCalls(-1)
+		}
+	}
+}
+
+// watchedConn reports a failed read.
+type watchedConn struct {
+	net.Conn
+	failed func(error)
+}
+
+func (c *watchedConn) Read(buffer []byte) (int, error) {
+	n, err := c.Conn.Read(buffer)
+	if err != nil {
+		c.failed(err)
+	}
+	return n, err
+}
+
+// quiet turns the NRI library's running commentary into debug lines.
+type quiet struct{ nrilog.Logger }
+
+func (q quiet) Infof(ctx context.Context, format string, args ...any) { q.Debugf(ctx, format, args...) }
+func (q quiet) Warnf(ctx context.Context, format string, args ...any) { q.Debugf(ctx, format, args...) }

@@ -1,0 +1,51 @@
+package nri
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"nri-nvidia-driver/internal/linux/hostsocket"
+	"nri-nvidia-driver/internal/linux/rootfs"
+)
+
+// Socket is the runtime's NRI socket.
+type Socket struct {
+	Host *rootfs.Root
+	Path string
+}
+
+// SocketIdentity differs for each start of the runtime. It is zero while there is no socket.
+type SocketIdentity struct {
+	file rootfs.FileID
+	made time.Time
+}
+
+// Dial connects. Until somebody registers on a connection, the runtime's containers are not held up.
+func (s Socket) Dial() (net.Conn, error) {
+	conn, err := hostsocket.Dial(s.Host, s.Path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot connect to the NRI socket %q: %w", s.Path, errors.Unwrap(err))
+	}
+	return conn, nil
+}
+
+// Identity looks at the socket's file.
+func (s Socket) Identity() SocketIdentity {
+	info, err := s.Host.Stat(s.Path)
+	if err != nil {
+		return SocketIdentity{}
+	}
+	return SocketIdentity{info.ID(), info.Changed()}
+}
+
+// Listens reports whether the runtime that made a socket still lives.
+func (s Socket) Listens(known SocketIdentity) bool {
+	conn, err := s.Dial()
+	if err != nil {
+		return false
+	}
+	conn.Close()
+	return s.Identity() == known
+}

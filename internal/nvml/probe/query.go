@@ -1,0 +1,128 @@
+//go:build cgo
+
+package probe
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/NVIDIA/go-nvml/pkg/nvml"
+	"golang.org/x/sys/unix"
+)
+
+// A GPU has 15 GPU instances of 8 compute instances at most.
+const maxMIGDevices = 15 * 8
+
+// brands uses the names that NVIDIA_REQUIRE_* conditions do.
+var brands = map[nvml.BrandType]string{
+	nvml.BRAND_QUADRO: "quadro", nvml.BRAND_TESLA: "tesla", nvml.BRAND_NVS: "nvs", nvml.BRAND_GRID: "grid",
+	nvml.BRAND_GEFORCE: "geforce", nvml.BRAND_TITAN: "titan", nvml.BRAND_NVIDIA_VAPPS: "vapps",
+	nvml.BRAND_NVIDIA_VPC: "vpc", nvml.BRAND_NVIDIA_VCS: "vcs", nvml.BRAND_NVIDIA_VWS: "vws",
+	nvml.BRAND_NVIDIA_CLOUD_GAMING: "cloudgaming", nvml.BRAND_QUADRO_RTX: "quadrortx",
+	nvml.BRAND_NVIDIA_RTX: "nvidiartx", nvml.BRAND_NVIDIA: "nvidia",
+	nvml.BRAND_GEFORCE_RTX: "geforcertx", nvml.BRAND_TITAN_RTX: "titanrtx",
+}
+
+func query(request Request) (Report, error) {
+	library := nvml.New(nvml.WithLibraryPath(request.Library))
+	if result := library.Init(); result != nvml.SUCCESS {
+		return Report{}, fmt.Errorf("NVML did not initialise: %w", result)
+	}
+	report := Report{GPUs: map[string]GPU{}}
+	if version, result := library.SystemGetCudaDriverVersion(); result == nvml.SUCCESS && version > 0 {
+		report.CUDAVersion = fmt.Sprintf("%d.%d", version/1000, version%1000/10)
+	}
+	unexplained := map[string]GPU{}
+	var inaccessible error
+	for _, busID := range slices.Sorted(maps.Keys(request.GPUs)) {
+		node := request.GPUs[busID]
+		switch gpu, result := describe(library, busID); result {
+		case nvml.SUCCESS:
+			report.GPUs[busID] = gpu
+		case nvml.ERROR_GPU_IS_LOST, nvml.ERROR_RESET_REQUIRED, nvml.ERROR_INSUFFICIENT_POWER, nvml.ERROR_IRQ_ISSUE:
+			report.GPUs[busID] = GPU{Fault: result.Error()}
+		case nvml.ERROR_NOT_SUPPORTED, nvml.ERROR_TIMEOUT, nvml.ERROR_IN_USE, nvml.ERROR_NOT_READY, nvml.ERROR_MEMORY, nvml.ERROR_INSUFFICIENT_RESOURCES:
+			// These say nothing against the GPU, and procfs describes it.
+		default:
+			// A node that this user lacks, or may not open, says nothing of its GPU.
+			if err := unix.Access(node, unix.R_OK|unix.W_OK); err != nil {
+				inaccessible = fmt.Errorf("NVML cannot open %s: %w", node, err)
+			} else {
+				unexplained[busID] = GPU{Fault: NotFound + ": " + result.Error()}
+			}
+		}
+	}
+	if len(report.GPUs) == 0 && inaccessible != nil {
+		return Report{}, inaccessible
+	}
+	report.NoGPU = len(report.GPUs) == 0 && len(unexplained) > 0
+	maps.Copy(report.GPUs, unexplained)
+	return report, nil
+}
+
+func describe(library nvml.Interface, busID string) (GPU, nvml.Return) {
+	var gpu GPU
+	device, result := library.DeviceGetHandleByPciBusId(busID)
+	if result == nvml.SUCCESS {
+		gpu.Index, result = device.GetIndex()
+	}
+	if result == nvml.SUCCESS {
+		gpu.Minor, result = device.GetMinorNumber()
+	}
+	if result == nvml.SUCCESS {
+		gpu.UUID, result = device.GetUUID()
+	}
+	if result != nvml.SUCCESS {
+		return GPU{}, result
+	}
+	if brand, result := device.GetBrand(); result == nvml.SUCCESS {
+		gpu.Brand = brands[brand]
+	}
+	if major, minor, result := device.GetCudaComputeCapability(); result == nvml.SUCCESS {
+		gpu.Arch = fmt.Sprintf("%d.%d", major, minor)
+	}
+	if mode, _, result := device.GetMigMode(); result == nvml.SUCCESS && mode == nvml.DEVICE_MIG_ENABLE {
+		gpu.MIGMode, gpu.MIG = true, migDevices(device)
+	}
+	return gpu, nvml.SUCCESS
+}
+
+// hasGraphics reports whether a GPU instance has a +gfx profile.
+func hasGraphics(parent nvml.Device, id int) bool {
+	instance, result := parent.GetGpuInstanceById(id)
+	if result != nvml.SUCCESS {
+		return false
+	}
+	info, result := instance.GetInfo()
+	return result == nvml.SUCCESS && slices.ContainsFunc([]int{
+		nvml.GPU_INSTANCE_PROFILE_1_SLICE_GFX, nvml.GPU_INSTANCE_PROFILE_2_SLICE_GFX,
+		nvml.GPU_INSTANCE_PROFILE_3_SLICE_GFX, nvml.GPU_INSTANCE_PROFILE_4_SLICE_GFX,
+	}, func(kind int) bool {
+		profile, result := parent.GetGpuInstanceProfileInfo(kind)
+		return result == nvml.SUCCESS && profile.Id == info.ProfileId
+	})
+}
+
+func migDevices(parent nvml.Device) []MIG {
+	var found []MIG
+	slots, _ := parent.GetMaxMigDeviceCount()
+	for index := range min(slots, maxMIGDevices) {
+		mig := MIG{Index: index}
+		device, result := parent.GetMigDeviceHandleByIndex(index)
+		if result == nvml.SUCCESS {
+			mig.UUID, result = device.GetUUID()
+		}
+		if result == nvml.SUCCESS {
+			mig.GPUInstance, result = device.GetGpuInstanceId()
+		}
+		if result == nvml.SUCCESS {
+			mig.ComputeInstance, result = device.GetComputeInstanceId()
+		}
+		if result == nvml.SUCCESS {
+			mig.Graphics = hasGraphics(parent, mig.GPUInstance)
+			found = append(found, mig)
+		}
+	}
+	return found
+}

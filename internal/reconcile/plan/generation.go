@@ -1,0 +1,154 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"nri-nvidia-driver/internal/linux/rootfs"
+	"nri-nvidia-driver/internal/problem"
+	"nri-nvidia-driver/internal/publish"
+	"nri-nvidia-driver/pkg/discover"
+)
+
+const (
+	// settleTime is how long an install must be left alone before it is published,
+	// so that no container gets only what an installer has copied so far.
+	settleTime = 300 * time.Millisecond
+	// maxUnused bounds the generations that wait for their release, and so our mounts.
+	maxUnused = 8
+)
+
+// chooseGeneration keeps what is published for the module, whatever has become
+// of the host's files, until the host has more to offer.
+func (p *pass) chooseGeneration() {
+	seen, next := &p.seen, &p.next
+	switch last := p.previous.Generation; {
+	case seen.Module == nil:
+		next.Err = seen.ModuleErr
+	case rootfs.IsTransient(seen.StateErr) && p.previous.Catalog != nil && last.Fits(seen.Module):
+		next.Generation, next.Install = last, &last.Install
+		p.report(PartFiles, p.previous.Problems[PartFiles])
+	case seen.StateErr != nil:
+		next.Err = seen.StateErr
+	default:
+		adopted := adopt(seen.Generations, seen.Module)
+		err := p.build(adopted)
+		if adopted == nil {
+			next.Install, next.Err = seen.Install, cmp.Or(err, ErrNotYet)
+			return
+		}
+		next.Generation, next.Install, next.shares = adopted.Record, &adopted.Record.Install, adopted.Shares
+		if stale := adopted.StaleRelays; stale != nil && p.tryAndReport(PartSockets, fmt.Sprint(stale)) {
+			next.Work.Relays = stale
+		}
+		if err != nil {
+			p.report(PartFiles, problem.Extend(err, "but until its unload containers still get the published copy"))
+		}
+	}
+}
+
+// adopt returns the latest sound generation of a module, or nil.
+func adopt(generations []Generation, module *discover.Module) (best *Generation) {
+	for i, g := range generations {
+		sound := g.Record != nil && g.Record.Fits(module) && g.Damage == nil
+		if sound && (best == nil || g.Record.Serial > best.Record.Serial) {
+			best = &generations[i]
+		}
+	}
+	return best
+}
+
+// build plans a generation of the host's files if they call for one, and returns
+// why they cannot be published.
+func (p *pass) build(adopted *Generation) error {
+	module, install := p.seen.Module, p.seen.Install
+	if install == nil {
+		return p.seen.InstallErr
+	}
+	wish := fmt.Sprint(module.Load, install.Changed.UnixNano(), install.Programs, install.Libraries, len(install.Data),
+		install.Libraries32, len(install.Desktop))
+	record := &publish.Generation{Version: module.Version, Load: module.Load, Install: *install, Revision: publish.Revision}
+	if adopted != nil {
+		if wanted, err := supersedes(adopted.Files, module.Version); err != nil || (!wanted && !outdated(adopted.Record)) {
+			p.next.granted[PartFiles] = wish
+			return err
+		}
+		if p.leaveToPeer(PartFiles, wish) {
+			return nil
+		}
+		record.Serial = adopted.Record.Serial + 1
+	}
+	if p.now.Sub(install.Changed).Abs() < settleTime {
+		p.wakeAt(install.Changed.Add(settleTime))
+		return nil
+	}
+	now, err := p.try(PartFiles, wish)
+	if now {
+		p.next.Work.Build = record
+	}
+	return err
+}
+
+func outdated(g *publish.Generation) bool { return g.Revision < publish.Revision }
+
+// supersedes reports whether the host's files should replace a generation. They must include all
+// of its files, and add or reinstall at least one; the kernel binds no deleted file by itself.
+// A partial set means that an upgrade is under way, and the error names a missing or altered file.
+func supersedes(files []publish.Comparison, version string) (bool, error) {
+	// Once every library with a version is new, the rest is a rebuild of that version too.
+	reinstalled := !slices.ContainsFunc(files, func(file publish.Comparison) bool {
+		return file.Versioned && (file.Change == publish.Unchanged || file.Change == publish.Linked)
+	})
+	for _, obstacle := range []struct {
+		change  publish.Change
+		applies bool
+		how     string
+	}{
+		{publish.Gone, true, "is gone or no longer fits"},
+		{publish.Altered, !reinstalled, "has changed and may not fit"},
+	} {
+		for _, file := range files {
+			if obstacle.applies && file.Change == obstacle.change {
+				return false, &problem.Error{
+					Cause: fmt.Sprintf("the host's %q %s the loaded module %s", file.Source, obstacle.how, version),
+					Fix:   "reboot the node, or install all of " + version + " again",
+				}
+			}
+		}
+	}
+	return slices.ContainsFunc(
+		files,
+		func(file publish.Comparison) bool { return file.Change != publish.Unchanged },
+	), nil
+}
+
+// releaseUnused lets other generations go after a while, since a container that is
+// created but not started yet still names one.
+func (p *pass) releaseUnused() {
+	if p.seen.StateErr != nil {
+		return
+	}
+	var unused, due []string
+	since := map[string]time.Time{}
+	for _, g := range p.seen.Generations {
+		// Specs that were saved under an earlier release name its generation, and an upgrade must not break them.
+		kept := g.Record != nil && outdated(g.Record) && g.Damage == nil && p.seen.Module != nil && g.Record.Fits(p.seen.Module)
+		if !kept && (p.next.Generation == nil || g.Dir != p.next.Generation.Dir) {
+			unused, since[g.Dir] = append(unused, g.Dir), cmp.Or(p.previous.unusedSince[g.Dir], p.now)
+		}
+	}
+	p.next.unusedSince = since
+	slices.SortStableFunc(unused, func(a, b string) int { return since[a].Compare(since[b]) })
+	for i, dir := range unused {
+		if at := since[dir].Add(p.ReleaseAfter); p.now.Before(at) && len(unused)-i <= maxUnused {
+			p.wakeAt(at)
+		} else {
+			due = append(due, dir)
+		}
+	}
+	if len(due) > 0 && p.tryAndReport(PartRelease, fmt.Sprint(due)) {
+		p.next.Work.Release = due
+	}
+}

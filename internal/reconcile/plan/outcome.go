@@ -1,0 +1,166 @@
+package plan
+
+import (
+	"fmt"
+	"reflect"
+	"time"
+
+	"nri-nvidia-driver/internal/nvml/probe"
+	"nri-nvidia-driver/internal/problem"
+	"nri-nvidia-driver/internal/publish"
+	"nri-nvidia-driver/internal/publish/specdir"
+	"nri-nvidia-driver/pkg/cdi"
+	"nri-nvidia-driver/pkg/discover"
+	"nri-nvidia-driver/pkg/inject"
+)
+
+// Part names a piece of work that can fail by itself.
+type Part string
+
+// The parts, as the log and the metrics name them.
+const (
+	PartDriver       Part = "driver"
+	PartFiles        Part = "files"
+	PartRead         Part = "read"
+	PartHook         Part = "hook"
+	PartNVML         Part = "nvml"
+	PartUVM          Part = "uvm"
+	PartSockets      Part = "sockets"
+	PartCDI          Part = "cdi"
+	PartNodes        Part = "nodes"
+	PartOperatorRoot Part = "operator-root"
+	PartRelease      Part = "release"
+)
+
+// Parts lists them all.
+var Parts = []Part{
+	PartDriver, PartFiles, PartRead, PartHook, PartNVML, PartUVM, PartSockets, PartCDI, PartNodes, PartOperatorRoot, PartRelease,
+}
+
+// ErrNotYet stands for a driver that is about to be served.
+var ErrNotYet error = &problem.Error{Cause: "the driver is still being installed", Fix: "try again in a moment"}
+
+// Outcome is all that was decided. Nobody modifies one.
+type Outcome struct {
+	// Module has all that NVML has said of it. It is nil while none is loaded.
+	Module *discover.Module
+	// NoHardware is set for a host that has no NVIDIA GPU.
+	NoHardware bool
+	// PeerServes is set while we have no driver, and another daemon has.
+	PeerServes bool
+	// Install is the files that are served, or that will be.
+	Install    *discover.Install
+	Generation *publish.Generation
+	// Catalog is what containers get. While it is nil, Err says why.
+	Catalog *cdi.Catalog
+	Err     error
+	// Specs are those in force before the work is done.
+	Specs []specdir.File
+	NVML  NVMLStatus
+	// Problems has the parts that are failing.
+	Problems map[Part]error
+
+	Work Work
+	// Wake is when to plan again even if the host has not changed, unless it is zero.
+	Wake time.Time
+
+	memory
+}
+
+// NVMLStatus is how far NVML has got during this load of the module.
+type NVMLStatus struct {
+	// Withheld says why it is not asked at all.
+	Withheld         error
+	Asking, Answered bool
+	// NamesAwaited is set while its first result may still name devices that procfs cannot.
+	NamesAwaited bool
+	// NamingMIG is set while a MIG device has no name, and a query that should give it one is due or runs.
+	NamingMIG bool
+	// LeftToPeer is set while another daemon has those names in its specs.
+	LeftToPeer bool
+	// FoundNone holds from a result without any GPU until one with some.
+	FoundNone bool
+}
+
+// Work is what to do, in this order.
+type Work struct {
+	StopNVML               bool
+	InstallHook, AllowHook bool
+	MakeNodes              []discover.Node
+	RemoveNodes            []string
+	Build                  *publish.Generation
+	Relays                 []publish.Relay
+	// Withdraw and Expose are of the operator's driver root.
+	Withdraw bool
+	Expose   *publish.Generation
+	// Specs is keyed by kind. Nil content removes ours.
+	Specs      map[string][]byte
+	Release    []string
+	SaveAnswer *publish.Answer
+	AskNVML    *Query
+}
+
+// Query is one question to NVML.
+type Query struct {
+	Module *discover.Module
+	// Library is a host path.
+	Library string
+	Timeout time.Duration
+	Reason  string
+}
+
+// None reports whether there is nothing to do.
+func (w Work) None() bool { return reflect.ValueOf(w).IsZero() }
+
+// OnlyAsks reports whether the work changes nothing that another round could observe.
+func (w Work) OnlyAsks() bool {
+	w.AskNVML = nil
+	return w.None()
+}
+
+// Planned is false for the zero outcome.
+func (o *Outcome) Planned() bool { return o.Catalog != nil || o.Err != nil }
+
+// Snapshot is what containers are decided on.
+func (o *Outcome) Snapshot() inject.Snapshot {
+	snapshot := inject.Snapshot{Catalog: o.Catalog, Err: o.Err, NamingMIG: o.NVML.NamingMIG}
+	if o.NVML.FoundNone {
+		snapshot.NoneFound = &problem.Error{
+			Cause: "CUDA cannot work, as NVML finds no GPU on this node",
+			Fix:   probe.WhereToLook + "; if nvidia-smi finds them on the host, set --nvml=off",
+		}
+	}
+	return snapshot
+}
+
+// CountGPUs counts those of the driver that is served, and as faulty any that procfs cannot describe.
+func (o *Outcome) CountGPUs() (healthy, faulty int) {
+	if o.Module != nil {
+		faulty = unreadableGPUs(o.Module)
+	}
+	if o.Catalog == nil {
+		return 0, faulty
+	}
+	for _, gpu := range o.Module.GPUs {
+		if gpu.Fault == "" && !o.NVML.FoundNone {
+			healthy++
+		}
+	}
+	return healthy, faulty + len(o.Module.GPUs) - healthy
+}
+
+// Faults has an error for each GPU that is refused to containers.
+func (o *Outcome) Faults() (faults []error) {
+	if o.Module == nil {
+		return nil
+	}
+	for _, gpu := range o.Module.GPUs {
+		if gpu.Fault != "" {
+			faults = append(faults, &problem.Error{
+				Cause: fmt.Sprintf("GPU %d at %s is unusable: %s", gpu.Index, gpu.BusID, gpu.Fault),
+				Fix:   "reset it or reboot the node, and " + probe.WhereToLook,
+			})
+		}
+	}
+	return faults
+}
