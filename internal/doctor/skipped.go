@@ -41,7 +41,7 @@ func (e *exam) fateOf(skipped status.Skipped, deadline time.Time) string {
 	const unknown = "gets no driver from us"
 	fate := make(chan string, 1)
 	go func() {
-		switch sight, err := (presence.Host{Root: e.root}).Look(presence.Target{ID: skipped.ID, PID: skipped.PID}); {
+		switch sight, err := (presence.Host{Root: e.root}).Inspect(presence.Target{ID: skipped.ID, PID: skipped.PID}); {
 		case sight.HasDriver:
 			fate <- "has a driver from elsewhere, and would get none from us"
 		case err != nil:

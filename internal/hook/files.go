@@ -17,7 +17,7 @@ import (
 func (c *container) installFiles(published fs.FS, set *librarySet) error {
 	bin := "/usr/bin"
 	if _, err := c.root.Stat(bin); onVolume(err) {
-		bin = gkeDir + "/bin"
+		bin = layout.GKEDir + "/bin"
 	}
 	places := map[string]string{layout.Bin: bin, layout.Share: "/usr/share"}
 	if c.isDesktop() {

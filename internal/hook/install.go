@@ -32,7 +32,7 @@ func installCommand(flags *flag.FlagSet) func(*container) error {
 		if err != nil {
 			return err
 		}
-		if c.servedByToolkit(sets[0]) {
+		if c.servedByToolkit() {
 			return nil
 		}
 		if err = c.mountDriver(*hostTree); err == nil {
@@ -50,7 +50,7 @@ func installCommand(flags *flag.FlagSet) func(*container) error {
 // for input past a limit, and where the loader would not find the driver.
 func (c *container) prepare(published fs.FS, sets []*librarySet, compatFor string) error {
 	c.preferCompat(sets[0], compatFor)
-	toFill := c.linkDirectories(sets[0], gkeDir+"/lib64", nixDriverDir+"/lib")
+	toFill := c.linkDirectories(sets[0], layout.GKEDir+"/lib64", layout.NixDriverDir+"/lib")
 	// Both halves are mostly calls into the file system, and neither needs the other's files.
 	other, rest := c.twin(), make(chan error)
 	go func() { rest <- other.installRest(published, sets[0]) }()

@@ -16,9 +16,6 @@ import (
 	"nri-nvidia-driver/internal/linux/rootfs"
 )
 
-// gkeDir is where GKE mounts the driver, and so where many programs look.
-const gkeDir = "/usr/local/nvidia"
-
 // builtInDirs returns the directories that the image's glibc searches after its
 // cache, or nil if it has none for the machine. They follow from where it lies.
 func (c *container) builtInDirs(machine elffile.Machine) []string {
@@ -83,13 +80,13 @@ func (c *container) otherLibDirs(set *librarySet) (dirs []string) {
 		named = append(named, "/usr/lib64")
 	}
 	defaultDir := c.defaultDir(c.machine)
-	for _, dir := range append(c.machine.SystemLibDirs(), gkeDir+"/lib", "/usr/local/lib", "/usr/local/lib64") {
+	for _, dir := range append(c.machine.SystemLibDirs(), layout.GKEDir+"/lib", "/usr/local/lib", "/usr/local/lib64") {
 		if c.sameFile(dir, defaultDir) {
 			continue
 		}
 		baked := slices.ContainsFunc(c.list(dir), func(entry fs.DirEntry) bool { return set.replacement(entry.Name()) != "" })
 		// Every CUDA image names GKE's lib, and its lib64 with it.
-		usual := !strings.HasPrefix(dir, "/usr/local/") || (dir == gkeDir+"/lib" && !slices.Contains(named, gkeDir+"/lib64"))
+		usual := !strings.HasPrefix(dir, "/usr/local/") || (dir == layout.GKEDir+"/lib" && !slices.Contains(named, layout.GKEDir+"/lib64"))
 		if (baked || (usual && slices.Contains(named, dir))) && !c.isCompanionDir(dir) {
 			dirs = append(dirs, dir)
 		}
@@ -114,7 +111,7 @@ func (c *container) linkDirectories(set *librarySet, dirs ...string) (toFill []s
 	}
 	for _, dir := range dirs {
 		absent := c.isFree(dir)
-		named := slices.Contains(c.pathsIn("LD_LIBRARY_PATH"), dir) || (path.Dir(dir) == nixDriverDir && c.hasNixStore())
+		named := slices.Contains(c.pathsIn("LD_LIBRARY_PATH"), dir) || (path.Dir(dir) == layout.NixDriverDir && c.hasNixStore())
 		if absent && whole != "" && !named {
 			_ = c.root.AddSymlink(whole, dir)
 			continue

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"nri-nvidia-driver/internal/driver/layout"
 	"nri-nvidia-driver/internal/linux/rootfs"
 )
 
@@ -115,7 +116,7 @@ func (c *container) examine(m *manifest, unsafeFile string) (found manifestCopy,
 // willExist reports whether a path leads to a library once all are linked.
 func (c *container) willExist(set *librarySet, unsafePath string) bool {
 	dir := path.Dir(unsafePath)
-	linked := dir == gkeDir+"/lib64" || c.sameFile(dir, c.defaultDir(c.machine)) || slices.Contains(c.otherLibDirs(set), dir)
+	linked := dir == layout.GKEDir+"/lib64" || c.sameFile(dir, c.defaultDir(c.machine)) || slices.Contains(c.otherLibDirs(set), dir)
 	return (linked && set.files[path.Base(unsafePath)] != "") || c.withVolumes.Has(unsafePath, unix.S_IFREG)
 }
 

@@ -6,13 +6,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"nri-nvidia-driver/internal/driver/layout"
 	"nri-nvidia-driver/internal/linux/ldcache"
 )
 
 const (
 	nixStore = "/nix/store"
-	// nixDriverDir is where programs that Nix builds look for a graphics driver.
-	nixDriverDir = "/run/opengl-driver"
 )
 
 func (c *container) hasNixStore() bool { return c.withVolumes.Has(nixStore, unix.S_IFDIR) }
@@ -38,8 +37,8 @@ func (c *container) teachNix(sets []*librarySet, entries []ldcache.Entry) {
 		}
 	}
 	for _, set := range sets[1:] {
-		_ = c.root.AddSymlink(set.dirs[0], nixDriverDir+"-32/lib")
+		_ = c.root.AddSymlink(set.dirs[0], layout.NixDriverDir+"-32/lib")
 	}
 	// Nix's OpenCL loader looks only there.
-	_ = c.root.AddSymlink("/etc/OpenCL/vendors", nixDriverDir+"/etc/OpenCL/vendors")
+	_ = c.root.AddSymlink("/etc/OpenCL/vendors", layout.NixDriverDir+"/etc/OpenCL/vendors")
 }

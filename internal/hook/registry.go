@@ -3,6 +3,8 @@ package hook
 import (
 	"path"
 	"slices"
+
+	"nri-nvidia-driver/internal/driver/layout"
 )
 
 // registry says where one loader looks. Its key in registries is its directory under each root.
@@ -49,7 +51,7 @@ func vulkanRoots(c *container) (home string, roots []string) {
 	home, builtIn := "/etc", []string{"/etc"}
 	if c.hasNixStore() {
 		// Nix's loader has that in place of /etc, and the image may have a loader of each kind.
-		if home, builtIn = config[0], []string{nixDriverDir + "/share"}; c.builtInDirs(c.machine) != nil {
+		if home, builtIn = config[0], []string{layout.NixDriverDir + "/share"}; c.builtInDirs(c.machine) != nil {
 			builtIn = append(builtIn, "/etc")
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"nri-nvidia-driver/internal/driver/presence"
 	"nri-nvidia-driver/internal/linux/rootfs"
 )
 
@@ -39,10 +40,7 @@ type spec struct {
 		} `json:"resources"`
 	} `json:"linux"`
 	// Hooks are by their stage.
-	Hooks map[string][]struct {
-		Path string   `json:"path"`
-		Args []string `json:"args"`
-	} `json:"hooks"`
+	Hooks map[string][]presence.Hook `json:"hooks"`
 }
 
 func (c *container) variable(name string) string {

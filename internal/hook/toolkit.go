@@ -2,28 +2,25 @@ package hook
 
 import (
 	"os"
-	"path"
 	"slices"
 	"strconv"
 	"strings"
 
-	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/driver/presence"
 )
 
 // servedByToolkit reports whether NVIDIA's runtime, or a plugin after us, has given the container a
 // driver. Both act after our decision, so only here is it certain, whatever the runtime's config says.
-func (c *container) servedByToolkit(set *librarySet) bool {
-	// Without the spec, which always names a root, the mounts alone decide.
-	if c.spec.Root.Path != "" && !c.hasToolkitHook() {
-		return false
+func (c *container) servedByToolkit() bool {
+	var toolkits []presence.Hook
+	for _, hooks := range c.spec.Hooks {
+		toolkits = append(toolkits, slices.DeleteFunc(hooks, func(hook presence.Hook) bool { return !hook.IsToolkits() })...)
 	}
-	// The legacy hook is on every container of its runtime, also those to which it gives nothing.
-	return slices.ContainsFunc(c.mountPoints(), func(point string) bool {
-		// The toolkit mounts each library under its full version.
-		name := path.Base(point)
-		_, version, _ := strings.Cut(name, ".so.")
-		return set.files[name] != "" && strings.Contains(version, ".")
-	})
+	// Without the spec, which always names a root, the mounts alone decide.
+	if c.spec.Root.Path == "" {
+		toolkits = []presence.Hook{{Path: "nvidia-container-runtime-hook"}}
+	}
+	return len(toolkits) > 0 && presence.InSpec(toolkits, c.mountPoints())
 }
 
 // mountPoints returns those of the spec, and those that a hook has made on the root.
@@ -44,15 +41,4 @@ func (c *container) mountPoints() (points []string) {
 		}
 	}
 	return points
-}
-
-func (c *container) hasToolkitHook() bool {
-	for _, hooks := range c.spec.Hooks {
-		for _, hook := range hooks {
-			if layout.IsToolkitHook(hook.Args) || strings.HasPrefix(path.Base(hook.Path), "nvidia-container-") {
-				return true
-			}
-		}
-	}
-	return false
 }

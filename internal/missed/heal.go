@@ -38,7 +38,7 @@ type Node struct {
 	Snapshot func() inject.Snapshot
 
 	Processes interface {
-		Look(presence.Target) (presence.Sight, error)
+		Inspect(presence.Target) (presence.Inspection, error)
 	}
 	Runtime interface {
 		Kill(ctx context.Context, id string, approve func() error) error

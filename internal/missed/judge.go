@@ -4,16 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path"
-	"slices"
 	"strings"
 	"time"
 
-	"github.com/containerd/nri/pkg/api"
-
-	"nri-nvidia-driver/internal/driver/layout"
 	"nri-nvidia-driver/internal/driver/presence"
-	"nri-nvidia-driver/pkg/discover"
 	"nri-nvidia-driver/pkg/inject"
 )
 
@@ -91,7 +85,7 @@ func (h *Healer) judge(ctx context.Context, s *suspect) verdict {
 }
 
 // hookFailure quotes the reason, which the container could have written.
-func hookFailure(sight presence.Sight) string {
+func hookFailure(sight presence.Inspection) string {
 	if sight.HookError == "" {
 		return "it would come back the same; look for a volume over /usr/lib or /etc, or a full disk"
 	}
@@ -105,17 +99,16 @@ func (h *Healer) hasEnded(ctx context.Context, s *suspect) bool {
 }
 
 type look struct {
-	sight presence.Sight
+	sight presence.Inspection
 	doubt error
 }
 
 var (
 	errLookBlocked = errors.New("one of its volumes does not answer")
-	errSeesDriver  = errors.New("one of its volumes holds the host's driver")
 )
 
 // look finds a driver, or proves that there is none, or says what leaves a doubt.
-func (h *Healer) look(s *suspect, timeout time.Duration) (sight presence.Sight, doubt error) {
+func (h *Healer) look(s *suspect, timeout time.Duration) (sight presence.Inspection, doubt error) {
 	catalog := h.Snapshot().Catalog
 	if s.looking == nil {
 		target := presence.Target{ID: s.spec.GetId(), PID: s.spec.GetPid(), Optional: s.cause == causeHook}
@@ -126,7 +119,7 @@ func (h *Healer) look(s *suspect, timeout time.Duration) (sight presence.Sight, 
 		looking := make(chan look, 1)
 		s.looking = looking
 		go func() {
-			sight, err := h.Processes.Look(target)
+			sight, err := h.Processes.Inspect(target)
 			looking <- look{sight, err}
 		}()
 	} else if s.doubted {
@@ -135,22 +128,9 @@ func (h *Healer) look(s *suspect, timeout time.Duration) (sight presence.Sight, 
 	}
 	select {
 	case result := <-s.looking:
-		if s.looking = nil; result.doubt == nil && catalog != nil && h.seesDriver(s.spec.GetMounts(), catalog.Driver()) {
-			result.doubt = errSeesDriver
-		}
+		s.looking = nil
 		return result.sight, result.doubt
 	case <-time.After(timeout):
-		return presence.Sight{}, errLookBlocked
+		return presence.Inspection{}, errLookBlocked
 	}
-}
-
-// seesDriver is true where a program could load the driver by its path, or through chroot.
-func (h *Healer) seesDriver(mounts []*api.Mount, driver *discover.Driver) bool {
-	places := []string{path.Dir(driver.NVML().Source), layout.OperatorRoot, path.Join(h.settings.StateDir, layout.Generations)}
-	return slices.ContainsFunc(mounts, func(mount *api.Mount) bool {
-		source := layout.SamePlace(mount.GetSource())
-		return layout.IsCoreLibrary(path.Base(mount.GetDestination())) || layout.IsCoreLibrary(path.Base(source)) ||
-			slices.ContainsFunc(places, func(place string) bool { return strings.HasPrefix(layout.SamePlace(place), source) }) ||
-			slices.ContainsFunc(places[1:], func(ours string) bool { return strings.HasPrefix(source, layout.SamePlace(ours)) })
-	})
 }

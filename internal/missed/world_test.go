@@ -28,7 +28,7 @@ type world struct {
 	pod      *api.PodSandbox
 	spec     *api.Container
 
-	sight           presence.Sight
+	sight           presence.Inspection
 	lookErr, apiErr error
 	blocked, slow   chan struct{}
 	prospect        kube.Prospect
@@ -54,7 +54,7 @@ func newWorld() *world {
 			Id: "id", PodSandboxId: "pod", Name: "main", State: api.ContainerState_CONTAINER_RUNNING,
 			Linux: &api.LinuxContainer{Devices: []*api.LinuxDevice{{Type: "c", Major: 195}}},
 		},
-		sight: presence.Sight{Started: time.Now().Add(-time.Minute)},
+		sight: presence.Inspection{Started: time.Now().Add(-time.Minute)},
 	}
 }
 
@@ -87,7 +87,7 @@ func (w *world) note(what string) {
 	w.happened = append(w.happened, what)
 }
 
-func (w *world) Look(presence.Target) (presence.Sight, error) {
+func (w *world) Inspect(presence.Target) (presence.Inspection, error) {
 	if w.blocked != nil {
 		w.note("look")
 		<-w.blocked

@@ -54,7 +54,7 @@ var knownLayouts = []hostLayout{
 	conventional("/"), // Talos, Flatcar, Gentoo, Debian, Bottlerocket, Fedora CoreOS
 	conventional("/home/kubernetes/bin/nvidia"), // COS on GKE
 	conventional("/var/lib/nvidia"),             // plain COS
-	conventional("/usr/local/nvidia"),           // rented GPU machines
+	conventional(layout.GKEDir),                 // rented GPU machines
 	conventional(layout.OperatorRoot),           // a driver container
-	conventional("/run/opengl-driver"),          // NixOS's link farm, which may hold another version
+	conventional(layout.NixDriverDir),           // NixOS's link farm, which may hold another version
 }

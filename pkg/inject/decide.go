@@ -92,6 +92,8 @@ type Decision struct {
 	Allotted bool
 	// Declines is set if it asks for the driver with no GPU.
 	Declines bool
+	// PodAsks is set if it is certainly its pod that asks for a GPU, and not just its image.
+	PodAsks bool
 }
 
 // Outcome sums a decision up.
@@ -122,6 +124,12 @@ func (d Decision) Outcome() Outcome {
 	return OutcomeSkipped
 }
 
+// LacksDriver is true of a container that is entitled to the driver, and whose spec has none. GKE's mount
+// counts as a driver, though we would add to it. One that asks for no device mostly means to run without a GPU.
+func (d Decision) LacksDriver() bool {
+	return d.Outcome() != OutcomeSkipped && !d.Declines && d.Reason != ReasonDriverRootMount
+}
+
 var errNoSnapshot = &discover.Error{Cause: "no driver has been found yet", Fix: "try again in a moment"}
 
 var errNoUVM = &discover.Error{
@@ -147,7 +155,7 @@ func Decide(policy Policy, snapshot Snapshot, pod *api.PodSandbox, container *ap
 	r := readRequest(pod, container)
 	policy.apply(r, pod)
 	g := entitle(r, snapshot.Catalog)
-	decision := Decision{Reason: g.reason, Allotted: g.allotted, Declines: !g.allotted && (declines(g.names) || declines(r.visible))}
+	decision := Decision{Reason: g.reason, Allotted: g.allotted, Declines: !g.allotted && (declines(g.names) || declines(r.visible)), PodAsks: r.podAsks}
 	var err error
 	switch {
 	case g.allotted && snapshot.Catalog != nil && !snapshot.Catalog.Driver().UVM:

@@ -76,7 +76,7 @@ func build(words ...string) (*api.PodSandbox, *api.Container) {
 		case "hook":
 			c.Hooks = &api.Hooks{CreateContainer: []*api.Hook{{Path: "/any", Args: append([]string{layout.HookName}, strings.Split(value, ",")...)}}}
 		case "sees":
-			c.Env = append(c.Env, visibleVariable+"="+value)
+			c.Env = append(c.Env, VisibleDevices+"="+value)
 		case "env":
 			c.Env = append(c.Env, value)
 		}
@@ -316,7 +316,7 @@ func TestNoTenantGainsADevice(t *testing.T) {
 			words = append(words, pick("sees:"+names, "annotation:"+names, "in:"+pick("Trusted", "trusted2", "", "Shared", "shared2", "lab", "a-lab-1", "*"),
 				"handler:nvidia-plain", "env:NVIDIA_"+pick("NVSWITCH=enabled", "GDRCOPY=enabled", "MIG_CONFIG_DEVICES=all", "IMEX_CHANNELS=0"),
 				"env:NVIDIA_"+pick("IMEX_CHANNELS", "MIG_CONFIG_DEVICES", "NVSWITCH", "GDRCOPY", "DRIVER_CAPABILITIES")+"="+names,
-				"mount:/var/lib/kubelet/pods/x/"+pick("volume", "dev/null")+">"+pick(deviceMountDir+"/"+name(), gkeDriverDir, "/dev/nvidia1", "/dev/null")))
+				"mount:/var/lib/kubelet/pods/x/"+pick("volume", "dev/null")+">"+pick(deviceMountDir+"/"+name(), layout.GKEDir, "/dev/nvidia1", "/dev/null")))
 		}
 		wantOnlyGranted(t, random.IntN(2) == 0, words)
 		if wantOnlyGPUs(t, words) {

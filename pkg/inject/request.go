@@ -8,15 +8,17 @@ import (
 	"github.com/containerd/nri/pkg/api"
 
 	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/driver/presence"
 	"nri-nvidia-driver/pkg/cdi"
 	"nri-nvidia-driver/pkg/discover"
 )
 
+// VisibleDevices is the variable by which a container asks for GPUs.
+const VisibleDevices = "NVIDIA_VISIBLE_DEVICES"
+
 const (
-	visibleVariable  = "NVIDIA_VISIBLE_DEVICES"
 	annotationPrefix = "nvidia.cdi.k8s.io/container."
 	deviceMountDir   = "/var/run/nvidia-container-devices"
-	gkeDriverDir     = "/usr/local/nvidia"
 
 	// maxListItems bounds a list of devices. A node with 32 GPUs has 224 MIG devices.
 	maxListItems = 4096
@@ -34,15 +36,14 @@ type request struct {
 	hasDriver, foreignRuntime   bool
 
 	// env holds the last value of each variable that starts with NVIDIA_, and of MPS's.
-	env  map[string]string
-	void bool
+	env           map[string]string
+	void, podAsks bool
 	// visible, annotated and mounted are device names from those three sources.
 	visible, annotated, mounted []string
 	heldGPUs                    []uint32
 	// passedGPU is set if one of those nodes was passed to it, and not just included in its privilege.
-	passedGPU     bool
-	gkeSource     string
-	mountsLibrary bool
+	passedGPU bool
+	gkeSource string
 }
 
 func readRequest(pod *api.PodSandbox, container *api.Container) *request {
@@ -61,13 +62,19 @@ func readRequest(pod *api.PodSandbox, container *api.Container) *request {
 			return isGPUKind(kind)
 		}),
 	}
+	settings := 0
 	for _, variable := range container.GetEnv() {
+		if strings.HasPrefix(variable, VisibleDevices+"=") {
+			settings++
+		}
 		if name, value, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "NVIDIA_") || name == mpsVariable {
 			r.env[name] = strings.TrimSpace(value)
 		}
 	}
+	// A CUDA image sets the variable to all, and NRI does not show whose it is.
+	r.podAsks = len(r.annotated) > 0 || settings > 1 || (settings == 1 && !strings.EqualFold(r.env[VisibleDevices], "all"))
 	// With its volume-mounts strategy, the device plugin sets the variable to that directory.
-	if value := r.env[visibleVariable]; value != deviceMountDir {
+	if value := r.env[VisibleDevices]; value != deviceMountDir {
 		r.visible = splitList(value)
 		r.void = slices.ContainsFunc(r.visible, func(name string) bool { return strings.EqualFold(name, "void") })
 	}
@@ -79,13 +86,17 @@ func readRequest(pod *api.PodSandbox, container *api.Container) *request {
 			r.heldGPUs, listed[device.GetPath()] = append(r.heldGPUs, uint32(device.GetMinor())), true
 		}
 	}
+	var mountPoints []string
 	for _, mount := range container.GetMounts() {
 		r.readMount(mount.GetSource(), path.Clean(mount.GetDestination()))
+		mountPoints = append(mountPoints, mount.GetDestination())
 	}
-	r.hasDriver = r.hasDriver || slices.ContainsFunc(container.GetHooks().GetCreateContainer(), func(hook *api.Hook) bool {
-		// Not every runtime names the CDI devices. A library without the toolkit's hooks was mounted by hand.
-		return layout.InstalledBy(hook.GetArgs()) != "" || (r.mountsLibrary && layout.IsToolkitHook(hook.GetArgs()))
-	})
+	var hooks []presence.Hook
+	for _, hook := range container.GetHooks().GetCreateContainer() {
+		hooks = append(hooks, presence.Hook{Path: hook.GetPath(), Args: hook.GetArgs()})
+	}
+	// Not every runtime names the CDI devices.
+	r.hasDriver = r.hasDriver || presence.InSpec(hooks, mountPoints)
 	return r
 }
 
@@ -96,7 +107,6 @@ func hasOwnRule(container *api.Container, device *api.LinuxDevice) bool {
 }
 
 func (r *request) readMount(source, destination string) {
-	name := path.Base(destination)
 	id, namesDevice := strings.CutPrefix(destination, deviceMountDir+"/")
 	switch {
 	case namesDevice:
@@ -104,10 +114,8 @@ func (r *request) readMount(source, destination string) {
 		if id = strings.TrimPrefix(id, "cdi/"+cdi.KindGPU+"/"); source == "/dev/null" && namesOneDevice(id) {
 			r.mounted = append(r.mounted, id)
 		}
-	case destination == gkeDriverDir:
+	case destination == layout.GKEDir:
 		r.gkeSource = path.Clean(source)
-	case layout.IsCoreLibrary(name):
-		r.mountsLibrary = true
 	}
 }
 

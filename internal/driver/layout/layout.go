@@ -1,5 +1,4 @@
-// Package layout names the places in a published driver that discovery, the
-// publisher, the CDI description and the hook must agree on.
+// Package layout names each path that several packages must agree on: in a published driver, in a container and on the host.
 package layout
 
 import (
@@ -44,6 +43,11 @@ const (
 	// DRA driver look for a driver.
 	OperatorRoot = "/run/nvidia/driver"
 
+	// GKEDir is where GKE mounts the driver in a container, and so where many programs look.
+	GKEDir = "/usr/local/nvidia"
+	// NixDriverDir is where programs that Nix builds look for a graphics driver.
+	NixDriverDir = "/run/opengl-driver"
+
 	// HookName is the file name of the hook.
 	HookName = "nri-nvidia-hook"
 	// OptionalFlag lets a container start without the driver where the hook cannot add it.
@@ -69,15 +73,8 @@ func SamePlace(file string) string {
 	return file
 }
 
-// IsCoreLibrary reports whether a file name is libcuda's or NVML's, with or without a version.
-func IsCoreLibrary(name string) bool {
-	return strings.HasPrefix(name, "libcuda.so") || strings.HasPrefix(name, "libnvidia-ml.so")
-}
-
-// IsToolkitHook reports whether a hook's arguments are those of one in a CDI spec of NVIDIA's.
-func IsToolkitHook(args []string) bool {
-	return slices.Contains(args, "update-ldcache") || slices.Contains(args, "create-symlinks")
-}
+// Within reports whether a path is a directory or lies under it, by their names alone.
+func Within(file, dir string) bool { return strings.HasPrefix(SamePlace(file), SamePlace(dir)) }
 
 // BackEnds are the paths, under a library directory, at which GBM and VDPAU look for a library.
 var BackEnds = [...]struct{ Path, Library string }{

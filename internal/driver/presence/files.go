@@ -19,22 +19,13 @@ import (
 	"nri-nvidia-driver/internal/linux/rootfs"
 )
 
-const (
-	maxLibraryDirs = 1024
-	cuda           = "libcuda.so."
-)
-
-// libraries are those of which any one means a driver.
-var libraries = []string{cuda, "libnvidia-ml.so."}
+const maxLibraryDirs = 1024
 
 var (
 	errMayBeCompat = errors.New("it has a libcuda that is newer than the module, which may work")
+	errInVolume    = errors.New("one of its volumes holds the host's driver")
 	errMayBeAny    = errors.New("it has a library of a driver, or a stub of one, whose name tells no version")
 )
-
-func isDriverLibrary(name string) bool {
-	return slices.ContainsFunc(libraries, func(library string) bool { return strings.HasPrefix(name, library) })
-}
 
 func isAbsent(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) }
 
@@ -52,7 +43,7 @@ func mountsDriver(process, root *rootfs.Root) (bool, error) {
 		// Elsewhere they may be our own binds, seen through a volume from the host.
 		dir, name := path.Split(m.Mountpoint)
 		inPlace := strings.HasPrefix(dir, "/usr/") || strings.HasPrefix(dir, "/lib")
-		return inPlace && isDriverLibrary(name) && isLibrary(root, m.Mountpoint)
+		return inPlace && isCoreLibrary(name) && isLibrary(root, m.Mountpoint)
 	}), err
 }
 
@@ -72,11 +63,11 @@ func isLibrary(root *rootfs.Root, unsafePath string) bool {
 func holdsDriver(root *rootfs.Root, target Target) (bool, error) {
 	unsafeDirs, doubt := libraryDirs(root, target.LibraryPath)
 	for _, unsafeDir := range unsafeDirs {
-		for _, library := range libraries {
+		for _, library := range coreLibraries {
 			for _, suffix := range []string{"1", target.Version} {
-				unsafePath := path.Join(unsafeDir, library+suffix)
+				unsafePath := path.Join(unsafeDir, library+".so."+suffix)
 				file, err := root.RealPath(unsafePath)
-				version, named := strings.CutPrefix(path.Base(file), library)
+				version, named := strings.CutPrefix(path.Base(file), library+".so.")
 				switch {
 				case isAbsent(err):
 				case err != nil:
@@ -86,7 +77,7 @@ func holdsDriver(root *rootfs.Root, target Target) (bool, error) {
 					return true, nil
 				case !named, version == "1":
 					doubt = errMayBeAny
-				case library == cuda && dotted.Compare(version, target.Version) > 0:
+				case library == "libcuda" && dotted.Compare(version, target.Version) > 0:
 					doubt = errMayBeCompat
 				}
 			}
@@ -97,7 +88,7 @@ func holdsDriver(root *rootfs.Root, target Target) (bool, error) {
 
 func libraryDirs(root *rootfs.Root, libraryPath string) (unsafeDirs []string, err error) {
 	unsafeDirs = slices.Concat(elffile.Native().SystemLibDirs(),
-		[]string{"/usr/local/nvidia/lib64", "/usr/local/nvidia/lib", "/run/opengl-driver/lib"},
+		[]string{layout.GKEDir + "/lib64", layout.GKEDir + "/lib", layout.NixDriverDir + "/lib"},
 		strings.SplitN(libraryPath, ":", maxLibraryDirs))
 	cache, err := root.ReadFile(ldcache.Path, maxFileSize)
 	if isAbsent(err) {
@@ -106,7 +97,7 @@ func libraryDirs(root *rootfs.Root, libraryPath string) (unsafeDirs []string, er
 	// The loader passes over a damaged cache too.
 	parsed, _ := ldcache.Parse(cache)
 	for entry := range parsed.All() {
-		if isDriverLibrary(entry.Name) && len(unsafeDirs) < maxLibraryDirs {
+		if isCoreLibrary(entry.Name) && len(unsafeDirs) < maxLibraryDirs {
 			unsafeDirs = append(unsafeDirs, path.Dir(entry.Path))
 		}
 	}

@@ -1,11 +1,9 @@
-// Package presence looks into a running container through the host's procfs, which shows
-// what no spec does: a driver that came by another way, and when the container started.
 package presence
 
 import (
 	"bytes"
 	"fmt"
-	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -22,8 +20,6 @@ const (
 	maxHookError = 4096
 )
 
-var gpuNode = regexp.MustCompile(`/dev/nvidia[0-9]+$`)
-
 // Host is a node's processes.
 type Host struct{ Root *rootfs.Root }
 
@@ -37,56 +33,63 @@ type Target struct {
 	Version string
 	// Optional is set if our hook ran, and may have left the driver out.
 	Optional bool
+	// Volumes maps its mount points to their sources. DriverPaths are where the host has the driver.
+	Volumes     map[string]string
+	DriverPaths []string
 }
 
-// Sight is what was found.
-type Sight struct {
+// Inspection is what was found.
+type Inspection struct {
 	Started   time.Time
 	HasDriver bool
 	// HookError is why our hook left the driver out. The container may have changed it.
 	HookError string
 }
 
-// Look has an error if it leaves a doubt. It may block for good, as the container's volumes may.
-func (h Host) Look(target Target) (Sight, error) {
+// Inspect has an error if it can neither find a driver nor rule one out.
+// It may block for good, as the container's volumes may.
+func (h Host) Inspect(target Target) (Inspection, error) {
 	process, err := h.Root.Sub(fmt.Sprint("/proc/", target.PID))
 	if err != nil {
-		return Sight{}, err
+		return Inspection{}, err
 	}
 	defer process.Close()
 	// The directory stays this process's from here on, even if its number is used again.
 	cgroups, err := process.ReadFile("cgroup", maxFileSize)
 	if err != nil {
-		return Sight{}, err
+		return Inspection{}, err
 	}
 	if !bytes.Contains(cgroups, []byte(target.ID)) {
-		return Sight{}, fmt.Errorf("process %d of the host is not this container's", target.PID)
+		return Inspection{}, fmt.Errorf("process %d of the host is not this container's", target.PID)
 	}
 	started, err := startTime(process)
 	if err != nil {
-		return Sight{}, err
+		return Inspection{}, err
 	}
-	sight := Sight{Started: started}
+	found := Inspection{Started: started}
 	// This link is the kernel's, and the only one that may lead out of a root.
 	fd, err := unix.Openat(process.FD(), "root", unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return sight, fmt.Errorf("open its root: %w", err)
+		return found, fmt.Errorf("open its root: %w", err)
 	}
 	root := rootfs.FromFD(fd)
 	defer root.Close()
 	if target.Optional {
 		reason, _ := root.ReadFile(layout.HookErrorFile, maxHookError)
-		if sight.HookError = strings.TrimSpace(string(reason)); sight.HookError != "" {
-			return sight, nil
+		if found.HookError = strings.TrimSpace(string(reason)); found.HookError != "" {
+			return found, nil
 		}
 	}
-	if sight.HasDriver, err = mountsDriver(process, root); err != nil || sight.HasDriver {
-		return sight, err
+	if found.HasDriver, err = mountsDriver(process, root); err != nil || found.HasDriver {
+		return found, err
 	}
-	if sight.HasDriver = usesGPU(root, target.ID); !sight.HasDriver {
-		sight.HasDriver, err = holdsDriver(root, target)
+	if found.HasDriver = usesGPU(root, target.ID); !found.HasDriver {
+		found.HasDriver, err = holdsDriver(root, target)
 	}
-	return sight, err
+	if err == nil && !found.HasDriver && reachesDriver(target) {
+		err = errInVolume
+	}
+	return found, err
 }
 
 // usesGPU reports whether a process of the container has a GPU open, by whatever driver.
@@ -100,9 +103,25 @@ func usesGPU(root *rootfs.Root, id string) bool {
 		}
 		files, _ := root.ReadDirUnsorted(dir+"/fd", maxOpenFiles)
 		for _, file := range files {
-			if target, _ := root.Readlink(dir + "/fd/" + file.Name()); gpuNode.MatchString(target) {
+			if target, _ := root.Readlink(dir + "/fd/" + file.Name()); isGPUNode(target) {
 				return true
 			}
+		}
+	}
+	return false
+}
+
+func isGPUNode(file string) bool {
+	return strings.HasSuffix(strings.TrimRight(file, "0123456789"), "/dev/nvidia") && !strings.HasSuffix(file, "nvidia")
+}
+
+// reachesDriver is true where a program could load the driver from a volume, by its path or through chroot.
+func reachesDriver(target Target) bool {
+	for mountPoint, source := range target.Volumes {
+		if isCoreLibrary(mountPoint) || isCoreLibrary(source) || slices.ContainsFunc(target.DriverPaths, func(dir string) bool {
+			return layout.Within(dir, source) || layout.Within(source, dir)
+		}) {
+			return true
 		}
 	}
 	return false

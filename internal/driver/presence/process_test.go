@@ -57,7 +57,7 @@ func TestLook(t *testing.T) {
 		for file, content := range c.files {
 			files["/proc/7/"+file] = content
 		}
-		sight, err := hostWith(t, files).Look(Target{ID: "id", PID: 7, Version: "2.0", LibraryPath: c.libraryPath})
+		sight, err := hostWith(t, files).Inspect(Target{ID: "id", PID: 7, Version: "2.0", LibraryPath: c.libraryPath})
 		if got := fmt.Sprint(sight.HasDriver, " ", err); !strings.Contains(got, c.want) {
 			t.Errorf("%s: got %s, want %s", name, got, c.want)
 		}
