@@ -10,8 +10,8 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"nri-nvidia-driver/internal/config"
-	"nri-nvidia-driver/internal/daemon"
 	"nri-nvidia-driver/internal/publish/specdir"
+	"nri-nvidia-driver/internal/reconcile"
 	"nri-nvidia-driver/pkg/cdi"
 )
 
@@ -32,7 +32,7 @@ of written. Either way it needs root, as the specs name what it mounts.`,
 		return cobra.NoArgs(command, args)
 	}
 	generate.RunE = func(*cobra.Command, []string) error {
-		outcome, err := daemon.Publish(generate.Context(), cfg, output.format == "table", logrus.StandardLogger())
+		outcome, err := reconcile.Once(generate.Context(), cfg, output.format == "table", logrus.StandardLogger())
 		if err != nil {
 			return err
 		}

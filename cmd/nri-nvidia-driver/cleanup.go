@@ -11,6 +11,7 @@ import (
 	"nri-nvidia-driver/internal/linux/rootfs"
 	"nri-nvidia-driver/internal/publish"
 	"nri-nvidia-driver/internal/publish/specdir"
+	"nri-nvidia-driver/internal/state"
 )
 
 func cleanupCommand(cfg *config.Config) *cobra.Command {
@@ -22,7 +23,7 @@ func cleanupCommand(cfg *config.Config) *cobra.Command {
 			return err
 		}
 		defer host.Close()
-		removed, err := publish.Cleanup(host, cfg.StateDir, specdir.Dir{Host: host, Path: cfg.CDIDir}.Paths())
+		removed, err := publish.Cleanup(state.Dir{Host: host, Path: cfg.StateDir}, specdir.Dir{Host: host, Path: cfg.CDIDir}.Paths())
 		if err != nil && len(removed) == 0 {
 			return err
 		}

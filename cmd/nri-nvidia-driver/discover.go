@@ -9,7 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"nri-nvidia-driver/internal/config"
-	"nri-nvidia-driver/internal/reconcile"
+	"nri-nvidia-driver/internal/linux/rootfs"
+	"nri-nvidia-driver/internal/state"
 	"nri-nvidia-driver/pkg/discover"
 )
 
@@ -17,7 +18,13 @@ func discoverCommand(cfg *config.Config) *cobra.Command {
 	command := &cobra.Command{Use: "discover", Short: "Print the driver, where each part was found, and the GPUs", Args: cobra.NoArgs}
 	output := addOutputFlag(command, "table", "json")
 	command.RunE = func(*cobra.Command, []string) error {
-		driver, err := reconcile.Find(command.Context(), cfg)
+		host, err := rootfs.OpenHost(cfg.Discover.HostRoot)
+		if err != nil {
+			return err
+		}
+		defer host.Close()
+		cfg.Discover.NVMLLock = state.Dir{Host: host, Path: cfg.StateDir}.LockNVML
+		driver, err := discover.Find(command.Context(), cfg.Discover)
 		if err != nil {
 			return err
 		}

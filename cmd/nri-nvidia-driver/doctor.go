@@ -15,8 +15,8 @@ import (
 func doctorCommand(cfg *config.Config) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "doctor",
-		Short: "Check each link from the kernel module to containers, and say how to mend it",
-		Long:  "Check each link from the kernel module to containers, and say how to mend it.\nIt changes nothing. The exit code is 0 unless a check fails.",
+		Short: "Check each link from the kernel module to containers, and say how to fix it",
+		Long:  "Check each link from the kernel module to containers, and say how to fix it.\nIt changes nothing. The exit code is 0 unless a check fails.",
 		Args:  cobra.NoArgs,
 	}
 	output := addOutputFlag(command, "table", "json")

@@ -32,6 +32,7 @@ func configureLog(cfg *config.Config) error {
 
 // shareRuntimesLog takes the standard error of a runtime that has started us, as it gives us none. On a host with
 // no shell that is a log which can be read, and which the OS rotates. Where it is denied, --log-file remains.
+// This can go once containerd keeps the output of its plugins, which 2.4 does not.
 func shareRuntimesLog() {
 	if os.Getenv(api.PluginSocketEnvVar) == "" {
 		return

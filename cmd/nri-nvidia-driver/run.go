@@ -30,7 +30,8 @@ func runCommand(cfg *config.Config) *cobra.Command {
 			if err == nil {
 				return nil
 			}
-			if logrus.Error(err); launcher != nil {
+			logrus.Error(err)
+			if launcher != nil {
 				flushLog()
 				launcher.Refuse(err)
 			}

@@ -1,34 +1,31 @@
-// Package daemon keeps the published driver in step with the host, and serves
-// it through NRI. All slow work happens here, apart from any container.
-//
-// Package observe reads the host and package plan decides. This one starts and ends
-// the process's parts, does the work, and shows the outcome.
+// Package daemon wires the long-running process together: the reconcile loop makes snapshots,
+// package nri serves containers from them and tells package missed, and package status shows it all.
 package daemon
 
 import (
 	"context"
 	"errors"
-	"io/fs"
-	"runtime/debug"
 	"sync"
 	"time"
 
 	"github.com/sirupsen/logrus"
 
 	"nri-nvidia-driver/internal/config"
-	"nri-nvidia-driver/internal/monitor"
+	"nri-nvidia-driver/internal/driver/presence"
+	"nri-nvidia-driver/internal/kube"
+	"nri-nvidia-driver/internal/kube/cri"
+	"nri-nvidia-driver/internal/missed"
 	"nri-nvidia-driver/internal/nri"
-	"nri-nvidia-driver/internal/publish"
+	"nri-nvidia-driver/internal/reconcile"
 	"nri-nvidia-driver/internal/reconcile/plan"
+	"nri-nvidia-driver/internal/state"
 	"nri-nvidia-driver/internal/status"
+	"nri-nvidia-driver/pkg/discover"
+	"nri-nvidia-driver/pkg/inject"
 )
 
-const (
-	// A driver is awaited closely, and so is a change that a running query may be in
-	// the way of. Otherwise there is far more to watch, and less hurry.
-	pollClosely = 250 * time.Millisecond
-	pollServing = time.Second
-)
+// startTimeout is how long a start waits for a driver that has only just been written.
+const startTimeout = 250 * time.Millisecond
 
 // Process is what the program brings besides its settings.
 type Process struct {
@@ -43,19 +40,24 @@ type Process struct {
 }
 
 // Run serves containers until ctx ends. What is published then stays, for the
-// containers that use it and for the next instance.
+// containers that use it and for the next daemon.
 func Run(ctx context.Context, cfg *config.Config, process Process) error {
 	log := process.Log
-	r, err := newReconciler(cfg, plan.Daemon, log)
+	loop, node, err := reconcile.Open(cfg, reconcile.Daemon, log)
 	if err != nil {
 		return err
 	}
-	defer r.close()
-	m := monitor.New(process.Version, process.DroppedLines)
-	r.status = &status.Server{Host: r.observer.Root, StateDir: cfg.StateDir, Report: m.Status}
-	defer r.status.Close()
+	defer node.Close()
+	monitor := status.NewMonitor(process.Version, log, process.DroppedLines)
+	reports := &status.Server{Dir: node.Dir, Report: monitor.Report}
+	defer reports.Close()
+	node.OnJoin = func() {
+		if err := reports.Keep(); err != nil {
+			log.WithError(err).Debug("doctor cannot ask us")
+		}
+	}
 	if cfg.Listen != "" {
-		server, err := m.Serve(cfg.Listen)
+		server, err := monitor.Serve(cfg.Listen)
 		if err != nil {
 			return err
 		}
@@ -67,12 +69,11 @@ func Run(ctx context.Context, cfg *config.Config, process Process) error {
 	defer serving.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	reporter := monitor.NewReporter(m, log)
-	healer, connector := r.runtimeParts(ctx, cfg, m, reporter)
-	connector.OnReady = process.OnReady
-	serving.Go(func() { healer.Run(ctx) })
+	healer, connector := newNRIFront(ctx, cfg, process, loop, node.Dir, monitor)
 	ready := make(chan struct{})
 	markReady := sync.OnceFunc(func() { close(ready) })
+	serving.Go(func() { healer.Run(ctx) })
+	serving.Go(func() { connector.ExplainUngranted(ctx) })
 	serving.Go(func() {
 		defer cancel()
 		if process.Launcher != nil {
@@ -86,67 +87,53 @@ func Run(ctx context.Context, cfg *config.Config, process Process) error {
 		}
 	})
 
-	modules := watchModules(ctx)
-	display := &display{monitor: m, reporter: reporter, log: log}
-	start := time.Now()
-	announce := func(outcome *plan.Outcome) {
+	display, start := &display{monitor: monitor, log: log}, time.Now()
+	err = loop.Run(ctx, func() { monitor.Beat(status.Watcher) }, func(outcome *plan.Outcome) {
 		display.show(outcome)
 		healer.Review()
-		if !outcome.NVML.LeftToPeer && (!errors.Is(outcome.Err, plan.ErrNotYet) || time.Since(start) > startTimeout) {
+		if !errors.Is(outcome.Err, plan.ErrNotYet) || time.Since(start) > startTimeout {
 			markReady()
 		}
+	})
+	if err == nil {
+		serving.Wait()
+		log.Info("stopped")
 	}
-	for first := true; ctx.Err() == nil; first = false {
-		outcome := r.reconcile(ctx, func(early *plan.Outcome) {
-			// Containers are missed until we connect, but a new generation is worth its round.
-			if first && early.Work.Build == nil {
-				announce(early)
+	return err
+}
+
+// newNRIFront makes the parts that deal with the runtime and the Kubernetes API. Neither is contacted yet.
+func newNRIFront(
+	ctx context.Context, cfg *config.Config, process Process, loop *reconcile.Loop, dir state.Dir, monitor *status.Monitor,
+) (*missed.Healer, *nri.Connector) {
+	runtime := cri.Runtime{Host: dir.Host, Socket: cfg.CRISocket}
+	snapshot := func() inject.Snapshot { return loop.Outcome().Snapshot() }
+	healer := missed.NewHealer(missed.Config{
+		Restart: cfg.RestartMissed, MaxAge: cfg.RestartMaxAge, StateDir: cfg.StateDir, Policy: cfg.Policy, Snapshot: snapshot,
+		Processes: presence.Host{Root: dir.Host}, Runtime: runtime, ClaimRestart: dir.ClaimRestart, Monitor: monitor, Log: process.Log,
+	})
+	connector := &nri.Connector{
+		Plugin: nri.New(nri.Config{
+			Policy: cfg.Policy, Snapshot: snapshot, PeerServes: func() bool { return loop.Outcome().PeerServes },
+			Healer: healer, Runtime: runtime, Monitor: monitor, Log: process.Log,
+		}),
+		Socket:        nri.Socket{Host: dir.Host, Path: cfg.NRISocket},
+		Saved:         state.Record[nri.SyncBackoff]{Dir: dir, Name: state.BackoffFile},
+		KeepConnected: cfg.NRIKeepConnected,
+		OnReady:       process.OnReady,
+		NoHardware:    func() bool { return loop.Outcome().NoHardware },
+		CanWait: func() bool {
+			if errors.Is(loop.Outcome().Err, discover.ErrNoModule) {
+				return true
 			}
-		})
-		if err := outcome.Problems[plan.PartDriver]; first && isFatal(err) {
-			return err
-		}
-		announce(outcome)
-		// The end of a query brings another reconcile, which would only take the memory back.
-		if !first && !outcome.NVML.Asking {
-			debug.FreeOSMemory()
-		}
-		r.awaitChange(ctx, modules, m.Beat)
+			peer, _ := status.Ask(dir)
+			return peer != nil && peer.Link.Connected
+		},
 	}
-	serving.Wait()
-	log.Info("stopped")
-	return nil
-}
-
-// startTimeout is how long a start waits for a driver that has only just been written.
-const startTimeout = 250 * time.Millisecond
-
-// isFatal picks the errors that no change on the host would mend.
-func isFatal(err error) bool {
-	return errors.Is(err, publish.ErrNewerFormat) || errors.Is(err, fs.ErrPermission)
-}
-
-// awaitChange returns when there is a reason to reconcile, or ctx ends.
-func (r *reconciler) awaitChange(ctx context.Context, modules <-chan struct{}, beat func()) {
-	var wake <-chan time.Time
-	if !r.outcome.Wake.IsZero() {
-		wake = time.After(time.Until(r.outcome.Wake))
+	if cfg.KubernetesAPI {
+		api := kube.New(ctx, cfg.Kubeconfig, monitor.SetAPI)
+		healer.Events, healer.CheckRestart = api, api.CheckRestart
+		connector.Events, connector.IsStopping = api, api.IsStopping
 	}
-	interval := pollServing
-	if r.outcome.Catalog == nil || r.outcome.NVML.Asking {
-		interval = pollClosely
-	}
-	for changed := false; !changed; changed = r.observer.Changed() {
-		beat()
-		select {
-		case <-ctx.Done():
-			return
-		case <-wake:
-			return
-		case <-r.nvml.ended():
-			return
-		case <-modules:
-		case <-time.After(interval):
-		}
-	}
+	return healer, connector
 }

@@ -7,18 +7,17 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"nri-nvidia-driver/internal/monitor"
 	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/reconcile/plan"
+	"nri-nvidia-driver/internal/status"
 	"nri-nvidia-driver/pkg/discover"
 )
 
 // display turns outcomes into log lines, metrics and health.
 type display struct {
-	monitor  *monitor.Monitor
-	reporter *monitor.Reporter
-	log      logrus.FieldLogger
-	last     []notice
+	monitor *status.Monitor
+	log     logrus.FieldLogger
+	last    []notice
 }
 
 // notice is something that holds of an outcome. It is logged when it begins to.
@@ -30,9 +29,9 @@ type notice struct {
 }
 
 func (d *display) show(outcome *plan.Outcome) {
-	d.monitor.Show(outcome)
+	d.monitor.SetDriver(summarize(outcome))
 	for _, part := range plan.Parts {
-		d.reporter.Report(part, outcome.Problems[part])
+		d.monitor.SetPart(string(part), outcome.Problems[part])
 	}
 	current := notices(outcome)
 	for _, n := range current {
@@ -45,6 +44,25 @@ func (d *display) show(outcome *plan.Outcome) {
 		}
 	}
 	d.last = current
+}
+
+func summarize(outcome *plan.Outcome) status.Driver {
+	driver := status.Driver{Loaded: outcome.Module != nil, Absent: errors.Is(outcome.Err, discover.ErrNoModule)}
+	driver.Healthy, driver.Faulty = outcome.CountGPUs()
+	if outcome.Catalog != nil {
+		driver.Version = outcome.Module.Version
+	}
+	switch {
+	case outcome.Module == nil:
+		driver.Unready = "cannot tell whether the kernel module is loaded; see the log, or run doctor"
+	case outcome.Catalog == nil:
+		driver.Unready = "the kernel module is loaded but the driver is unusable; see the log, or run doctor"
+	case outcome.NVML.NamesAwaited:
+		driver.Unready = status.StillLooking
+	case !outcome.Module.UVM:
+		driver.Unready = "the nvidia_uvm module is not loaded, so CUDA cannot work; load it on the host"
+	}
+	return driver
 }
 
 func notices(outcome *plan.Outcome) (all []notice) {

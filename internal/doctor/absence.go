@@ -29,7 +29,7 @@ func (e *exam) explainAbsence() {
 		if len(installed) == 0 {
 			continue
 		}
-		fix := "look for nri-nvidia-driver in " + e.system.runtimeLog + ", mend what that names, and restart containerd or the node"
+		fix := "look for nri-nvidia-driver in " + e.system.runtimeLog + ", fix what that names, and restart containerd or the node"
 		if hook := path.Join(dir, "nri-nvidia-driver.d", layout.HookName); !e.root.Has(hook, unix.S_IFREG) {
 			fix = "install " + hook + ", which is missing, and restart containerd"
 		}
@@ -38,7 +38,7 @@ func (e *exam) explainAbsence() {
 	}
 	fix := "install the chart, or start nri-nvidia-driver run"
 	if e.root.Has(sysextUnit, unix.S_IFREG) {
-		fix = `read "journalctl -u nri-nvidia-driver", and mend what that names`
+		fix = `read "journalctl -u nri-nvidia-driver", and fix what that names`
 	}
 	e.warn("plugin", "nri-nvidia-driver "+notRunning, fix)
 }

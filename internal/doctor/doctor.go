@@ -1,24 +1,20 @@
 // Package doctor checks each link between the kernel module and a container,
-// and says how to mend it on this host. It changes nothing: it plans as the daemon
+// and says how to fix it on this host. It changes nothing: it plans as the daemon
 // would, and reports the outcome and the work that is left undone.
 package doctor
 
 import (
 	"context"
 	"slices"
-	"time"
 
 	"nri-nvidia-driver/internal/config"
 	"nri-nvidia-driver/internal/kube/cri"
 	"nri-nvidia-driver/internal/linux/rootfs"
 	"nri-nvidia-driver/internal/problem"
-	"nri-nvidia-driver/internal/publish"
 	"nri-nvidia-driver/internal/reconcile"
 	"nri-nvidia-driver/internal/reconcile/plan"
 	"nri-nvidia-driver/internal/status"
 )
-
-const waitInterval = 500 * time.Millisecond
 
 // Status is the result of a check.
 type Status string
@@ -46,20 +42,17 @@ type Report struct {
 
 // exam is one round of checks.
 type exam struct {
-	cfg      *config.Config
-	observer *reconcile.Observer
-	root     *rootfs.Root
-	system   system
-	checks   []Check
+	cfg    *config.Config
+	loop   *reconcile.Loop
+	node   *reconcile.Node
+	root   *rootfs.Root
+	system system
+	checks []Check
 
-	// state is nil if there is none, or with stateErr.
-	state    *publish.State
-	stateErr error
-	seen     plan.Observation
-	outcome  plan.Outcome
+	outcome *plan.Outcome
 	// These are what the runtime and the daemon have told.
 	runtime cri.Config
-	skipped []status.Skipped
+	daemon  *status.Report
 }
 
 // Examine runs every check.
@@ -68,10 +61,10 @@ func Examine(ctx context.Context, cfg *config.Config) (Report, error) {
 	if err != nil {
 		return Report{}, err
 	}
-	defer e.end()
-	if query := e.outcome.Work.AskNVML; query != nil {
-		e.seen.NVML = new(e.observer.AskNVML(ctx, *query))
-		e.plan()
+	defer e.node.Close()
+	if e.outcome.NVMLLibrary != "" {
+		e.loop.NVML.AskNow(ctx, e.outcome.NVMLLibrary)
+		e.outcome = e.loop.Reconcile(nil)
 	}
 	e.checkDriver()
 	e.checkDevices()
@@ -90,49 +83,30 @@ func Examine(ctx context.Context, cfg *config.Config) (Report, error) {
 // Wait blocks until the module and its files are usable or ctx ends, and
 // reports on those alone. It passes each new obstacle to waiting.
 func Wait(ctx context.Context, cfg *config.Config, waiting func(Check)) (Report, error) {
-	var last Check
-	for {
-		e, err := begin(cfg)
-		if err != nil {
-			return Report{}, err
-		}
+	e, err := begin(cfg)
+	if err != nil {
+		return Report{}, err
+	}
+	defer e.node.Close()
+	for last := (Check{}); ; e.outcome, e.checks = e.loop.Reconcile(nil), nil {
 		e.checkDriver()
-		report := e.report()
-		if obstacle := e.checks[len(e.checks)-1]; !report.Healthy && obstacle != last {
+		if report := e.report(); report.Healthy || ctx.Err() != nil {
+			return report, nil //nolint:nilerr // when interrupted, the report says what was still missing
+		}
+		if obstacle := e.checks[len(e.checks)-1]; obstacle != last {
 			last = obstacle
 			waiting(obstacle)
 		}
-		for again := report.Healthy; !again && ctx.Err() == nil; again = e.observer.Changed() {
-			time.Sleep(waitInterval)
-		}
-		e.end()
-		if report.Healthy || ctx.Err() != nil {
-			return report, nil //nolint:nilerr // when interrupted, the report says what was still missing
-		}
+		e.loop.Await(ctx, func() {})
 	}
 }
 
 func begin(cfg *config.Config) (*exam, error) {
-	observer, err := reconcile.Open(cfg, plan.DryRun)
+	loop, node, err := reconcile.Open(cfg, reconcile.DryRun, nil)
 	if err != nil {
 		return nil, err
 	}
-	e := &exam{cfg: cfg, observer: observer, root: observer.Root, system: identify(observer.Root)}
-	// The files and the GPUs can be checked without it, so its error is a check of its own.
-	e.state, e.stateErr = publish.Inspect(e.root, cfg.StateDir)
-	e.seen.Driver = observer.Driver()
-	e.seen.Published = observer.Published(reconcile.Access{State: e.state}, e.seen.Driver)
-	e.plan()
-	return e, nil
-}
-
-func (e *exam) plan() { e.outcome = plan.Next(e.observer.Settings, e.outcome, e.seen, time.Now()) }
-
-func (e *exam) end() {
-	if e.state != nil {
-		e.state.Close()
-	}
-	e.observer.Close()
+	return &exam{cfg: cfg, loop: loop, node: node, root: node.Dir.Host, system: identify(node.Dir.Host), outcome: loop.Reconcile(nil)}, nil
 }
 
 func (e *exam) report() Report {

@@ -17,7 +17,7 @@ import (
 
 // checkDriver covers the module, the files and their versions.
 func (e *exam) checkDriver() {
-	outcome := &e.outcome
+	outcome := e.outcome
 	if outcome.Module == nil {
 		parts := problem.Of(outcome.Err)
 		if outcome.Err == discover.ErrNoModule { //nolint:errorlint // one that is loading has its own fix
@@ -83,11 +83,11 @@ func (e *exam) checkNVML() {
 
 func (e *exam) checkNodes() {
 	var absent, tight []string
-	for _, node := range e.outcome.Work.MakeNodes {
-		absent = append(absent, publish.Lacks(e.root, node))
-	}
 	nodes := e.outcome.Module.Nodes()
 	for _, node := range nodes {
+		if missing := publish.MissingPath(e.root, node); missing != "" {
+			absent = append(absent, missing)
+		}
 		info, err := e.root.Stat(node.Path)
 		// Capability and DRM nodes are meant to be tight.
 		if err == nil && info.Mode&0o006 != 0o006 && path.Dir(node.Path) == "/dev" {
@@ -110,7 +110,7 @@ func (e *exam) checkShares() {
 	if e.outcome.Install == nil {
 		return
 	}
-	for _, share := range e.observer.Host.Shares(e.outcome.Install.Root) {
+	for _, share := range e.node.Driver.Shares(e.outcome.Install.Root) {
 		if share.Class == discover.ClassMPS {
 			e.checkMPS(share.Source)
 		}

@@ -11,14 +11,17 @@ import (
 
 	"nri-nvidia-driver/internal/driver/layout"
 	"nri-nvidia-driver/internal/problem"
-	"nri-nvidia-driver/internal/publish"
 	"nri-nvidia-driver/internal/publish/specdir"
 	"nri-nvidia-driver/internal/reconcile/plan"
 )
 
 func (e *exam) checkPublished() {
-	running := e.state != nil && e.state.DaemonRunning()
-	if err := publish.CheckPropagation(e.root, e.cfg.StateDir); err == nil {
+	s, stateErr := e.node.Dir.Inspect()
+	running := stateErr == nil && s.DaemonRunning()
+	if stateErr == nil {
+		s.Close()
+	}
+	if err := e.node.Dir.CheckPropagation(); err == nil {
 		e.pass("propagation", "mounts made from here reach the host")
 	} else if running && e.outcome.Generation != nil {
 		// As in a debugging pod, beside a plugin that the OS has started.
@@ -29,8 +32,8 @@ func (e *exam) checkPublished() {
 		e.explain("propagation", Fail, err)
 	}
 	switch {
-	case e.stateErr != nil && !errors.Is(e.stateErr, fs.ErrNotExist):
-		e.explain("plugin", Fail, e.stateErr)
+	case stateErr != nil && !errors.Is(stateErr, fs.ErrNotExist):
+		e.explain("plugin", Fail, stateErr)
 	case !running:
 		e.explainAbsence()
 	case e.outcome.Install != nil && e.outcome.Generation == nil:
@@ -50,7 +53,7 @@ func (e *exam) checkOperatorRoot() {
 	case g.FromOperatorRoot():
 		e.pass("operator-root", layout.OperatorRoot+" is the driver's own root")
 	case e.explain("operator-root", Warn, e.outcome.Problems[plan.PartOperatorRoot]):
-	case e.outcome.Work.Expose != nil:
+	case e.outcome.Pending(plan.PartOperatorRoot):
 		e.warn("operator-root", layout.OperatorRoot+", where the GPU Operator looks, does not show the published driver",
 			"start nri-nvidia-driver, or run its cdi generate")
 	case e.root.Has(dev, unix.S_IFDIR):
@@ -77,7 +80,7 @@ func (e *exam) checkSpecs() {
 	for _, kind := range specdir.Kinds {
 		exists := slices.ContainsFunc(files, func(file specdir.File) bool { return file.Kind == kind })
 		if e.outcome.Generation != nil && !exists {
-			e.warn("cdi", "there is no spec of kind "+kind+"; NRI injection is unaffected", e.observer.Specs.Fix())
+			e.warn("cdi", "there is no spec of kind "+kind+"; NRI injection is unaffected", e.node.Specs.Fix())
 		}
 	}
 	if len(e.checks) == before {

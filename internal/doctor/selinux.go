@@ -170,7 +170,7 @@ func (s system) judgeDenials(mode selinux.Mode, container selinux.Label, denials
 	}
 	if len(ours) > 0 {
 		report(ours, ours[0].path, fmt.Sprintf(
-			"start this release of nri-nvidia-driver, privileged or unconfined, so that it may label its files %s; failing that, %s",
+			"start nri-nvidia-driver privileged or unconfined, so that it may label its files %s; failing that, %s",
 			selinux.Shared.Type(), s.relaxSELinux))
 	}
 	if len(hosts) > 0 {

@@ -2,66 +2,138 @@ package kube
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/record"
+	"golang.org/x/time/rate"
+
+	"nri-nvidia-driver/internal/backoff"
 )
 
-// eventBurst is how often one thing is said of a container at once. After that,
-// client-go lets it through every five minutes.
-const eventBurst = 3
+const (
+	maxQueued = 1000
+	// One reason is sent for a container so many times at once, and then at this interval.
+	eventBurst    = 3
+	eventInterval = 5 * time.Minute
+	maxRemembered = 512
+	// maxMessage is what the API's newer Events allow.
+	maxMessage = 1024
+	// maxTries makes about two minutes.
+	maxTries = 14
+)
 
-func (c *Client) startEvents(ctx context.Context) {
-	broadcaster := record.NewBroadcaster(record.WithContext(ctx), record.WithCorrelatorOptions(record.CorrelatorOptions{
-		BurstSize: eventBurst, LRUCacheSize: 512,
-		SpamKeyFunc: func(e *corev1.Event) string {
-			return string(e.InvolvedObject.UID) + e.InvolvedObject.FieldPath + e.Reason
-		},
-	}))
-	broadcaster.StartRecordingToSink(sink{ctx, c})
-	c.recorder = broadcaster.NewRecorder(c.scheme, corev1.EventSource{Component: component})
+var eventRetry = backoff.Policy{First: time.Second, Factor: 2, Longest: 10 * time.Second}
+
+// subject is what repeated Events have in common.
+type subject struct {
+	pod               Pod
+	container, reason string
+}
+
+type event struct {
+	subject
+	message string
+}
+
+// series is the last Event on a subject.
+type series struct {
+	limiter       *rate.Limiter
+	name, message string
+	count         int
 }
 
 // Warn queues an Event about a container. It never waits: a full queue loses the Event.
 func (c *Client) Warn(pod Pod, container, reason, message string) {
-	c.recorder.Event(&corev1.ObjectReference{
-		APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: types.UID(pod.UID),
-		FieldPath: "spec.containers{" + container + "}",
-	}, corev1.EventTypeWarning, reason, message)
+	select {
+	case c.events <- event{subject{pod, container, reason}, strings.ToValidUTF8(message[:min(len(message), maxMessage)], "?")}:
+	default:
+	}
 }
 
-// sink carries the recorder's Events to the API.
-type sink struct {
-	ctx    context.Context
-	client *Client
+func (c *Client) sendEvents(ctx context.Context) {
+	sent := map[subject]*series{}
+	for {
+		var e event
+		select {
+		case e = <-c.events:
+		case <-ctx.Done():
+			return
+		}
+		if sent[e.subject] == nil {
+			if len(sent) == maxRemembered {
+				clear(sent)
+			}
+			sent[e.subject] = &series{limiter: rate.NewLimiter(rate.Every(eventInterval), eventBurst)}
+		}
+		last := sent[e.subject]
+		if last.message != e.message {
+			last.name, last.message, last.count = "", e.message, 0
+		}
+		last.count++
+		if last.limiter.Allow() {
+			c.deliver(ctx, e, last)
+		}
+	}
 }
 
-func (s sink) Create(event *corev1.Event) (*corev1.Event, error) {
-	return s.send(event, func(api *rest.RESTClient) *rest.Request { return api.Post().Body(event) })
+// deliver tries again while the server cannot be reached or is overloaded. Any other refusal would only come again.
+func (c *Client) deliver(ctx context.Context, e event, last *series) {
+	for try := 1; try <= maxTries && ctx.Err() == nil; try++ {
+		err := c.send(ctx, e, last)
+		// A namespace ends through no fault of the API or of our access.
+		if isNotFound(err) || (err != nil && strings.Contains(err.Error(), "because it is being terminated")) {
+			return
+		}
+		c.observe(err)
+		if refused, ok := errors.AsType[*refusal](err); err == nil || (ok && refused.Code < http.StatusTooManyRequests) {
+			return
+		}
+		select {
+		case <-time.After(eventRetry.After(try)):
+		case <-ctx.Done():
+		}
+	}
 }
 
-func (s sink) Update(event *corev1.Event) (*corev1.Event, error) {
-	return s.send(event, func(api *rest.RESTClient) *rest.Request { return api.Put().Name(event.Name).Body(event) })
-}
-
-func (s sink) Patch(event *corev1.Event, patch []byte) (*corev1.Event, error) {
-	return s.send(event, func(api *rest.RESTClient) *rest.Request {
-		return api.Patch(types.StrategicMergePatchType).Name(event.Name).Body(patch)
+// send raises the count of the last Event if that says the same and has not expired, and otherwise creates one.
+func (c *Client) send(ctx context.Context, e event, last *series) error {
+	type object map[string]string
+	now := time.Now().UTC().Format(time.RFC3339)
+	if last.name != "" {
+		patch := fmt.Appendf(nil, `{"count": %d, "lastTimestamp": %q}`, last.count, now)
+		if _, err := c.call(ctx, http.MethodPatch, e.pod.Namespace, "events", last.name, patch); !isNotFound(err) {
+			return err
+		}
+	}
+	name := fmt.Sprintf("%s.%x", strings.TrimRight(fmt.Sprintf("%.200s", e.pod.Name), ".-"), time.Now().UnixNano())
+	body, err := json.Marshal(struct {
+		Metadata       object `json:"metadata"`
+		InvolvedObject object `json:"involvedObject"`
+		Source         object `json:"source"`
+		Component      string `json:"reportingComponent"`
+		Type           string `json:"type"`
+		Reason         string `json:"reason"`
+		Message        string `json:"message"`
+		Count          int    `json:"count"`
+		First          string `json:"firstTimestamp"`
+		Last           string `json:"lastTimestamp"`
+	}{
+		Metadata: object{"name": name}, Source: object{"component": component}, Component: component,
+		InvolvedObject: object{
+			"apiVersion": "v1", "kind": "Pod", "namespace": e.pod.Namespace, "name": e.pod.Name, "uid": e.pod.UID,
+			"fieldPath": "spec.containers{" + e.container + "}",
+		},
+		Type: "Warning", Reason: e.reason, Message: e.message, Count: last.count, First: now, Last: now,
 	})
-}
-
-func (s sink) send(event *corev1.Event, request func(*rest.RESTClient) *rest.Request) (*corev1.Event, error) {
-	stored := &corev1.Event{}
-	api, err := s.client.rest()
 	if err == nil {
-		err = request(api).Namespace(event.Namespace).Resource("events").Do(s.ctx).Into(stored)
+		_, err = c.call(ctx, http.MethodPost, e.pod.Namespace, "events", "", body)
 	}
-	// An Event expires and a namespace ends, through no fault of the API or of our access.
-	if !apierrors.IsNotFound(err) && !apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
-		s.client.observe(err)
+	if err == nil {
+		last.name = name
 	}
-	return stored, err
+	return err
 }

@@ -1,22 +1,26 @@
-// Package kube is all that the daemon asks of the Kubernetes API: it writes Events,
-// and reads a pod's restart policy and whether it is being deleted.
+// Package kube is all that the daemon asks of the Kubernetes API: it writes Events, and reads a pod's restart
+// policy and whether it is being deleted. client-go only loads the credentials, as its types would add 4 MB.
 package kube
 
 import (
+	"bytes"
+	"cmp"
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"path"
+	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/serializer"
-	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"golang.org/x/time/rate"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
-	"k8s.io/client-go/tools/record"
-	"k8s.io/client-go/util/flowcontrol"
 	"k8s.io/klog/v2"
 
 	"nri-nvidia-driver/internal/problem"
@@ -25,38 +29,54 @@ import (
 const (
 	component      = "nri-nvidia-driver"
 	requestTimeout = 10 * time.Second
+	// maxAnswer is twice what etcd stores of one object.
+	maxAnswer = 3 << 20
 )
 
 // Client is safe for concurrent use.
 type Client struct {
 	kubeconfig string
-	scheme     *runtime.Scheme
-	// The generated clientset would link every API group, and double our memory.
-	cached   atomic.Pointer[rest.RESTClient]
-	recorder record.EventRecorder
-	limiter  flowcontrol.RateLimiter
-	report   func(error)
+	report     func(error)
+	cached     atomic.Pointer[server]
+	limiter    *rate.Limiter
+	events     chan event
+}
+
+type server struct {
+	url    string
+	client *http.Client
 }
 
 // Pod names a pod as the runtime knows it.
 type Pod struct{ Namespace, Name, UID string }
+
+// refusal is an answer of the API server that is no success.
+type refusal struct {
+	Code    int
+	Message string
+}
+
+func (r *refusal) Error() string { return cmp.Or(r.Message, http.StatusText(r.Code)) }
+
+func isNotFound(err error) bool {
+	answer, ok := errors.AsType[*refusal](err)
+	return ok && answer.Code == http.StatusNotFound
+}
 
 // New sends nothing yet. It uses the pod's service account if kubeconfig is empty. report is given
 // the result of reading the credentials, and of each request. Events are sent until ctx ends.
 func New(ctx context.Context, kubeconfig string, report func(error)) *Client {
 	// What it would say is in the errors.
 	klog.SetLogger(logr.Discard())
-	c := &Client{kubeconfig: kubeconfig, scheme: runtime.NewScheme(), report: report}
-	// Enough to mend a full node within seconds.
-	c.limiter = flowcontrol.NewTokenBucketRateLimiter(20, 50)
-	utilruntime.Must(corev1.AddToScheme(c.scheme))
-	c.startEvents(ctx)
-	_, err := c.rest()
+	// The rate is enough to restart a full node's containers within seconds.
+	c := &Client{kubeconfig: kubeconfig, report: report, limiter: rate.NewLimiter(20, 50), events: make(chan event, maxQueued)}
+	_, err := c.connect()
 	c.observe(err)
+	go c.sendEvents(ctx)
 	return c
 }
 
-// observe has the credentials read again after a failure, as they may come late or be mended.
+// observe has the credentials read again after a failure, as they may come late or be corrected.
 func (c *Client) observe(err error) {
 	if err != nil {
 		c.cached.Store(nil)
@@ -69,25 +89,61 @@ func (c *Client) observe(err error) {
 	c.report(problem.Wrap(err, fix))
 }
 
-func (c *Client) rest() (*rest.RESTClient, error) {
-	if client := c.cached.Load(); client != nil {
-		return client, nil
+func (c *Client) connect() (*server, error) {
+	if cached := c.cached.Load(); cached != nil {
+		return cached, nil
 	}
-	config, err := loadConfig(c.kubeconfig)
+	config, err := rest.InClusterConfig()
+	if c.kubeconfig != "" {
+		config, err = clientcmd.BuildConfigFromFlags("", c.kubeconfig)
+	}
 	if err != nil {
 		return nil, err
 	}
-	config.APIPath, config.GroupVersion = "/api", &corev1.SchemeGroupVersion
-	config.NegotiatedSerializer = serializer.NewCodecFactory(c.scheme).WithoutConversion()
-	config.UserAgent, config.Timeout, config.RateLimiter = component, requestTimeout, c.limiter
-	client, err := rest.RESTClientFor(config)
-	c.cached.Store(client)
-	return client, err
+	config.UserAgent, config.Timeout = component, requestTimeout
+	base, _, err := rest.DefaultServerUrlFor(config)
+	if err != nil {
+		return nil, err
+	}
+	client, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return nil, err
+	}
+	connected := &server{strings.TrimSuffix(base.String(), "/"), client}
+	c.cached.Store(connected)
+	return connected, nil
 }
 
-func loadConfig(kubeconfig string) (*rest.Config, error) {
-	if kubeconfig == "" {
-		return rest.InClusterConfig()
+// call sends a request for a namespace's resource, or with a name for one object of it.
+func (c *Client) call(ctx context.Context, method, namespace, resource, name string, body []byte) ([]byte, error) {
+	server, err := c.connect()
+	if err = cmp.Or(err, c.limiter.Wait(ctx)); err != nil {
+		return nil, err
 	}
-	return clientcmd.BuildConfigFromFlags("", kubeconfig)
+	// The names are the runtime's text, and must not lead to another path.
+	if len(rest.IsValidPathSegmentName(namespace))+len(rest.IsValidPathSegmentName(name)) > 0 {
+		return nil, &refusal{Code: http.StatusNotFound}
+	}
+	address := server.url + path.Join("/api/v1/namespaces", url.PathEscape(namespace), resource, url.PathEscape(name))
+	request, err := http.NewRequestWithContext(ctx, method, address, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Content-Type", "application/json")
+	if method == http.MethodPatch {
+		request.Header.Set("Content-Type", "application/merge-patch+json")
+	}
+	response, err := server.client.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	answer, err := io.ReadAll(io.LimitReader(response.Body, maxAnswer))
+	if response.StatusCode >= http.StatusMultipleChoices {
+		refused := &refusal{Code: response.StatusCode}
+		// A proxy may answer with anything.
+		_ = json.Unmarshal(answer, refused)
+		return nil, refused
+	}
+	return answer, err
 }

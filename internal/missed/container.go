@@ -1,24 +1,23 @@
 package missed
 
 import (
-	"maps"
 	"strings"
 
 	"github.com/containerd/nri/pkg/api"
-	"github.com/sirupsen/logrus"
 
 	"nri-nvidia-driver/internal/kube"
 	"nri-nvidia-driver/internal/status"
 	"nri-nvidia-driver/pkg/inject"
 )
 
-const (
-	// restartAnnotation lets a pod say whether its missed containers may be refused or killed.
-	restartAnnotation = "nri-nvidia-driver/restart-missed"
+// restartAnnotation lets a pod say whether its missed containers may be refused or killed.
+const restartAnnotation = "nri-nvidia-driver/restart-missed"
 
-	requestAnnotation   = "nvidia.cdi.k8s.io/container."
-	visibleVariable     = "NVIDIA_VISIBLE_DEVICES"
-	libraryPathVariable = "LD_LIBRARY_PATH"
+// The reasons of our Events.
+const (
+	ReasonRefused   = "GPUDriverRefused"
+	reasonMissed    = "GPUDriverMissed"
+	reasonRestarted = "GPUDriverRestarted"
 )
 
 const (
@@ -26,42 +25,41 @@ const (
 	notAllotted = "nobody allotted it a GPU, and its pod lacks the annotation " + restartAnnotation + "=true"
 )
 
-// container is one as NRI describes it.
-type container struct {
-	pod  *api.PodSandbox
-	spec *api.Container
+// Container is one as NRI describes it.
+type Container struct {
+	Pod  *api.PodSandbox
+	Spec *api.Container
 }
 
-func (c container) names() status.Names {
-	return status.Names{Namespace: c.pod.GetNamespace(), Pod: c.pod.GetName(), Container: c.spec.GetName()}
+// Events queues Kubernetes Events.
+type Events interface {
+	Warn(pod kube.Pod, container, reason, message string)
 }
 
-// place is shared by a container and those that the kubelet makes in its stead.
-type place struct{ podUID, name string }
-
-func (c container) place() place { return place{c.pod.GetUid(), c.spec.GetName()} }
-
-func (c container) kubePod() kube.Pod {
-	return kube.Pod{Namespace: c.pod.GetNamespace(), Name: c.pod.GetName(), UID: c.pod.GetUid()}
+// Names returns how people know it.
+func (c Container) Names() status.Names {
+	return status.Names{Namespace: c.Pod.GetNamespace(), Pod: c.Pod.GetName(), Container: c.Spec.GetName()}
 }
 
-func (c container) fields() logrus.Fields {
-	return logrus.Fields{"namespace": c.pod.GetNamespace(), "pod": c.pod.GetName(), "container": c.spec.GetName()}
-}
-
-// variable returns the value that counts, and how often it is set.
-func (c container) variable(name string) (last string, count int) {
-	for _, variable := range c.spec.GetEnv() {
-		if key, value, _ := strings.Cut(variable, "="); key == name {
-			last, count = value, count+1
-		}
+// Warn writes an Event on its pod, unless events is nil.
+func (c Container) Warn(events Events, reason, message string) {
+	if events != nil {
+		events.Warn(c.kubePod(), c.Spec.GetName(), reason, message)
 	}
-	return last, count
 }
 
-// spares returns why a missed container must be neither refused nor killed, or "". Looking into one cannot
-// prove that it does no useful work, so that takes an allotment or its pod's word.
-func spares(decision inject.Decision, annotations map[string]string) string {
+func (c Container) kubePod() kube.Pod {
+	return kube.Pod{Namespace: c.Pod.GetNamespace(), Name: c.Pod.GetName(), UID: c.Pod.GetUid()}
+}
+
+// slot is shared by a container and those that the kubelet makes to replace it.
+type slot struct{ podUID, name string }
+
+func (c Container) slot() slot { return slot{c.Pod.GetUid(), c.Spec.GetName()} }
+
+// exemption returns why a missed container must be neither refused nor killed, or "". An inspection
+// cannot prove that it does no useful work, so that takes an allotment or its pod's word.
+func exemption(decision inject.Decision, annotations map[string]string) string {
 	switch value, given := annotations[restartAnnotation]; {
 	case strings.EqualFold(strings.TrimSpace(value), "true"):
 		return ""
@@ -71,29 +69,4 @@ func spares(decision inject.Decision, annotations map[string]string) string {
 		return notAllotted
 	}
 	return ""
-}
-
-// Slim drops what no decision reads, as a container may have megabytes of it.
-func Slim(pods []*api.PodSandbox, specs []*api.Container) {
-	for _, pod := range pods {
-		slimPod(pod)
-	}
-	for _, spec := range specs {
-		slimSpec(spec)
-	}
-}
-
-func slimSpec(spec *api.Container) {
-	var env []string
-	for _, variable := range spec.GetEnv() {
-		if strings.HasPrefix(variable, "NVIDIA_") || strings.HasPrefix(variable, libraryPathVariable+"=") {
-			env = append(env, variable)
-		}
-	}
-	spec.Env, spec.Args, spec.Labels, spec.Annotations = env, nil, nil, nil
-}
-
-func slimPod(pod *api.PodSandbox) {
-	maps.DeleteFunc(pod.GetAnnotations(), func(key, _ string) bool { return !strings.Contains(key, "nvidia") })
-	clear(pod.GetLabels())
 }

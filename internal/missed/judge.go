@@ -11,73 +11,74 @@ import (
 	"nri-nvidia-driver/pkg/inject"
 )
 
-const reviewLookTimeout = 2 * time.Second
+const reviewTimeout = 2 * time.Second
 
-type standing int
+// action is what a review does with a suspect.
+type action int
 
 const (
-	notMissed standing = iota
-	// cleared needs no further look: it has ended, or has our driver.
+	notMissed action = iota
+	// cleared needs no further inspection: it has ended, or has our driver.
 	cleared
 	tooSoon
-	// stays is missed, and left running.
-	stays
-	// held is missed, and may yet be restarted.
-	held
+	// reportOnly is missed, and left running.
+	reportOnly
+	// retryLater is missed, and may yet be restarted.
+	retryLater
 	// mayRestart is missed, and nothing on this node speaks against a restart.
 	mayRestart
 )
 
 type verdict struct {
-	standing standing
-	why      string
+	action action
+	why    string
 }
 
 // judge is the table of what becomes of a suspect. The first row that fits decides.
 func (h *Healer) judge(ctx context.Context, s *suspect) verdict {
-	decision := h.decide(s.container)
-	if !lacksDriver(decision) && s.cause != causeHook {
-		return verdict{standing: notMissed}
+	decision := h.decide(s.Container)
+	if !decision.LacksDriver() && s.cause != causeHook {
+		return verdict{action: notMissed}
 	}
 	if time.Now().Before(s.due) {
-		return verdict{standing: tooSoon}
+		return verdict{action: tooSoon}
 	}
-	sight, doubt := h.look(s, reviewLookTimeout)
-	spared := spares(decision, s.pod.GetAnnotations())
+	found, doubt := h.inspect(s, reviewTimeout)
+	exempt := exemption(decision, s.Pod.GetAnnotations())
 	switch {
-	case sight.HookError != "":
-		return verdict{stays, hookFailure(sight)}
-	case sight.HasDriver && s.cause == causeHook:
-		return verdict{standing: cleared}
-	case sight.HasDriver:
-		return verdict{standing: notMissed}
+	case found.HookError != "":
+		return verdict{reportOnly, hookFailure(found)}
+	case found.HasDriver && s.cause == causeHook:
+		return verdict{action: cleared}
+	case found.HasDriver:
+		return verdict{action: notMissed}
 	case doubt != nil && !s.doubted:
 		// It may have just ended, or be about to open its GPU.
-		s.doubted, s.due = true, time.Now().Add(retryInterval)
-		return verdict{standing: tooSoon}
-	// Where we cannot look, the hook has most likely done its work.
+		s.doubted, s.due = true, time.Now().Add(retry.First)
+		return verdict{action: tooSoon}
+	// Where we cannot inspect it, the hook has most likely done its work.
 	case doubt != nil && (s.cause == causeHook || h.hasEnded(ctx, s)):
-		return verdict{standing: cleared}
+		return verdict{action: cleared}
 	case s.cause == causeHook:
-		return verdict{stays, hookFailure(sight)}
+		return verdict{reportOnly, hookFailure(found)}
 	case s.cause == causeChanged:
-		return verdict{stays, "it would come back the same; give that plugin an index below ours"}
+		return verdict{reportOnly, "it would come back the same; give that plugin an index below ours"}
 	case decision.Outcome() == inject.OutcomeUnserved:
-		return verdict{stays, "it would come back the same, " + strings.Join(decision.Notes, ". ")}
-	case spared != "":
-		return verdict{stays, spared}
-	case !h.settings.Restart:
-		return verdict{stays, "--restart-missed is off"}
-	case s.settled != "":
-		return verdict{stays, s.settled}
-	case errors.Is(doubt, errLookBlocked) && time.Since(s.since) < h.settings.MaxAge:
-		return verdict{held, doubt.Error()}
+		return verdict{reportOnly, "it would come back the same, " + strings.Join(decision.Notes, ". ")}
+	case exempt != "":
+		return verdict{reportOnly, exempt}
+	case !h.Restart:
+		return verdict{reportOnly, "--restart-missed is off"}
+	case s.obstacle != "":
+		return verdict{reportOnly, s.obstacle}
+	case errors.Is(doubt, errBlocked) && time.Since(s.since) < h.MaxAge:
+		return verdict{retryLater, doubt.Error()}
 	case doubt != nil:
-		return verdict{stays, "we cannot prove that it has no driver of its own: " + doubt.Error()}
+		return verdict{reportOnly, "we cannot prove that it has no driver of its own: " + doubt.Error()}
 	case decision.Err != nil:
-		return verdict{stays, errors.Unwrap(decision.Err).Error()}
-	case time.Since(sight.Started) >= h.settings.MaxAge:
-		return verdict{stays, "it is older than " + h.settings.MaxAge.String() + ", and may hold work"}
+		return verdict{reportOnly, errors.Unwrap(decision.Err).Error()}
+	case time.Since(found.Started) >= h.MaxAge:
+		return verdict{reportOnly, "it is older than " + h.MaxAge.String() + ", and may hold work"}
 	case s.delay != "":
 		return verdict{mayRestart, "its restart is held up: " + s.delay}
 	}
@@ -85,52 +86,15 @@ func (h *Healer) judge(ctx context.Context, s *suspect) verdict {
 }
 
 // hookFailure quotes the reason, which the container could have written.
-func hookFailure(sight presence.Inspection) string {
-	if sight.HookError == "" {
+func hookFailure(found presence.Inspection) string {
+	if found.HookError == "" {
 		return "it would come back the same; look for a volume over /usr/lib or /etc, or a full disk"
 	}
-	return fmt.Sprintf("it would come back the same, as the hook says %.500q", sight.HookError)
+	return fmt.Sprintf("it would come back the same, as the hook says %.500q", found.HookError)
 }
 
 // hasEnded covers for a notice that was lost, or overtook the one of its start.
 func (h *Healer) hasEnded(ctx context.Context, s *suspect) bool {
-	lives, err := h.Runtime.Lives(ctx, s.spec.GetId())
+	lives, err := h.Runtime.Lives(ctx, s.Spec.GetId())
 	return err == nil && !lives
-}
-
-type look struct {
-	sight presence.Inspection
-	doubt error
-}
-
-var (
-	errLookBlocked = errors.New("one of its volumes does not answer")
-)
-
-// look finds a driver, or proves that there is none, or says what leaves a doubt.
-func (h *Healer) look(s *suspect, timeout time.Duration) (sight presence.Inspection, doubt error) {
-	catalog := h.Snapshot().Catalog
-	if s.looking == nil {
-		target := presence.Target{ID: s.spec.GetId(), PID: s.spec.GetPid(), Optional: s.cause == causeHook}
-		target.LibraryPath, _ = s.variable(libraryPathVariable)
-		if catalog != nil {
-			target.Version = catalog.Driver().Version
-		}
-		looking := make(chan look, 1)
-		s.looking = looking
-		go func() {
-			sight, err := h.Processes.Inspect(target)
-			looking <- look{sight, err}
-		}()
-	} else if s.doubted {
-		// It has kept the others waiting once.
-		timeout = time.Millisecond
-	}
-	select {
-	case result := <-s.looking:
-		s.looking = nil
-		return result.sight, result.doubt
-	case <-time.After(timeout):
-		return presence.Inspection{}, errLookBlocked
-	}
 }

@@ -7,7 +7,6 @@ import (
 
 	"nri-nvidia-driver/internal/kube"
 	"nri-nvidia-driver/internal/kube/cri"
-	"nri-nvidia-driver/internal/monitor"
 )
 
 // obstacle is a reason against a restart that will not pass.
@@ -15,7 +14,7 @@ type obstacle string
 
 func (o obstacle) Error() string { return string(o) }
 
-var errOvertaken = errors.New("the node has changed meanwhile")
+var errStale = errors.New("the node has changed meanwhile")
 
 func (h *Healer) restartAll(ctx context.Context, suspects []*suspect) {
 	for i, s := range suspects {
@@ -25,16 +24,16 @@ func (h *Healer) restartAll(ctx context.Context, suspects []*suspect) {
 		case ctx.Err() != nil:
 			return
 		case err == nil:
-			h.Ended(s.spec.GetId())
-			h.Monitor.CountHealed(monitor.Restarted)
-			h.Log.WithFields(s.fields()).Warn("killed a container that had no driver, for the kubelet to start again")
-			h.warn(s.container, reasonRestarted, "This container ran without the GPU driver. It was created "+s.cause+
+			h.Ended(s.Spec.GetId())
+			h.Monitor.Restarted.Inc()
+			h.Log.WithFields(s.Names().Fields()).Warn("killed a container that had no driver, for the kubelet to start again")
+			s.Warn(h.Events, reasonRestarted, "This container ran without the GPU driver. It was created "+s.cause+
 				". It was killed, and the kubelet starts it again with the driver. To prevent such restarts, "+
 				"annotate the pod with "+restartAnnotation+"=false")
 		case isLasting:
-			s.settled = string(lasting)
-			h.report(s, s.settled, false)
-		case errors.Is(err, errOvertaken):
+			s.obstacle = string(lasting)
+			h.report(s, s.obstacle, false)
+		case errors.Is(err, errStale):
 		case errors.Is(err, cri.ErrNotRunning), errors.Is(err, kube.ErrUnknownPod):
 			s.delay = err.Error()
 		default:
@@ -48,26 +47,26 @@ func (h *Healer) restartAll(ctx context.Context, suspects []*suspect) {
 }
 
 func (h *Healer) restart(ctx context.Context, s *suspect) error {
-	prospect, err := h.API.AfterKill(ctx, s.kubePod(), s.spec.GetName())
+	check, err := h.CheckRestart(ctx, s.kubePod(), s.Spec.GetName())
 	switch {
 	case err != nil:
 		return err
-	case prospect.Obstacle != "":
-		return obstacle(prospect.Obstacle)
+	case check.Obstacle != "":
+		return obstacle(check.Obstacle)
 	}
-	if spared := spares(h.decide(s.container), prospect.Annotations); spared != "" {
-		return obstacle(spared)
+	if exempt := exemption(h.decide(s.Container), check.Annotations); exempt != "" {
+		return obstacle(exempt)
 	}
-	return h.Runtime.Kill(ctx, s.spec.GetId(), func() error {
+	return h.Runtime.Kill(ctx, s.Spec.GetId(), func() error {
 		// The API may have been slow.
-		if !h.steady.Load() || h.judge(ctx, s).standing != mayRestart {
-			return errOvertaken
+		if !h.steady.Load() || h.judge(ctx, s).action != mayRestart {
+			return errStale
 		}
 		if s.claimed {
 			return nil
 		}
 		var err error
-		if s.claimed, err = h.Memory.ClaimRestart(s.pod.GetUid(), s.spec.GetName()); err == nil && !s.claimed {
+		if s.claimed, err = h.ClaimRestart(s.Pod.GetUid(), s.Spec.GetName()); err == nil && !s.claimed {
 			return obstacle("a restart was tried or ruled out before")
 		}
 		return err

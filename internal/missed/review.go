@@ -4,32 +4,31 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"sync"
 	"time"
 
+	"nri-nvidia-driver/internal/backoff"
 	"nri-nvidia-driver/internal/status"
 )
 
-const (
-	// The time between reviews grows while something stays in the way.
-	retryInterval, longestRetry = 2 * time.Second, 15 * time.Second
-	// eventAfter is how long a restart may be on its way before its pod is told.
-	eventAfter = 30 * time.Second
-)
+// The time between reviews grows while something stays in the way.
+var retry = backoff.Policy{First: 2 * time.Second, Factor: 1.25, Longest: 15 * time.Second}
+
+// eventAfter is how long a restart may be on its way before its pod is told.
+const eventAfter = 30 * time.Second
 
 // suspect is a container whose spec lacks the driver. Once it is listed, only Run changes it.
 type suspect struct {
-	container
+	Container
 	cause string
 	// since is when it came to our notice, and due when it may be judged.
 	since, due time.Time
 
-	// looking delivers a look that took too long. There is never a second beside it.
-	looking <-chan look
-	// doubted is set after a look has failed.
+	// pending delivers an inspection that took too long. There is never a second beside it.
+	pending <-chan inspection
+	// doubted is set after an inspection has failed.
 	doubted bool
-	// settled is an obstacle to a restart that will not pass, and delay one that may.
-	settled, delay string
+	// obstacle is a reason against a restart that will not pass, and delay one that may.
+	obstacle, delay string
 	// claimed is set once we have used up its one restart.
 	claimed bool
 
@@ -41,21 +40,18 @@ type suspect struct {
 
 // Run judges the suspects until ctx ends.
 func (h *Healer) Run(ctx context.Context) {
-	var explaining sync.WaitGroup
-	defer explaining.Wait()
-	explaining.Go(func() { h.explainUngranted(ctx) })
-	var retry <-chan time.Time
-	for interval := retryInterval; ; {
+	var again <-chan time.Time
+	for reviews := 1; ; reviews++ {
 		select {
 		case <-ctx.Done():
 			return
 		case <-h.wake:
-			interval = retryInterval
-		case <-retry:
-			interval = min(interval*5/4, longestRetry)
+			reviews = 1
+		case <-again:
 		}
-		if retry = nil; h.review(ctx) {
-			retry = time.After(interval)
+		again = nil
+		if h.review(ctx) {
+			again = time.After(retry.After(reviews))
 		}
 	}
 }
@@ -70,24 +66,24 @@ func (h *Healer) review(ctx context.Context) (again bool) {
 	var restartable []*suspect
 	for _, s := range suspects {
 		if s.cause == causeChanged && !s.claimed {
-			// A later instance cannot know that a restart would change nothing.
-			_, err := h.Memory.ClaimRestart(s.pod.GetUid(), s.spec.GetName())
+			// A later daemon cannot know that a restart would change nothing.
+			_, err := h.ClaimRestart(s.Pod.GetUid(), s.Spec.GetName())
 			s.claimed = err == nil
 		}
 		v := h.judge(ctx, s)
-		switch v.standing {
+		switch v.action {
 		case cleared:
-			h.Ended(s.spec.GetId())
+			h.Ended(s.Spec.GetId())
 		case notMissed:
 			h.record(s, nil)
-		case stays:
+		case reportOnly:
 			h.report(s, v.why, false)
 		case tooSoon:
 			again = true
 		case mayRestart:
 			restartable = append(restartable, s)
 			fallthrough
-		case held:
+		case retryLater:
 			again = true
 			h.report(s, v.why, true)
 		}
@@ -114,13 +110,13 @@ func (h *Healer) record(s *suspect, missed *status.Missed) {
 
 // report tells of a missed container, once for each reason why it still runs.
 func (h *Healer) report(s *suspect, why string, pending bool) {
-	missed := status.Missed{Names: s.names(), Why: why, Pending: pending, Unallotted: !h.decide(s.container).Allotted}
+	missed := status.Missed{Names: s.Names(), Why: why, Pending: pending, Unallotted: !h.decide(s.Container).Allotted}
 	changed := s.missed == nil || *s.missed != missed
 	h.record(s, &missed)
-	log, what := h.Log.WithFields(s.fields()).WithField("why", why), "a container was created without the driver "+s.cause
+	log, what := h.Log.WithFields(s.Names().Fields()).WithField("why", why), "a container was created without the driver "+s.cause
 	tell := func(fate string) {
 		s.told = true
-		h.warn(s.container, reasonMissed, "This container runs without the GPU driver. It was created "+s.cause+
+		s.Warn(h.Events, reasonMissed, "This container runs without the GPU driver. It was created "+s.cause+
 			". It is "+fate+": "+why+". To fix that: "+missed.Remedy())
 	}
 	if changed && !pending {

@@ -1,23 +1,27 @@
 package nri
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"runtime/debug"
+	"slices"
 	"strings"
 	"time"
 
+	"nri-nvidia-driver/internal/backoff"
 	"nri-nvidia-driver/internal/kube/cri"
 	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/status"
 )
 
+// A Synchronize holds up every container on the node, and with large pods it fails or crashes containerd
+// (containerd/nri#102 is the message limit). This can go once NRI carries specs of any size.
+
+var syncRetry = backoff.Policy{First: time.Second, Factor: 4, Longest: 4 * time.Minute}
+
 const (
-	firstWait, longestWait = time.Second, 2 * time.Minute
-	// Listing large containers stalls the node for seconds, so wait longer. Deleting them ends the wait early.
-	longestWaitIfLarge = 4 * time.Minute
-	// crashWait follows a listing that the runtime did not survive, for a reason that still holds.
+	// crashWait follows a Synchronize that the runtime did not survive, for a reason that still holds.
 	crashWait = 10 * time.Minute
 	// After so many crashes in a row, we are the cause whatever we can measure.
 	maxCrashes = 3
@@ -27,67 +31,40 @@ const (
 
 	// largeSpec is several times an ordinary container's.
 	largeSpec = 100 << 10
-	// These are NRI's limits on a message of its listing.
+	// These are NRI's limits on one message of a Synchronize.
 	minMessageObjects, maxMessageBytes = 8, 4 << 20
 	maxNamed                           = 3
 )
 
-// Runtime is the kubelet's, asked through CRI.
-type Runtime interface {
-	Larger(ctx context.Context, bytes int) ([]cri.Container, error)
-	Remaining(ctx context.Context, known []cri.Container) ([]cri.Container, error)
-	Running(ctx context.Context) ([]cri.Container, error)
-	Config(ctx context.Context) (cri.Config, error)
-	Several() bool
-	KubeletsStartedLast() bool
-}
-
-// Memory outlives the process, which a crashing runtime may start again and again.
-type Memory interface {
-	Setback() []byte
-	SaveSetback(content []byte) error
-}
-
-// setback is a run of listings that failed.
-type setback struct {
+// SyncBackoff is a run of failed Synchronize calls. It is saved, as a crashing runtime may start us again and again.
+type SyncBackoff struct {
 	Failures int       `json:"failures"`
 	At       time.Time `json:"at"`
 	// Crashes counts the last ones in a row that the runtime is not known to have survived.
 	Crashes int `json:"crashes"`
-	// Listing is set while one more runs. It stays if we end with the runtime, or are killed.
-	Listing bool `json:"listing,omitempty"`
+	// Syncing is set while one more runs. It stays if we end with the runtime, or are killed.
+	Syncing bool `json:"listing,omitempty"`
 }
 
-func (s setback) listing() setback {
-	s.Listing = true
-	return s
+// failed returns b with one more failure.
+func (b SyncBackoff) failed(crashed bool) SyncBackoff {
+	if !crashed {
+		return SyncBackoff{Failures: b.Failures + 1, At: time.Now()}
+	}
+	return SyncBackoff{Failures: b.Failures + 1, At: time.Now(), Crashes: b.Crashes + 1}
 }
 
-// afterCrash is what holds if the runtime ends during one more listing.
-func (s setback) afterCrash() setback {
-	return setback{Failures: s.Failures + 1, Crashes: s.Crashes + 1}
-}
-
-func (s setback) dated() setback {
-	s.At = time.Now()
-	return s
-}
-
-// wait is the time from the last failure to the next try. large has the largest first.
-func (s setback) wait(large []cri.Container) time.Duration {
+func (b SyncBackoff) retryAt(large []cri.Container) time.Time {
 	// The sizes are estimates, and a crash may have another cause. Each further one leaves less doubt.
-	if s.Crashes >= maxCrashes || s.Crashes*worstMessage(large) > maxMessageBytes {
-		return crashWait
+	if b.Crashes >= maxCrashes || b.Crashes*totalBytes(oneMessage(large)) > maxMessageBytes {
+		return b.At.Add(crashWait)
 	}
-	longest := longestWait
-	if len(large) > 0 {
-		longest = longestWaitIfLarge
-	}
-	return min(firstWait<<(2*min(s.Failures-1, 8)), longest)
+	return b.At.Add(syncRetry.After(b.Failures))
 }
 
-func worstMessage(large []cri.Container) int {
-	return totalBytes(large[:min(len(large), minMessageObjects)])
+// oneMessage returns the largest containers that NRI could put into one.
+func oneMessage(large []cri.Container) []cri.Container {
+	return large[:min(len(large), minMessageObjects)]
 }
 
 func totalBytes(containers []cri.Container) (total int) {
@@ -97,62 +74,53 @@ func totalBytes(containers []cri.Container) (total int) {
 	return total
 }
 
-func (c *Connector) recall() (s setback) {
-	if json.Unmarshal(c.Memory.Setback(), &s) != nil || (s.Failures <= 0 && !s.Listing) {
-		return setback{}
-	}
+func (c *Connector) loadBackoff() SyncBackoff {
+	saved := cmp.Or(c.Saved.Load(), &SyncBackoff{})
 	// The clock may have been set back.
-	if s.At.After(time.Now()) {
-		return s.dated()
+	if saved.At.After(time.Now()) {
+		saved.At = time.Now()
 	}
-	return s
+	return *saved
 }
 
-// remember does its best. Without a state directory, each new process has one more try.
-func (c *Connector) remember(s setback) {
-	var content []byte
-	if s.Failures > 0 || s.Listing {
-		content, _ = json.Marshal(s)
+func (c *Connector) saveBackoff(b SyncBackoff, syncing bool) {
+	if b.Syncing = syncing; b.Failures > 0 || syncing {
+		c.Saved.Save(&b)
+	} else {
+		c.Saved.Save(nil)
 	}
-	_ = c.Memory.SaveSetback(content)
 }
 
 // backOff returns when the wait is over, or something has changed that makes a try worth its cost.
 func (c *Connector) backOff(ctx context.Context) {
-	socket := c.Socket.Identity()
-	large := c.measure(ctx)
-	retry := c.setback.At.Add(c.setback.wait(large))
+	socket, large := c.Socket.identity(), c.measure(ctx)
+	retry, bulk := c.backoff.retryAt(large), totalBytes(large)
 	c.failing = true
 	c.showKeptOut(retry, large)
-	bulk := totalBytes(large)
 	for counted := time.Now(); ctx.Err() == nil && time.Now().Before(retry); c.sleep(ctx, redialInterval) {
 		// After a crash the new socket is our own doing, and the next try would make another.
-		if c.setback.Crashes == 0 && c.Socket.Identity() != socket {
+		if c.backoff.Crashes == 0 && c.Socket.identity() != socket {
 			return
 		}
 		if len(large) == 0 || time.Since(counted) < recountInterval {
 			continue
 		}
-		// Checking which remain is cheap. Once half are gone, measure again, as new ones may have replaced them.
-		if left, err := c.Runtime.Remaining(ctx, large); err == nil && totalBytes(left) <= totalBytes(large)/2 {
-			if large = c.measure(ctx); totalBytes(large) <= bulk/2 && worstMessage(large) <= maxMessageBytes/2 {
+		counted = time.Now()
+		// To see which remain is cheap. Once half are gone, measure again, as new ones may have replaced them.
+		live, err := c.Runtime.Live(ctx)
+		left := slices.DeleteFunc(slices.Clone(large), func(old cri.Container) bool {
+			return !slices.ContainsFunc(live, func(other cri.Container) bool { return other.ID == old.ID })
+		})
+		if err == nil && totalBytes(left) <= totalBytes(large)/2 {
+			if large = c.measure(ctx); totalBytes(large) <= bulk/2 && totalBytes(oneMessage(large)) <= maxMessageBytes/2 {
 				return
 			}
 			c.showKeptOut(retry, large)
 		}
-		counted = time.Now()
 	}
 }
 
-func (c *Connector) showKeptOut(retry time.Time, large []cri.Container) {
-	link := status.Link{Retry: retry}
-	for _, container := range large[:min(len(large), minMessageObjects)] {
-		link.Large = append(link.Large, container.Large)
-	}
-	c.show(link, c.setback.explain(large))
-}
-
-// measure first waits for a runtime that is down.
+// measure returns the large containers, the largest first. It first waits for a runtime that is down.
 func (c *Connector) measure(ctx context.Context) []cri.Container {
 	defer debug.FreeOSMemory()
 	for up := (time.Time{}); ; c.sleep(ctx, redialInterval) {
@@ -160,33 +128,33 @@ func (c *Connector) measure(ctx context.Context) []cri.Container {
 		if err == nil || ctx.Err() != nil || (!up.IsZero() && time.Since(up) > criTimeout) {
 			return large
 		}
-		if up.IsZero() && c.Socket.Listens(c.Socket.Identity()) {
-			if up = time.Now(); c.setback.Crashes == 0 {
+		if up.IsZero() && c.Socket.listens(c.Socket.identity()) {
+			if c.backoff.Crashes == 0 {
 				return nil
 			}
+			up = time.Now()
 		}
 	}
 }
 
-func (s setback) explain(large []cri.Container) error {
-	cause := "the runtime failed to list its containers for us"
-	if s.Crashes > 0 {
-		cause = "the runtime ended while it listed its containers for us"
+func (c *Connector) showKeptOut(retry time.Time, large []cri.Container) {
+	trouble := &problem.Error{
+		Cause: "the runtime failed to synchronize with us, so new containers get no driver",
+		Fix:   "we try again, ever less often; if this lasts, give us more CPU and read the runtime's log",
 	}
-	cause += ", so new ones get no driver"
-	if len(large) == 0 {
-		return &problem.Error{
-			Cause: cause,
-			Fix:   "we try again, ever less often; if this lasts, give us more CPU and read the runtime's log",
-		}
+	if c.backoff.Crashes > 0 {
+		trouble.Cause = "the runtime ended while it synchronized with us, so new containers get no driver"
 	}
+	link := status.Link{Retry: retry}
 	var named []string
-	for _, c := range large[:min(len(large), maxNamed)] {
-		named = append(named, fmt.Sprintf("%s (about %d KiB)", c.Names, c.Bytes>>10))
+	for _, container := range oneMessage(large) {
+		link.Large = append(link.Large, container.Large)
+		named = append(named, fmt.Sprintf("%s (about %d KiB)", container.Names, container.Bytes>>10))
 	}
-	return &problem.Error{
-		Cause: fmt.Sprintf("%s. Large pods keep us out: NRI cannot carry their %d containers, such as %s",
-			cause, len(large), strings.Join(named, ", ")),
-		Fix: "have their owners shrink their environment (less envFrom, enableServiceLinks: false) or delete those pods, and we are back in seconds",
+	if len(large) > 0 {
+		trouble.Cause += fmt.Sprintf(". Large pods keep us out: NRI cannot carry their %d containers, such as %s",
+			len(large), strings.Join(named[:min(len(named), maxNamed)], ", "))
+		trouble.Fix = "have their owners shrink their environment (less envFrom, enableServiceLinks: false) or delete those pods, and we are back in seconds"
 	}
+	c.show(link, trouble)
 }

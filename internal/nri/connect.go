@@ -10,10 +10,9 @@ import (
 	"time"
 
 	"github.com/containerd/nri/pkg/api"
-	"github.com/sirupsen/logrus"
 
 	"nri-nvidia-driver/internal/kube"
-	"nri-nvidia-driver/internal/monitor"
+	"nri-nvidia-driver/internal/kube/cri"
 	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/status"
 )
@@ -28,53 +27,59 @@ const (
 	beatInterval = 10 * time.Second
 )
 
-var errListing error = &problem.Error{
-	Cause: "the runtime has yet to list its containers for us, and starts none meanwhile",
+var errSyncing error = &problem.Error{
+	Cause: "the runtime has yet to synchronize with us, and starts no container meanwhile",
 	Fix: "containerd first waits for every container that is stopping, so wait out the longest grace period; " +
 		"if none is stopping it has deadlocked, as when a pod is removed with its containers just then, and needs a restart",
 }
 
+// Runtime is the kubelet's, asked through CRI.
+type Runtime interface {
+	Live(ctx context.Context) ([]cri.Container, error)
+	Larger(ctx context.Context, bytes int) ([]cri.Container, error)
+	PodSets(ctx context.Context, id, variable string) (bool, error)
+	Config(ctx context.Context) (cri.Config, error)
+	Several() bool
+	KubeletsStartedLast() bool
+}
+
 // Connector keeps a plugin registered.
 type Connector struct {
-	Plugin   *Plugin
-	Socket   Socket
-	Runtime  Runtime
-	Memory   Memory
-	Monitor  *monitor.Monitor
-	Reporter *monitor.Reporter
-	Log      logrus.FieldLogger
+	*Plugin
+	Socket Socket
+	Saved  interface {
+		Load() *SyncBackoff
+		Save(*SyncBackoff)
+	}
 	// KeepConnected asks the runtime not to drop us for a slow answer.
 	KeepConnected bool
 	// OnReady is called each time that containers start to reach us, and if they need not.
 	OnReady func()
 	// NoHardware reports whether the node has no NVIDIA GPU, and CanWait whether no container needs us now.
 	NoHardware, CanWait func() bool
-	// API may be nil.
-	API interface {
-		IsStopping(ctx context.Context, pod kube.Pod) (bool, error)
-	}
+	// IsStopping asks the Kubernetes API. It may be nil.
+	IsStopping func(ctx context.Context, pod kube.Pod) (bool, error)
 
-	setback setback
+	backoff SyncBackoff
 	// failing is set from a session that did not last until one does. All of that is one failure.
 	failing    bool
-	lastSocket SocketIdentity
+	lastSocket socketIdentity
 }
 
 // Serve dials until ctx ends.
 func (c *Connector) Serve(ctx context.Context) {
 	for ctx.Err() == nil {
 		c.awaitHardware(ctx)
-		stored := c.recall()
-		if stored.Listing {
-			// An instance that sees a listing end says how. So this one was killed, or is still at it.
-			stored.Listing = false
-			c.remember(stored)
+		stored := c.loadBackoff()
+		if stored.Syncing {
+			// A daemon records how its Synchronize ends. So this one was killed, or is still at it.
+			c.saveBackoff(stored, false)
 		}
-		// Another instance may have had a failure.
-		if stored.At.After(c.setback.At) {
-			c.setback = stored
+		// Another daemon may have had a failure.
+		if stored.At.After(c.backoff.At) {
+			c.backoff = stored
 		}
-		if c.setback.Failures > 0 {
+		if c.backoff.Failures > 0 {
 			c.backOff(ctx)
 		}
 		c.awaitStopped(ctx)
@@ -98,16 +103,16 @@ func (c *Connector) dial(ctx context.Context) net.Conn {
 }
 
 func (c *Connector) attempt(ctx context.Context, conn net.Conn) {
-	socket, next := c.Socket.Identity(), c.setback.afterCrash()
+	socket := c.Socket.identity()
 	// A new runtime has not dropped us yet.
 	c.failing, c.lastSocket = c.failing && socket == c.lastSocket, socket
 	s := newSession(conn)
 	s.Plugin, s.socket = c.Plugin, socket
 	s.configure = func(context.Context, string) error {
-		c.remember(c.setback.listing())
+		c.saveBackoff(c.backoff, true)
 		return nil
 	}
-	// KeepConnected avoids a new listing after a timeout, which would stall the node. The cost is that containers
+	// KeepConnected avoids a new Synchronize after a timeout, which would stall the node. The cost is that containers
 	// wait while we are frozen. FailRequest stays unset, as it would end pods with restartPolicy Never.
 	s.start(ctx, &api.FailurePolicy{KeepConnected: c.KeepConnected})
 	reached, err := c.follow(ctx, s)
@@ -129,54 +134,51 @@ func (c *Connector) attempt(ctx context.Context, conn net.Conn) {
 	if reached == steady {
 		return
 	}
-	if c.Socket.Listens(socket) {
-		next.Crashes = 0
-	} else if reached == listed {
-		// It ended after the listing, so not because of that.
-		c.setback = setback{}
-		c.remember(c.setback)
-		return
+	crashed := !c.Socket.listens(socket)
+	if crashed && reached == synchronized {
+		// It ended after the Synchronize, so not because of that.
+		c.backoff = SyncBackoff{}
+	} else {
+		c.Monitor.SyncFailures.Inc()
+		c.backoff = c.backoff.failed(crashed)
 	}
-	c.Monitor.CountFailedListing()
-	c.setback = next.dated()
-	c.remember(c.setback)
+	c.saveBackoff(c.backoff, false)
 }
 
 // follow returns when a session or ctx has ended.
 func (c *Connector) follow(ctx context.Context, s *session) (reached stage, err error) {
-	healer := c.Plugin.healer
 	defer s.conn.Close()
-	defer healer.SetSteady(false)
+	defer c.Healer.SetSteady(false)
 	beat := time.NewTicker(beatInterval)
 	defer beat.Stop()
-	var attending sync.WaitGroup
-	defer attending.Wait()
-	attendance, stop := context.WithCancel(ctx)
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	watch, stop := context.WithCancel(ctx)
 	defer stop()
 	var trial <-chan time.Time
 	for {
-		c.Monitor.BeatNRI()
+		c.Monitor.Beat(status.NRILoop)
 		select {
 		case <-beat.C:
 		case reached = <-s.progress:
 			trial = time.After(trialTime)
-			if reached == listed {
-				c.remember(setback{})
+			if reached == synchronized {
+				c.saveBackoff(SyncBackoff{}, false)
 				if !c.failing {
 					c.connected()
 				}
-				attending.Go(func() { c.attend(attendance, s) })
+				watching.Go(func() { c.watchRuntime(watch, s) })
 			}
 		case <-trial:
 			if reached == configured {
-				c.show(status.Link{Listing: true}, errListing)
+				c.show(status.Link{Syncing: true}, errSyncing)
 				continue
 			}
 			if c.failing {
 				c.connected()
 			}
-			reached, c.failing, c.setback = steady, false, setback{}
-			healer.SetSteady(true)
+			reached, c.failing, c.backoff = steady, false, SyncBackoff{}
+			c.Healer.SetSteady(true)
 			debug.FreeOSMemory()
 		case err := <-s.ended:
 			for len(s.progress) > 0 {
@@ -184,9 +186,9 @@ func (c *Connector) follow(ctx context.Context, s *session) (reached stage, err 
 			}
 			return reached, err
 		case <-ctx.Done():
-			if reached < listed {
+			if reached < synchronized {
 				// It is we who give up, which says nothing of the runtime.
-				c.remember(c.setback)
+				c.saveBackoff(c.backoff, false)
 			}
 			return reached, ctx.Err()
 		}
@@ -213,16 +215,13 @@ func (c *Connector) lost(reached stage, err error) {
 
 // show tells the log, the metrics and doctor of the connection.
 func (c *Connector) show(link status.Link, err error) {
-	if err != nil {
-		parts := problem.Of(err)
-		link.Trouble = status.Trouble{Cause: parts.Cause, Fix: parts.Fix}
-	}
+	link.Trouble = problem.Of(err)
 	c.Monitor.SetLink(link)
-	c.Reporter.Report(monitor.PartNRI, err)
+	c.Monitor.SetPart("nri", err)
 }
 
 func (c *Connector) sleep(ctx context.Context, span time.Duration) {
-	c.Monitor.BeatNRI()
+	c.Monitor.Beat(status.NRILoop)
 	select {
 	case <-ctx.Done():
 	case <-time.After(span):

@@ -14,7 +14,7 @@ import (
 )
 
 var errHoldingBack error = &problem.Error{
-	Cause: "nri-nvidia-driver stays out of this start, as the runtime did not outlive its last listing of containers for it",
+	Cause: "nri-nvidia-driver stays out of this start, as the runtime did not outlive its last NRI Synchronize with it",
 	Fix:   `it connects by itself later, and "nri-nvidia-driver doctor" says more`,
 }
 
@@ -79,13 +79,13 @@ func (l *Launcher) Refuse(err error) {
 
 // ServeLaunched ends with the connection. ready is closed once there is a first snapshot.
 func (c *Connector) ServeLaunched(ctx context.Context, l *Launcher, ready <-chan struct{}) {
-	// A listing that crashes the runtime would otherwise do so at each of its starts.
-	if c.setback = c.recall(); c.setback.Listing {
+	// A Synchronize that crashes the runtime would otherwise do so at each of its starts.
+	if c.backoff = c.loadBackoff(); c.backoff.Syncing {
 		// Had the runtime outlived that one, our standby would have said so.
-		c.setback = c.setback.afterCrash().dated()
-		c.remember(c.setback)
+		c.backoff = c.backoff.failed(true)
+		c.saveBackoff(c.backoff, false)
 	}
-	if c.setback.Crashes > 0 && time.Since(c.setback.At) < crashWait {
+	if c.backoff.Crashes > 0 && time.Since(c.backoff.At) < crashWait {
 		c.Log.Warn(errHoldingBack)
 		l.Refuse(errHoldingBack)
 		return
@@ -96,7 +96,7 @@ func (c *Connector) ServeLaunched(ctx context.Context, l *Launcher, ready <-chan
 			// The runtime ends us for this, and our standby takes over.
 			return errNoHardware
 		}
-		c.remember(c.setback.listing())
+		c.saveBackoff(c.backoff, true)
 		return nil
 	}
 	l.verdict <- nil

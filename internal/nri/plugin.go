@@ -1,14 +1,14 @@
-// Package nri is the NRI edge around packages inject and heal.
+// Package nri serves containers through the runtime's Node Resource Interface, and stays connected to it.
 //
-// containerd calls plugins one at a time under one lock, and drops one that
-// takes two seconds. So the callbacks, which are all in this file, read a
-// snapshot and decide. What is slow, they queue.
+// containerd calls plugins one at a time under one lock, and drops one that takes two seconds. So
+// the callbacks, which are all in this file, read a snapshot and decide. What is slow, they queue.
 package nri
 
 import (
 	"context"
 	"errors"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -17,28 +17,56 @@ import (
 
 	"nri-nvidia-driver/internal/kube/cri"
 	"nri-nvidia-driver/internal/missed"
+	"nri-nvidia-driver/internal/status"
 	"nri-nvidia-driver/pkg/inject"
 )
 
-// Plugin serves containers from the latest snapshot.
-type Plugin struct {
-	// PeerServes reports whether another instance has the driver that we lack.
-	PeerServes func() bool
-
-	healer     *missed.Healer
-	containers idSet
-	config     atomic.Pointer[cri.Config]
+// Healer is told of each container, and finds those that we missed.
+type Healer interface {
+	Synchronize([]missed.Container)
+	Created(id string, outcome inject.Outcome)
+	Starting(missed.Container, inject.Decision) error
+	Ended(id string)
+	SetSteady(bool)
 }
 
-// New returns a plugin for the healer's node, whose log must never block.
-func New(healer *missed.Healer) *Plugin {
+// Config is all that a Plugin reads and tells.
+type Config struct {
+	Policy   inject.Policy
+	Snapshot func() inject.Snapshot
+	// PeerServes reports whether another daemon has the driver that we lack.
+	PeerServes func() bool
+	Healer     Healer
+	Runtime    Runtime
+	// Events may be nil.
+	Events  missed.Events
+	Monitor *status.Monitor
+	// Log must never block.
+	Log logrus.FieldLogger
+}
+
+// Plugin serves containers from the latest snapshot.
+type Plugin struct {
+	Config
+	runtimeConfig atomic.Pointer[cri.Config]
+	ungranted     chan ungranted
+
+	mutex sync.Mutex
+	// known has the IDs of the containers that the runtime has told us of.
+	known map[string]bool
+	// skipped are those, by ID, that run and that another setting would have served.
+	skipped map[string]status.Skipped
+}
+
+// New returns a plugin that is not connected yet.
+func New(config Config) *Plugin {
 	// An alert on the first failure needs the series to exist before it.
 	for _, reason := range []inject.Reason{inject.ReasonDriverRootMount, inject.ReasonAnnotation, inject.ReasonPrivileged,
 		inject.ReasonDeviceNode, inject.ReasonDeviceMount, inject.ReasonTrustedNamespace, inject.ReasonSharedNamespace} {
-		healer.Monitor.Decisions(string(inject.OutcomeFailed), string(reason))
+		config.Monitor.Decisions.WithLabelValues(string(inject.OutcomeFailed), string(reason))
 	}
-	p := &Plugin{healer: healer, PeerServes: func() bool { return false }}
-	p.config.Store(&cri.Config{})
+	p := &Plugin{Config: config, ungranted: make(chan ungranted, maxUngranted), known: map[string]bool{}, skipped: map[string]status.Skipped{}}
+	p.runtimeConfig.Store(&cri.Config{})
 	return p
 }
 
@@ -48,67 +76,94 @@ var logLevels = map[inject.Outcome]logrus.Level{
 }
 
 // Synchronize is told of the containers that exist as we connect.
-func (p *Plugin) Synchronize(
-	_ context.Context, pods []*api.PodSandbox, containers []*api.Container,
-) ([]*api.ContainerUpdate, error) {
-	p.containers.with(func(ids map[string]bool) {
-		clear(ids)
-		for _, container := range containers {
-			ids[container.GetId()] = true
+func (p *Plugin) Synchronize(_ context.Context, pods []*api.PodSandbox, specs []*api.Container) ([]*api.ContainerUpdate, error) {
+	podByID := make(map[string]*api.PodSandbox, len(pods))
+	for _, pod := range pods {
+		podByID[pod.GetId()] = pod
+	}
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	clear(p.known)
+	clear(p.skipped)
+	var live []missed.Container
+	for _, spec := range specs {
+		c := missed.Container{Pod: podByID[spec.GetPodSandboxId()], Spec: spec}
+		p.known[spec.GetId()] = true
+		if spec.GetState() == api.ContainerState_CONTAINER_STOPPED {
+			continue
 		}
-	})
-	p.healer.Listed(pods, containers)
+		live = append(live, c)
+		// One that has yet to start comes to StartContainer.
+		if spec.GetState() != api.ContainerState_CONTAINER_CREATED || spec.GetPid() != 0 {
+			p.noteSkipped(c, inject.Decide(p.Policy, p.Snapshot(), c.Pod, spec).Reason)
+		}
+	}
+	p.showSkipped()
+	p.Healer.Synchronize(live)
 	return nil, nil
 }
 
 // CreateContainer adjusts a container, or fails its creation.
 func (p *Plugin) CreateContainer(
-	_ context.Context, pod *api.PodSandbox, container *api.Container,
+	_ context.Context, pod *api.PodSandbox, spec *api.Container,
 ) (*api.ContainerAdjustment, []*api.ContainerUpdate, error) {
-	node, start := &p.healer.Node, time.Now()
-	decision := inject.Decide(node.Policy, node.Snapshot(), pod, container)
+	c, start := missed.Container{Pod: pod, Spec: spec}, time.Now()
+	decision := inject.Decide(p.Policy, p.Snapshot(), pod, spec)
 	leaveUnclaimed(decision.Adjustment)
-	if decision.Err != nil && (p.PeerServes() || p.config.Load().IsNVIDIA(pod.GetRuntimeHandler())) {
+	switch {
+	case decision.Err == nil:
+		p.Healer.Created(spec.GetId(), decision.Outcome())
+	case p.PeerServes(), p.runtimeConfig.Load().IsNVIDIA(pod.GetRuntimeHandler()):
 		// If the other does not serve it after all, it is refused at its start.
 		decision.Notes, decision.Err = []string{"left to another instance or to NVIDIA's runtime: " + errors.Unwrap(decision.Err).Error()}, nil
-	} else {
-		p.healer.Created(pod, container, decision)
+	default:
+		c.Warn(p.Events, missed.ReasonRefused, decision.Err.Error())
+	}
+	if len(decision.Shortfalls) > 0 {
+		c.Warn(p.Events, reasonIncomplete, "This container gets the GPU driver, but "+strings.Join(decision.Shortfalls, ". "))
 	}
 	outcome := decision.Outcome()
-	node.Monitor.Decisions(string(outcome), string(decision.Reason)).Inc()
-	node.Monitor.ObserveHandler(time.Since(start))
-	fields := logrus.Fields{
-		"namespace": pod.GetNamespace(), "pod": pod.GetName(), "container": container.GetName(),
-		"outcome": outcome, "reason": decision.Reason,
-	}
+	p.Monitor.Decisions.WithLabelValues(string(outcome), string(decision.Reason)).Inc()
+	p.Monitor.HandlerSeconds.Observe(time.Since(start).Seconds())
+
+	fields, level := c.Names().Fields(), logLevels[outcome]
+	fields["outcome"], fields["reason"] = outcome, decision.Reason
 	if decision.Err != nil {
 		fields[logrus.ErrorKey] = decision.Err
 	}
-	level := logLevels[outcome]
 	if len(decision.Notes) > 0 {
 		fields["notes"], level = strings.Join(decision.Notes, ". "), min(level, logrus.WarnLevel)
 	}
-	node.Log.WithFields(fields).Log(level, "decided")
+	p.Log.WithFields(fields).Log(level, "decided")
 	return decision.Adjustment, nil, decision.Err
 }
 
 // StartContainer refuses one that was created without the driver.
-func (p *Plugin) StartContainer(_ context.Context, pod *api.PodSandbox, container *api.Container) error {
-	p.containers.with(func(ids map[string]bool) { ids[container.GetId()] = true })
-	return p.healer.Starting(pod, container)
+func (p *Plugin) StartContainer(_ context.Context, pod *api.PodSandbox, spec *api.Container) error {
+	slim([]*api.PodSandbox{pod}, []*api.Container{spec})
+	c, decision := missed.Container{Pod: pod, Spec: spec}, inject.Decide(p.Policy, p.Snapshot(), pod, spec)
+	p.noteUngranted(c, decision)
+	p.mutex.Lock()
+	p.known[spec.GetId()] = true
+	if p.noteSkipped(c, decision.Reason) {
+		p.showSkipped()
+	}
+	p.mutex.Unlock()
+	return p.Healer.Starting(c, decision)
 }
 
-// StopContainer ends the report on a missed container.
-func (p *Plugin) StopContainer(
-	_ context.Context, _ *api.PodSandbox, container *api.Container,
-) ([]*api.ContainerUpdate, error) {
-	p.healer.Ended(container.GetId())
+// StopContainer ends the reports on a container.
+func (p *Plugin) StopContainer(_ context.Context, _ *api.PodSandbox, spec *api.Container) ([]*api.ContainerUpdate, error) {
+	p.Healer.Ended(spec.GetId())
+	p.forgetSkipped(spec.GetId())
 	return nil, nil
 }
 
-// RemoveContainer forgets one that never started.
-func (p *Plugin) RemoveContainer(_ context.Context, _ *api.PodSandbox, container *api.Container) error {
-	p.containers.with(func(ids map[string]bool) { delete(ids, container.GetId()) })
-	p.healer.Ended(container.GetId())
-	return nil
+// RemoveContainer also comes for one that never started.
+func (p *Plugin) RemoveContainer(ctx context.Context, pod *api.PodSandbox, spec *api.Container) error {
+	p.mutex.Lock()
+	delete(p.known, spec.GetId())
+	p.mutex.Unlock()
+	_, err := p.StopContainer(ctx, pod, spec)
+	return err
 }

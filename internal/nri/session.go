@@ -12,8 +12,6 @@ import (
 	nrilog "github.com/containerd/nri/pkg/log"
 	"github.com/containerd/nri/pkg/stub"
 	"github.com/containerd/ttrpc"
-
-	"nri-nvidia-driver/internal/missed"
 )
 
 const (
@@ -32,9 +30,9 @@ type stage int
 
 const (
 	dialled stage = iota
-	// From here the runtime holds every container still, until it has listed them for us.
+	// From here the runtime holds every container still, until its Synchronize is over.
 	configured
-	listed
+	synchronized
 	// A steady session has lasted longer than the runtime takes to give up on our first answer.
 	steady
 )
@@ -45,7 +43,7 @@ type session struct {
 	*Plugin
 	conn net.Conn
 	// socket is the one that was dialled, if any.
-	socket    SocketIdentity
+	socket    socketIdentity
 	configure func(ctx context.Context, config string) error
 	// ready, if it is set, is closed once there is a first snapshot.
 	ready <-chan struct{}
@@ -61,7 +59,6 @@ func newSession(conn net.Conn) *session {
 // start registers with the runtime. The caller closes conn once the session has ended.
 func (s *session) start(ctx context.Context, policy *api.FailurePolicy) {
 	options := []stub.Option{
-		// Start never returns if the runtime dies halfway through registration, so the connection itself is watched.
 		stub.WithConnection(&watchedConn{Conn: s.conn, failed: s.end}),
 		stub.WithLogger(quiet{nrilog.Get()}), stub.WithOnClose(func() {}), stub.WithFailurePolicy(policy),
 		stub.WithTTRPCOptions(nil, []ttrpc.ServerOpt{ttrpc.WithUnaryServerInterceptor(s.intercept)}),
@@ -106,7 +103,7 @@ func (s *session) Configure(ctx context.Context, config, _, _ string) (api.Event
 func (s *session) Synchronize(
 	ctx context.Context, pods []*api.PodSandbox, containers []*api.Container,
 ) ([]*api.ContainerUpdate, error) {
-	defer s.reach(listed)
+	defer s.reach(synchronized)
 	s.awaitSnapshot(ctx)
 	return s.Plugin.Synchronize(ctx, pods, containers)
 }
@@ -121,9 +118,8 @@ func (s *session) intercept(
 	}
 	return method(ctx, func(request any) error {
 		err := unmarshal(request)
-		// The library gathers all parts of a listing before it calls us.
 		if part, ok := request.(*api.SynchronizeRequest); ok {
-			missed.Slim(part.GetPods(), part.GetContainers())
+			slim(part.GetPods(), part.GetContainers())
 		}
 		return err
 	})
@@ -131,30 +127,15 @@ func (s *session) intercept(
 
 // watch hangs up on a call that does not end, so that no container waits for the next one.
 func (s *session) watch() (done func()) {
-	monitor := s.healer.Monitor
 	alarm := time.AfterFunc(stuckCall, func() {
-		monitor.CountStuckCalls(1)
+		s.Monitor.StuckCalls.Add(1)
 		s.end(errStuck)
 	})
 	return func() {
 		if !alarm.Stop() {
-			monitor.CountStuckCalls(-1)
+			s.Monitor.StuckCalls.Add(-1)
 		}
 	}
-}
-
-// watchedConn reports a failed read.
-type watchedConn struct {
-	net.Conn
-	failed func(error)
-}
-
-func (c *watchedConn) Read(buffer []byte) (int, error) {
-	n, err := c.Conn.Read(buffer)
-	if err != nil {
-		c.failed(err)
-	}
-	return n, err
 }
 
 // quiet turns the NRI library's running commentary into debug lines.

@@ -16,8 +16,8 @@ type Socket struct {
 	Path string
 }
 
-// SocketIdentity differs for each start of the runtime. It is zero while there is no socket.
-type SocketIdentity struct {
+// socketIdentity differs for each start of the runtime. It is zero while there is no socket.
+type socketIdentity struct {
 	file rootfs.FileID
 	made time.Time
 }
@@ -31,21 +31,21 @@ func (s Socket) Dial() (net.Conn, error) {
 	return conn, nil
 }
 
-// Identity looks at the socket's file.
-func (s Socket) Identity() SocketIdentity {
+// identity looks at the socket's file.
+func (s Socket) identity() socketIdentity {
 	info, err := s.Host.Stat(s.Path)
 	if err != nil {
-		return SocketIdentity{}
+		return socketIdentity{}
 	}
-	return SocketIdentity{info.ID(), info.Changed()}
+	return socketIdentity{info.ID(), info.Changed()}
 }
 
-// Listens reports whether the runtime that made a socket still lives.
-func (s Socket) Listens(known SocketIdentity) bool {
+// listens reports whether the runtime that made a socket still lives.
+func (s Socket) listens(known socketIdentity) bool {
 	conn, err := s.Dial()
 	if err != nil {
 		return false
 	}
 	conn.Close()
-	return s.Identity() == known
+	return s.identity() == known
 }

@@ -13,30 +13,32 @@ import (
 	"golang.org/x/sys/unix"
 
 	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/linux/mount"
 	"nri-nvidia-driver/internal/linux/rootfs"
 	"nri-nvidia-driver/internal/linux/selinux"
+	"nri-nvidia-driver/internal/state"
 	"nri-nvidia-driver/pkg/discover"
 )
 
 // Build publishes the generation that a record describes, under a new name. The
 // tree is finished out of sight and attached in one step, so nobody sees half of it.
-func (s *State) Build(g Generation) error {
-	g.Binds = map[string]identity{}
-	if err := s.build(&g); err != nil {
-		return fmt.Errorf("cannot publish driver %s: %w", g.Version, explainDenied(err))
+func (p Publisher) Build(g Generation) error {
+	g.Binds, g.Revision, g.Label = map[string]identity{}, Revision, p.Label
+	if err := p.build(&g); err != nil {
+		return fmt.Errorf("cannot publish driver %s: %w", g.Version, state.ExplainDenied(err))
 	}
 	return nil
 }
 
-func (s *State) build(g *Generation) error {
-	files, err := newTmpfs()
+func (p Publisher) build(g *Generation) error {
+	files, err := mount.NewTmpfs(layout.MountSource)
 	if err != nil {
 		return err
 	}
 	defer files.Close()
-	if s.label != "" {
-		// As in labelAll, a refusal stops nothing.
-		_ = selinux.SetLabel(files, "/", s.label)
+	if p.Label != "" {
+		// A refusal stops nothing: the policy may allow the files as they are, and doctor tells.
+		_ = selinux.SetLabel(files, "/", p.Label)
 	}
 	binds := map[string]*os.File{}
 	defer func() {
@@ -51,7 +53,7 @@ func (s *State) build(g *Generation) error {
 		if file.Content != nil {
 			continue
 		}
-		if binds[name], err = readOnlyCopy(s.host, file.Source); err != nil {
+		if binds[name], err = mount.Clone(p.Host, file.Source, unix.MOUNT_ATTR_RDONLY); err != nil {
 			return err
 		}
 		var info rootfs.Info
@@ -69,17 +71,17 @@ func (s *State) build(g *Generation) error {
 	if err := errors.Join(files.WriteFile(recordFile, record, 0o444), files.WriteFile(marker, nil, 0o444)); err != nil {
 		return err
 	}
-	finished, err := s.assemble(files, binds)
+	finished, err := p.assemble(files, binds)
 	if err != nil {
 		return err
 	}
 	defer finished.Close()
 	// Not by its host path, which leads beneath the state directory once that is unmounted.
-	dir := path.Join(layout.Generations, g.Version+"-"+strings.ToLower(rand.Text()[:8]))
-	if err := s.root.MkdirAll(dir); err != nil {
+	dir := path.Join(state.GenerationsDir, g.Version+"-"+strings.ToLower(rand.Text()[:8]))
+	if err := p.Root.MkdirAll(dir); err != nil {
 		return err
 	}
-	return s.root.Attach(int(finished.Fd()), dir)
+	return p.Root.Attach(int(finished.Fd()), dir)
 }
 
 // writeEntry writes a manifest or the place for a bind, and a library's links.
@@ -101,12 +103,12 @@ func writeEntry(files *rootfs.Root, name string, file discover.File) error {
 
 // assemble returns an unattached tree of files with the binds on it. Before
 // Linux 6.15 nothing can be mounted on an unattached tree, hence the namespace.
-func (s *State) assemble(files *rootfs.Root, binds map[string]*os.File) (finished *os.File, err error) {
-	scratch, err := s.root.RealPath("/")
+func (p Publisher) assemble(files *rootfs.Root, binds map[string]*os.File) (finished *os.File, err error) {
+	scratch, err := p.Root.RealPath("/")
 	if err != nil {
 		return nil, err
 	}
-	err = inPrivateNamespace(func() error {
+	err = mount.InPrivateNamespace(func() error {
 		if err := unix.MoveMount(files.FD(), "", unix.AT_FDCWD, scratch, unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
 			return os.NewSyscallError("move_mount", err)
 		}
@@ -115,8 +117,17 @@ func (s *State) assemble(files *rootfs.Root, binds map[string]*os.File) (finishe
 				return err
 			}
 		}
-		finished, err = readOnlyCopy(files, "/")
+		finished, err = mount.Clone(files, "/", unix.MOUNT_ATTR_RDONLY)
 		return err
 	})
 	return finished, err
+}
+
+// WriteSpec replaces our CDI spec of a kind. Nil content removes it.
+func (p Publisher) WriteSpec(kind string, content []byte) error {
+	if content != nil {
+		// Write names the fix if this fails.
+		_ = p.Prepare(p.Specs.File(kind), "")
+	}
+	return p.Specs.Write(kind, content)
 }

@@ -10,31 +10,32 @@ import (
 
 	"nri-nvidia-driver/internal/linux/rootfs"
 	"nri-nvidia-driver/internal/problem"
+	"nri-nvidia-driver/internal/state"
 )
 
 // Cleanup removes all that was published under a state directory, and returns
 // the host paths that it removed. It also removes the given spec files, which
 // outlast a reboot if they are on a disk.
-func Cleanup(host *rootfs.Root, dir string, specs []string) ([]string, error) {
-	c := &cleaner{host: host}
-	s, err := Inspect(host, dir)
+func Cleanup(dir state.Dir, specs []string) ([]string, error) {
+	c := &cleaner{host: dir.Host}
+	s, err := dir.Inspect()
 	if err == nil {
 		defer s.Close()
-		err = s.acquire()
+		err = s.Lock()
 	}
 	switch {
 	case err == nil:
-		err = c.removeState(s, specs)
+		err = c.removeState(Publisher{State: s}, specs)
 	case errors.Is(err, fs.ErrNotExist):
-		if others := stateDirs(host); len(others) > 0 {
+		if others := state.Mounted(dir.Host); len(others) > 0 {
 			return nil, &problem.Error{
-				Cause: fmt.Sprintf("the state directory on this node is %q, not %q", others[0], dir),
+				Cause: fmt.Sprintf("the state directory on this node is %q, not %q", others[0], dir.Path),
 				Fix:   fmt.Sprintf("run cleanup with --state-dir %q", others[0]),
 			}
 		}
 		err = c.removeWhatNamesState(specs)
 	}
-	return c.removed, explainDenied(err)
+	return c.removed, state.ExplainDenied(err)
 }
 
 type cleaner struct {
@@ -42,18 +43,18 @@ type cleaner struct {
 	removed []string
 }
 
-func (c *cleaner) removeState(s *State, specs []string) error {
-	if s.DaemonRunning() {
+func (c *cleaner) removeState(p Publisher, specs []string) error {
+	if p.DaemonRunning() {
 		return &problem.Error{
 			Cause: "nri-nvidia-driver is still running on this node and would publish again",
 			Fix:   "stop or uninstall it first",
 		}
 	}
-	if err := CheckPropagation(c.host, s.dir); err != nil {
+	if err := p.CheckPropagation(); err != nil {
 		return err
 	}
 	var nodes, dirs []string
-	for _, hostPath := range s.created() {
+	for _, hostPath := range p.Created() {
 		switch info, err := c.host.Lstat(hostPath); {
 		case err != nil:
 		case info.Is(unix.S_IFDIR):
@@ -64,13 +65,13 @@ func (c *cleaner) removeState(s *State, specs []string) error {
 			specs = append(specs, hostPath)
 		}
 	}
-	if err := errors.Join(c.removeWhatNamesState(specs), s.RemoveNodes(s.Nodes()), checkNotCovered(c.host)); err != nil {
+	if err := errors.Join(c.removeWhatNamesState(specs), p.RemoveNodes(p.Nodes()), checkNotCovered(c.host)); err != nil {
 		return err
 	}
-	if err := c.host.Detach(s.dir); err != nil {
+	if err := c.host.Detach(p.Path); err != nil {
 		return err
 	}
-	c.removed = append(c.removed, s.dir+" (mount)")
+	c.removed = append(c.removed, p.Path+" (mount)")
 	for _, dir := range dirs {
 		// One that others have come to use is not empty, and stays.
 		_ = c.host.Remove(dir)
@@ -94,7 +95,7 @@ func (c *cleaner) removeWhatNamesState(specs []string) error {
 			c.removed = append(c.removed, spec)
 		}
 	}
-	exposed, _ := isOurMount(c.host, OperatorTree)
+	exposed, _ := state.IsOurMount(c.host, OperatorTree)
 	err := withdraw(c.host)
 	if exposed && err == nil {
 		c.removed = append(c.removed, OperatorTree+" (mount)")

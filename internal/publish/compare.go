@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"nri-nvidia-driver/internal/linux/rootfs"
+	"nri-nvidia-driver/internal/state"
 	"nri-nvidia-driver/pkg/discover"
 )
 
@@ -40,12 +40,10 @@ type Comparison struct {
 }
 
 // Compare tells, in the order of their names, how the host's files differ from a generation's.
-func (s *State) Compare(install *discover.Install, g *Generation) []Comparison {
+func (p Publisher) Compare(install *discover.Install, g *Generation) []Comparison {
 	published, found := contents(&g.Install), contents(install)
 	all := maps.Clone(published)
 	maps.Copy(all, found)
-	sweep := s.host.Sweep()
-	defer sweep.Close()
 	var files []Comparison
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		file := Comparison{Source: all[name].Source, Versioned: strings.HasSuffix(name, ".so."+g.Version)}
@@ -57,7 +55,7 @@ func (s *State) Compare(install *discover.Install, g *Generation) []Comparison {
 		} else {
 			// Discovery has checked the version in nvidia-smi.
 			namesVersion := file.Versioned || found[name].Name == install.Programs[0].Name
-			file.Change = s.change(sweep, g, name, found[name], namesVersion)
+			file.Change = p.change(g, name, found[name], namesVersion)
 			isNew := func(link string) bool { return !slices.Contains(published[name].Links, link) }
 			if file.Change == Unchanged && slices.ContainsFunc(found[name].Links, isNew) {
 				file.Change = Linked
@@ -68,30 +66,30 @@ func (s *State) Compare(install *discover.Install, g *Generation) []Comparison {
 	return files
 }
 
-func (s *State) change(sweep *rootfs.Sweep, g *Generation, name string, file discover.File, namesVersion bool) Change {
+func (p Publisher) change(g *Generation, name string, file discover.File, namesVersion bool) Change {
 	published := path.Join(g.Dir, name)
 	bind, bound := g.Binds[name]
 	if !bound {
 		// With no source it is our fallback, which is no better than a manifest that the host once had.
-		content, err := s.host.ReadFile(published, maxRecordSize)
+		content, err := p.Host.ReadFile(published, state.MaxRecordSize)
 		if err != nil || file.Source == "" || bytes.Equal(content, file.Content) {
 			return Unchanged
 		}
 		return Renewed
 	}
-	if info, err := sweep.Stat(file.Source); err != nil || identify(info) == bind {
+	if info, err := p.Host.Stat(file.Source); err != nil || identify(info) == bind {
 		return Unchanged
 	}
-	if namesVersion || s.digest(file.Source) == s.digest(published) {
+	if namesVersion || p.digest(file.Source) == p.digest(published) {
 		return Renewed
 	}
 	return Altered
 }
 
 // digest sums as much of a host file as can be read.
-func (s *State) digest(hostPath string) string {
+func (p Publisher) digest(hostPath string) string {
 	sum := sha256.New()
-	if file, size, err := s.host.OpenRegular(hostPath); err == nil {
+	if file, size, err := p.Host.OpenRegular(hostPath); err == nil {
 		defer file.Close()
 		_, _ = io.Copy(sum, io.NewSectionReader(file, 0, size))
 	}

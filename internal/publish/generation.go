@@ -1,3 +1,5 @@
+// Package publish puts a discovered driver where containers can mount it, with the hook, the device nodes
+// and the CDI specs. It reads and changes the host as it is told; package plan decides.
 package publish
 
 import (
@@ -8,21 +10,33 @@ import (
 	"maps"
 	"path"
 
+	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
 	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/linux/mount"
 	"nri-nvidia-driver/internal/linux/rootfs"
+	"nri-nvidia-driver/internal/linux/selinux"
+	"nri-nvidia-driver/internal/publish/specdir"
+	"nri-nvidia-driver/internal/state"
 	"nri-nvidia-driver/pkg/discover"
 )
 
 const (
 	// recordFile lies at the top of a generation and describes it.
-	recordFile    = "record.json"
-	maxRecordSize = 4 << 20
+	recordFile = "record.json"
 
 	// Revision rises when a generation of the same files would hold more than before.
 	Revision = 1
 )
+
+// Publisher works on an open state directory, which must be locked for any change.
+type Publisher struct {
+	*state.State
+	Specs specdir.Dir
+	Hook  Hook
+	Log   logrus.FieldLogger
+}
 
 // Generation is one published driver.
 type Generation struct {
@@ -38,6 +52,8 @@ type Generation struct {
 	Serial int `json:"serial"`
 	// Revision is that of the release that built it.
 	Revision int `json:"revision,omitempty"`
+	// Label is the SELinux label that it was to get.
+	Label selinux.Label `json:"label,omitempty"`
 	// Binds tells, by path in the generation, which file is mounted there.
 	Binds map[string]identity `json:"binds"`
 }
@@ -98,34 +114,35 @@ func (g *Generation) Sources() map[string]string {
 	return sources
 }
 
-// GenerationsPath returns the host path of the directory that holds them.
-func GenerationsPath(stateDir string) string { return path.Join(stateDir, layout.Generations) }
-
 // Generations lists the host paths of all generations, sound or not.
-func (s *State) Generations() ([]string, error) {
-	entries, err := s.root.ReadDir(layout.Generations, maxStateEntries)
+func (p Publisher) Generations() ([]string, error) {
+	entries, err := p.Root.ReadDir(state.GenerationsDir, state.MaxEntries)
 	if rootfs.IsTransient(err) {
 		return nil, err
 	}
 	dirs := make([]string, len(entries))
 	for i, entry := range entries {
-		dirs[i] = path.Join(GenerationsPath(s.dir), entry.Name())
+		dirs[i] = path.Join(p.Path, state.GenerationsDir, entry.Name())
 	}
 	return dirs, nil
 }
 
 // Release unmounts and removes a generation.
-func (s *State) Release(dir string) error {
-	if err := detachAll(s.host, dir); err != nil {
+func (p Publisher) Release(dir string) error {
+	if err := mount.DetachAll(p.Host, dir); err != nil {
 		return err
 	}
-	return s.host.RemoveAll(dir, maxStateEntries)
+	if err := p.Host.RemoveAll(dir, state.MaxEntries); err != nil {
+		return err
+	}
+	p.Log.WithField("generation", dir).Info("released a driver that is no longer in use")
+	return nil
 }
 
 // Read reads the record of the generation at a host path.
-func (s *State) Read(dir string) (*Generation, error) {
+func (p Publisher) Read(dir string) (*Generation, error) {
 	g := &Generation{Dir: dir}
-	record, err := s.host.ReadFile(path.Join(dir, recordFile), maxRecordSize)
+	record, err := p.Host.ReadFile(path.Join(dir, recordFile), state.MaxRecordSize)
 	if err == nil {
 		err = json.Unmarshal(record, g)
 	}
@@ -135,7 +152,7 @@ func (s *State) Read(dir string) (*Generation, error) {
 	if err != nil {
 		return nil, err
 	}
-	info, err := s.host.Stat(g.Tree())
+	info, err := p.Host.Stat(g.Tree())
 	if err != nil {
 		return nil, err
 	}
@@ -143,26 +160,29 @@ func (s *State) Read(dir string) (*Generation, error) {
 	return g, nil
 }
 
+// Outdated reports whether a generation that we built now would be better than g.
+func (p Publisher) Outdated(g *Generation) bool {
+	return g.Revision < Revision || (p.Label != "" && g.Label != p.Label)
+}
+
 // Check verifies a generation. Its mounts keep the files alive even if the host has deleted them since.
-func (s *State) Check(g *Generation) error { return g.check(s.host, g.Dir) }
+func (p Publisher) Check(g *Generation) error { return g.check(p.Host, g.Dir) }
 
 // check verifies, bind by bind, that the usr under a host path is g's.
 func (g *Generation) check(host *rootfs.Root, dir string) error {
 	if err := checkMountFlags(host, path.Join(dir, "usr")); err != nil {
 		return err
 	}
-	sweep := host.Sweep()
-	defer sweep.Close()
 	for name, file := range contents(&g.Install) {
 		published := path.Join(dir, name)
-		info, err := sweep.Lstat(published)
+		info, err := host.Lstat(published)
 		if want, bound := g.Binds[name]; err == nil && bound {
 			if err = checkMountFlags(host, published); identify(info) != want {
 				err = fmt.Errorf("%q is not the file that was published", published)
 			}
 		}
 		for _, link := range file.Links {
-			if sound, linkErr := sweep.LinksTo(path.Join(path.Dir(published), link), path.Base(name)); !sound {
+			if target, linkErr := host.Readlink(path.Join(path.Dir(published), link)); target != path.Base(name) {
 				err = cmp.Or(linkErr, fmt.Errorf("link %q is damaged", link))
 			}
 		}
@@ -173,10 +193,10 @@ func (g *Generation) check(host *rootfs.Root, dir string) error {
 	return nil
 }
 
-func checkMountFlags(host *rootfs.Root, mount string) error {
+func checkMountFlags(host *rootfs.Root, file string) error {
 	const want = unix.ST_RDONLY | unix.ST_NOSUID | unix.ST_NODEV
-	if flags, err := mountFlags(host, mount); err != nil || flags&(want|unix.ST_NOEXEC) == want {
+	if flags, err := mount.Flags(host, file); err != nil || flags&(want|unix.ST_NOEXEC) == want {
 		return err
 	}
-	return fmt.Errorf("%q has lost its mount flags", mount)
+	return fmt.Errorf("%q has lost its mount flags", file)
 }

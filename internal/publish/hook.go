@@ -1,101 +1,136 @@
 package publish
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"hash/crc32"
+	"io"
 	"os"
 	"path"
-	"path/filepath"
+	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/linux/mount"
 	"nri-nvidia-driver/internal/linux/rootfs"
 	"nri-nvidia-driver/internal/problem"
+	"nri-nvidia-driver/internal/state"
 )
 
-const (
-	hookDir  = "bin"
-	hookFile = hookDir + "/" + layout.HookName
-	// ownHookFile is the name that we call. Its number rises with the hook's flags, as
-	// another release on the node puts its own hook under the plain name.
-	ownHookFile = hookFile + "-2"
-	// cdiHookFile is the stable path for the device plugin's NVIDIA_CDI_HOOK_PATH.
-	cdiHookFile = hookDir + "/nvidia-cdi-hook"
-)
+// stableHookNames lead to the elected writer's hook. The second is for NVIDIA_CDI_HOOK_PATH.
+var stableHookNames = []string{layout.HookName, "nvidia-cdi-hook"}
 
-// HookPaths returns the host paths of the hook under the name that we call, and the one that NVIDIA's specs do.
-func HookPaths(stateDir string) (hook, cdiHook string) {
-	return path.Join(stateDir, ownHookFile), path.Join(stateDir, cdiHookFile)
+// Hook is the hook that came with this program.
+type Hook struct {
+	source string
+	size   uint64
+	// Name is its path in the state directory. That has its checksum, so that each daemon calls its own.
+	Name string
 }
 
-// FindHook returns the hook that was installed with this program.
-func FindHook() (string, error) {
+// StableHook stands for whichever hook is installed.
+var StableHook = Hook{Name: path.Join(state.HookDir, layout.HookName)}
+
+// FindHook looks beside this program.
+func FindHook() (Hook, error) {
 	self, err := os.Executable()
 	if err != nil {
-		return "", err
+		return Hook{}, err
 	}
 	// containerd refuses any other program directly in its plugin directory.
-	dir := filepath.Dir(self)
 	for _, subdir := range []string{".", "nri-nvidia-driver.d"} {
-		candidate := filepath.Join(dir, subdir, layout.HookName)
-		if _, err := os.Stat(candidate); err == nil {
-			return candidate, nil
+		source := path.Join(path.Dir(self), subdir, layout.HookName)
+		if program, err := os.Open(source); err == nil {
+			defer program.Close()
+			sum := crc32.NewIEEE()
+			size, err := io.Copy(sum, program)
+			return Hook{source, uint64(size), fmt.Sprintf("%s-%08x", StableHook.Name, sum.Sum32())}, err
 		}
 	}
-	return "", &problem.Error{
-		Cause: fmt.Sprintf("%s is neither in %q nor in nri-nvidia-driver.d there", layout.HookName, dir),
+	return Hook{}, &problem.Error{
+		Cause: fmt.Sprintf("%s is neither in %q nor in nri-nvidia-driver.d there", layout.HookName, path.Dir(self)),
 		Fix:   "install both programs that make build puts in bin/",
 	}
 }
 
-// HasHook reports whether the hook is in place under all of its names. It has an error only if it cannot tell.
-func (s *State) HasHook() (bool, error) {
-	for _, name := range []string{ownHookFile, cdiHookFile} {
-		info, err := s.root.Stat(name)
-		if rootfs.IsTransient(err) {
-			return false, err
-		}
-		if err != nil || info.Size == 0 || info.Mode&0o777 != 0o755 {
-			return false, nil //nolint:nilerr // it is missing
+// InspectHook reports whether the hook is whole, and whether the stable names lead to it.
+// It has an error only if it cannot tell.
+func (p Publisher) InspectHook() (installed, linked bool, err error) {
+	own, err := p.Root.Stat(p.Hook.Name)
+	if rootfs.IsTransient(err) {
+		return false, false, err
+	}
+	if own == nil || own.Size == 0 || own.Size != cmp.Or(p.Hook.size, own.Size) || own.Mode&0o777 != 0o755 {
+		return false, false, nil
+	}
+	// Another build's writer has made our name a link to its own hook.
+	if target, _ := p.Root.Readlink(p.Hook.Name); target != "" && p.Hook != StableHook {
+		return false, false, nil
+	}
+	return true, !slices.ContainsFunc(stableHookNames, func(name string) bool {
+		info, err := p.Root.Stat(path.Join(state.HookDir, name))
+		return err != nil || info.ID() != own.ID()
+	}), nil
+}
+
+// InstallHook copies the hook to where the runtime can run it.
+func (p Publisher) InstallHook() error {
+	program, err := os.ReadFile(p.Hook.source)
+	if err == nil {
+		p.clearHookName(p.Hook.Name)
+		err = p.Root.WriteFileAtomic(p.Hook.Name, program, 0o755)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot install the hook in %q: %w", p.Path, err)
+	}
+	// For a follower that has the directory to itself.
+	for _, name := range stableHookNames {
+		_ = p.Root.AddSymlink(path.Base(p.Hook.Name), path.Join(state.HookDir, name))
+	}
+	return nil
+}
+
+// LinkHook makes every other name lead to our hook. Saved specs may have those of earlier builds, whose files would fill the tmpfs.
+func (p Publisher) LinkHook() error {
+	entries, failure := p.Root.ReadDir(state.HookDir, state.MaxEntries)
+	names, own := slices.Clone(stableHookNames), path.Base(p.Hook.Name)
+	for _, entry := range entries {
+		if name := entry.Name(); name != own && strings.HasPrefix(name, layout.HookName+"-") {
+			names = append(names, name)
 		}
 	}
-	return true, nil
+	for _, name := range names {
+		p.clearHookName(path.Join(state.HookDir, name))
+		failure = errors.Join(failure, p.Root.Symlink(own, path.Join(state.HookDir, name)))
+	}
+	return failure
+}
+
+// clearHookName removes a directory, which no rename could replace.
+func (p Publisher) clearHookName(name string) {
+	if p.Root.Has(name, unix.S_IFDIR) {
+		_ = p.Root.RemoveAll(name, state.MaxEntries)
+	}
 }
 
 // HookIsNoexec reports whether a mount forbids running the hook, in one view of the host.
-func HookIsNoexec(view *rootfs.Root, stateDir string) bool {
-	flags, _ := mountFlags(view, path.Join(stateDir, hookDir))
+func HookIsNoexec(view state.Dir) bool {
+	flags, _ := mount.Flags(view.Host, view.Join(state.HookDir))
 	return flags&unix.ST_NOEXEC != 0
 }
 
 // AllowHook mounts the hook's directory anew. Clearing the flag would not reach the host from a pod.
-func (s *State) AllowHook() error {
-	if err := errors.Join(detachAll(s.root, hookDir), s.root.MkdirAll(hookDir)); err != nil {
+func (p Publisher) AllowHook() error {
+	if err := errors.Join(mount.DetachAll(p.Root, state.HookDir), p.Root.MkdirAll(state.HookDir)); err != nil {
 		return err
 	}
-	copied, err := executableCopy(s.root, hookDir, 0)
+	copied, err := mount.Clone(p.Root, state.HookDir, 0)
 	if err != nil {
 		return err
 	}
 	defer copied.Close()
-	return s.root.Attach(int(copied.Fd()), hookDir)
-}
-
-// InstallHook copies the hook to where the runtime can run it.
-func (s *State) InstallHook(source string) error {
-	program, err := os.ReadFile(source)
-	if err == nil {
-		err = s.root.WriteFileAtomic(hookFile, program, 0o755)
-	}
-	if err == nil {
-		err = s.root.Replace("link", ownHookFile, func(dir int, name string) error { return unix.Linkat(dir, layout.HookName, dir, name, 0) })
-	}
-	if target, _ := s.root.Readlink(cdiHookFile); err == nil && target != layout.HookName {
-		err = s.root.Symlink(layout.HookName, cdiHookFile)
-	}
-	if err != nil {
-		return fmt.Errorf("cannot install the hook in %q: %w", s.dir, err)
-	}
-	return nil
+	return p.Root.Attach(int(copied.Fd()), state.HookDir)
 }

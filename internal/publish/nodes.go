@@ -24,9 +24,9 @@ func matches(info *rootfs.Info, node discover.Node) bool {
 	return info.Is(unix.S_IFCHR) && info.Rdev_major == node.Major && info.Rdev_minor == node.Minor
 }
 
-// Lacks returns the node's path if the host has none with those numbers, or else
+// MissingPath returns the node's path if the host has none with those numbers, or else
 // its link if that is missing, or else nothing.
-func Lacks(host *rootfs.Root, node discover.Node) string {
+func MissingPath(host *rootfs.Root, node discover.Node) string {
 	if info, err := host.Stat(node.Path); err != nil || !matches(info, node) {
 		return node.Path
 	}
@@ -37,9 +37,9 @@ func Lacks(host *rootfs.Root, node discover.Node) string {
 }
 
 // MakeNodes makes the nodes and links that the host lacks, and returns the first failure.
-func (s *State) MakeNodes(nodes []discover.Node) (failure error) {
+func (p Publisher) MakeNodes(nodes []discover.Node) (failure error) {
 	for _, node := range nodes {
-		if err := errors.Join(s.makeNode(node), s.makeCharLink(node)); failure == nil && err != nil {
+		if err := errors.Join(p.makeNode(node), p.makeCharLink(node)); failure == nil && err != nil {
 			failure = problem.Wrap(fmt.Errorf("cannot create %s: %w", node.Path, err),
 				"the host's /dev must be mounted writable under --host-root")
 		}
@@ -48,25 +48,25 @@ func (s *State) MakeNodes(nodes []discover.Node) (failure error) {
 }
 
 // Nodes lists the nodes and links that we have made.
-func (s *State) Nodes() []string {
-	return slices.DeleteFunc(s.created(), func(hostPath string) bool {
-		return !strings.HasPrefix(hostPath, "/dev/") || s.host.Has(hostPath, unix.S_IFDIR)
+func (p Publisher) Nodes() []string {
+	return slices.DeleteFunc(p.Created(), func(hostPath string) bool {
+		return !strings.HasPrefix(hostPath, "/dev/") || p.Host.Has(hostPath, unix.S_IFDIR)
 	})
 }
 
 // RemoveNodes removes some of those.
-func (s *State) RemoveNodes(hostPaths []string) (failure error) {
+func (p Publisher) RemoveNodes(hostPaths []string) (failure error) {
 	for _, hostPath := range hostPaths {
-		failure = errors.Join(failure, s.removeNode(hostPath))
+		failure = errors.Join(failure, p.RemoveNode(hostPath))
 	}
 	return failure
 }
 
-func (s *State) makeNode(node discover.Node) error {
-	info, err := s.host.Stat(node.Path)
+func (p Publisher) makeNode(node discover.Node) error {
+	info, err := p.Host.Stat(node.Path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		err = s.prepare(node.Path, "")
+		err = p.Prepare(node.Path, "")
 	case err == nil && matches(info, node):
 		return nil
 	case err == nil && !info.Is(unix.S_IFCHR):
@@ -76,7 +76,7 @@ func (s *State) makeNode(node discover.Node) error {
 	if err != nil {
 		return err
 	}
-	return s.host.Replace("mknod", node.Path, func(dir int, name string) error {
+	return p.Host.Replace("mknod", node.Path, func(dir int, name string) error {
 		number := unix.Mkdev(node.Major, node.Minor)
 		if err := unix.Mknodat(dir, name, unix.S_IFCHR|uint32(node.Mode), int(number)); err != nil {
 			return err
@@ -85,28 +85,14 @@ func (s *State) makeNode(node discover.Node) error {
 	})
 }
 
-func (s *State) makeCharLink(node discover.Node) error {
+func (p Publisher) makeCharLink(node discover.Node) error {
 	link := CharLink(node)
-	if _, err := s.host.Lstat(link); !errors.Is(err, fs.ErrNotExist) {
+	if _, err := p.Host.Lstat(link); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	target := ".." + strings.TrimPrefix(node.Path, "/dev")
-	if err := s.prepare(link, target); err != nil {
+	if err := p.Prepare(link, target); err != nil {
 		return err
 	}
-	return s.host.Symlink(target, link)
-}
-
-// removeNode removes a node or link of ours, unless it was replaced since.
-func (s *State) removeNode(hostPath string) error {
-	remembered, _ := s.root.ReadFile(entryFor(hostPath), unix.PathMax)
-	if info, err := s.host.Lstat(hostPath); err == nil {
-		target, _ := s.host.Readlink(hostPath)
-		if target == string(remembered) && (target != "" || info.Is(unix.S_IFCHR)) {
-			if err := s.host.Remove(hostPath); err != nil {
-				return err
-			}
-		}
-	}
-	return s.root.Remove(entryFor(hostPath))
+	return p.Host.Symlink(target, link)
 }

@@ -7,10 +7,13 @@ import (
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
 
 	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/linux/mount"
 	"nri-nvidia-driver/internal/linux/rootfs"
 	"nri-nvidia-driver/internal/problem"
+	"nri-nvidia-driver/internal/state"
 )
 
 // OperatorTree is where a generation's usr is mounted for the operator. Its
@@ -30,7 +33,7 @@ type OperatorRoot struct {
 // InspectOperatorRoot has an error only if it cannot tell. What lies beside our
 // tree, such as a pod's mount point, is no obstacle.
 func InspectOperatorRoot(host *rootfs.Root) (found OperatorRoot, err error) {
-	if found.Ours, err = isOurMount(host, OperatorTree); err != nil {
+	if found.Ours, err = state.IsOurMount(host, OperatorTree); err != nil {
 		return found, err
 	}
 	if info, err := host.Stat(OperatorTree); err == nil {
@@ -50,17 +53,17 @@ func InspectOperatorRoot(host *rootfs.Root) (found OperatorRoot, err error) {
 }
 
 // Expose shows a generation at the operator's driver root, which must be free.
-func (s *State) Expose(g *Generation) error {
-	if err := s.mkdirAll(OperatorTree); err != nil {
-		return explainDenied(err)
+func (p Publisher) Expose(g *Generation) error {
+	if err := p.MkdirAll(OperatorTree); err != nil {
+		return state.ExplainDenied(err)
 	}
 	// No peer of the generation, or whatever is mounted here would cover that too.
-	copied, err := readOnlyCopy(s.host, g.Tree())
+	copied, err := mount.Clone(p.Host, g.Tree(), unix.MOUNT_ATTR_RDONLY)
 	if err != nil {
 		return err
 	}
 	defer copied.Close()
-	return s.host.Attach(int(copied.Fd()), OperatorTree)
+	return p.Host.Attach(int(copied.Fd()), OperatorTree)
 }
 
 // FromOperatorRoot reports whether g was found in the operator's driver root, under any of its names.
@@ -69,19 +72,19 @@ func (g *Generation) FromOperatorRoot() bool {
 }
 
 // CheckExposed verifies, bind by bind, that the operator's driver root shows g.
-func (s *State) CheckExposed(g *Generation) error { return g.check(s.host, layout.OperatorRoot) }
+func (p Publisher) CheckExposed(g *Generation) error { return g.check(p.Host, layout.OperatorRoot) }
 
 // Withdraw takes our tree, and nobody else's, from the operator's driver root.
-func (s *State) Withdraw() error { return withdraw(s.host) }
+func (p Publisher) Withdraw() error { return withdraw(p.Host) }
 
 func withdraw(host *rootfs.Root) error {
 	for {
-		ours, err := isOurMount(host, OperatorTree)
+		ours, err := state.IsOurMount(host, OperatorTree)
 		if !ours {
 			return err
 		}
 		if err := host.Detach(OperatorTree); err != nil {
-			return fmt.Errorf("cannot withdraw the driver: %w", explainDenied(err))
+			return fmt.Errorf("cannot withdraw the driver: %w", state.ExplainDenied(err))
 		}
 	}
 }
@@ -89,7 +92,7 @@ func withdraw(host *rootfs.Root) error {
 // checkNotCovered fails while our tree lies under another mount, out of reach.
 func checkNotCovered(host *rootfs.Root) error {
 	if top, err := host.Stat(layout.OperatorRoot); err == nil && top.IsMountRoot() {
-		cover, _ := mountOf(top)
+		cover, _ := mount.Of(top)
 		beneath, _ := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
 			return m.Parent != cover.Parent || m.Mountpoint != cover.Mountpoint+"/usr" || m.Source != layout.MountSource, false
 		})

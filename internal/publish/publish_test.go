@@ -44,7 +44,7 @@ func TestCompareTellsWhatBecameOfEachFile(t *testing.T) {
 		Files{path.Join(dir, name): "old"}.Write(t, top)
 		if file.Content == nil {
 			Files{file.Source: "old"}.Write(t, top)
-			info, err := s.host.Stat(file.Source)
+			info, err := s.Host.Stat(file.Source)
 			Must(t, err)
 			g.Binds[name] = identify(info)
 		}
@@ -78,10 +78,10 @@ func TestDaemonSeesOthersAndNotItself(t *testing.T) {
 	own, err := s.Announce()
 	Must(t, err)
 	defer own.Close()
-	alone := !OtherDaemon(s.host, s.dir, own)
+	alone := !OtherDaemon(s.Host, s.Path, own)
 	other, err := s.Announce()
 	Must(t, err)
-	inCompany := OtherDaemon(s.host, s.dir, own)
+	inCompany := OtherDaemon(s.Host, s.Path, own)
 	if other.Close(); !alone || !inCompany || !s.DaemonRunning() {
 		t.Errorf("alone %t, in company %t, running %t", alone, inCompany, s.DaemonRunning())
 	}
@@ -94,7 +94,7 @@ func TestOnlyLinksThatAreStillOursAreRemoved(t *testing.T) {
 	}
 	Files{"dev/char/195:1": "-> replaced"}.Write(t, top)
 	Must(t, s.RemoveNodes(s.Nodes()))
-	if left, _ := s.host.ReadDir("/dev/char", 9); len(left) != 2 || left[0].Name() != "195:1" || len(s.Nodes()) > 0 {
+	if left, _ := s.Host.ReadDir("/dev/char", 9); len(left) != 2 || left[0].Name() != "195:1" || len(s.Nodes()) > 0 {
 		t.Errorf("left %v, and recorded %v", left, s.Nodes())
 	}
 }
@@ -112,13 +112,13 @@ func TestAnswerIsKeptAndADamagedOneIsNone(t *testing.T) {
 
 func TestDirectoryOfALaterReleaseOrOfNoneIsNotOpened(t *testing.T) {
 	s, _ := plainState(t, Files{"later/format": "2\n"})
-	if _, err := Inspect(s.host, "/later"); !errors.Is(err, ErrNewerFormat) {
+	if _, err := Inspect(s.Host, "/later"); !errors.Is(err, ErrNewerFormat) {
 		t.Errorf("got %v", err)
 	}
-	if _, err := Inspect(s.host, "/state"); !errors.Is(err, fs.ErrNotExist) {
+	if _, err := Inspect(s.Host, "/state"); !errors.Is(err, fs.ErrNotExist) {
 		t.Errorf("got %v", err)
 	}
-	if lock, free := LockNVML(context.Background(), s.host, "/state"); lock != nil || !free {
+	if lock, free := LockNVML(context.Background(), s.Host, "/state"); lock != nil || !free {
 		t.Errorf("got %v, %t", lock, free)
 	}
 }

@@ -1,91 +1,101 @@
-// Package reconcile reads the host into the plain values that package plan decides on.
-// It changes nothing, and notices when anything that it read has changed.
 package reconcile
 
 import (
-	"path"
-	"time"
+	"cmp"
+	"fmt"
 
-	"nri-nvidia-driver/internal/config"
+	"nri-nvidia-driver/internal/driver/layout"
 	"nri-nvidia-driver/internal/linux/rootfs"
-	"nri-nvidia-driver/internal/linux/watch"
+	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/publish"
-	"nri-nvidia-driver/internal/publish/specdir"
 	"nri-nvidia-driver/internal/reconcile/plan"
+	"nri-nvidia-driver/internal/state"
 	"nri-nvidia-driver/pkg/discover"
 )
 
-// daemonProcfsTimeout is short, as a daemon has others to serve and will see the read end.
-const daemonProcfsTimeout = 300 * time.Millisecond
-
-// Observer reads one host.
-type Observer struct {
-	Host     *discover.Host
-	Root     *rootfs.Root
-	Specs    specdir.Dir
-	Settings plan.Settings
-
-	// initsRoot is the host as the runtime sees it, or nil. A pod's mounts have flags of their own.
-	initsRoot *rootfs.Root
-	// published watches what we wrote, as Host watches what it read.
-	published  *watch.Set
-	hookNoexec bool
-}
-
-// Open prepares to read the host that a config names.
-func Open(cfg *config.Config, role plan.Role) (*Observer, error) {
-	options := cfg.Discover
-	if role == plan.Daemon {
-		options.ProcfsTimeout = daemonProcfsTimeout
+// Published implements [Host]. Each path is watched before it is read.
+func (n *Node) Published(driver plan.Driver) (seen plan.Published) {
+	n.published.Reset()
+	for _, name := range []string{".", state.HookDir, n.hook.Name, state.GenerationsDir, state.AnswerFile} {
+		n.published.Path(n.Dir.Join(name))
 	}
-	host, err := discover.Open(options)
-	if err != nil {
-		return nil, err
-	}
-	root, err := rootfs.OpenHost(options.HostRoot)
-	if err != nil {
-		host.Close()
-		return nil, err
-	}
-	initsRoot, _ := rootfs.Open(path.Join(options.HostRoot, "proc/1/root"))
-	return &Observer{
-		Host: host, Root: root, Specs: specdir.Dir{Host: root, Path: cfg.CDIDir},
-		Settings: plan.Settings{
-			Role: role, StateDir: cfg.StateDir, ReleaseAfter: cfg.ReleaseAfter, NVMLTimeout: options.NVMLTimeout,
-		},
-		initsRoot: initsRoot, published: watch.New(root),
-	}, nil
-}
+	n.published.Path(layout.OperatorRoot)
+	n.published.Path(publish.OperatorTree)
+	n.hookNoexec = publish.HookIsNoexec(n.runtimesView)
 
-// Close releases the host.
-func (o *Observer) Close() {
-	if o.initsRoot != nil {
-		o.initsRoot.Close()
+	ours, err := n.Specs.Ours(n.published.Path)
+	if driver.Module != nil {
+		foreign, foreignErr := n.Specs.Foreign(n.published.Path)
+		seen.Specs, seen.ForeignErr = foreign, cannotRead("other programs' CDI specs", foreignErr)
+		n.readNodes(&seen, driver.Module)
 	}
-	o.Root.Close()
-	o.Host.Close()
-}
-
-// Changed reports whether observing again may give something else.
-func (o *Observer) Changed() bool {
-	return o.Host.Changed() || o.published.Changed() || o.hookIsNoexec() != o.hookNoexec
-}
-
-// Driver reads the module and finds its files.
-func (o *Observer) Driver() (seen plan.Driver) {
-	if seen.Module, seen.ModuleErr = o.Host.Module(); seen.Module != nil {
-		seen.Install, seen.InstallErr = o.Host.Install(seen.Module.Version)
-		seen.NVMLWithheld = o.Host.NVMLWithheld()
-	} else {
-		seen.NoHardware = !o.Host.HasHardware()
+	seen.Specs = append(seen.Specs, ours...)
+	if err == nil && n.state != nil {
+		err = n.readState(&seen, driver)
 	}
+	seen.StateErr = cmp.Or(n.stateErr, cannotRead("what is published", err))
 	return seen
 }
 
-func (o *Observer) hookIsNoexec() bool {
-	view := o.initsRoot
-	if view == nil {
-		view = o.Root
+func cannotRead(what string, err error) error {
+	if err == nil {
+		return nil
 	}
-	return publish.HookIsNoexec(view, o.Settings.StateDir)
+	return problem.Wrap(fmt.Errorf("cannot read %s: %w", what, err), rootfs.TransientFix)
+}
+
+func (n *Node) readNodes(seen *plan.Published, module *discover.Module) {
+	n.published.Path("/dev/char")
+	for _, node := range module.Nodes() {
+		n.published.Path(node.Path)
+		if publish.MissingPath(n.Dir.Host, node) != "" {
+			seen.MissingNodes = append(seen.MissingNodes, node)
+		}
+	}
+}
+
+// readState has an error only where it could not look.
+func (n *Node) readState(seen *plan.Published, driver plan.Driver) (err error) {
+	published := n.publisher()
+	seen.OurNodes, seen.HookNoexec = published.Nodes(), n.hookNoexec
+	if seen.HookInstalled, seen.HookLinked, err = published.InspectHook(); err != nil {
+		return err
+	}
+	if seen.OperatorRoot, err = publish.InspectOperatorRoot(n.Dir.Host); err != nil {
+		return err
+	}
+	dirs, err := published.Generations()
+	for _, dir := range dirs {
+		g, err := n.readGeneration(dir, driver, seen.OperatorRoot)
+		if rootfs.IsTransient(err) {
+			return err
+		}
+		seen.Generations = append(seen.Generations, g)
+	}
+	return err
+}
+
+func (n *Node) readGeneration(dir string, driver plan.Driver, root publish.OperatorRoot) (g plan.Generation, err error) {
+	published := n.publisher()
+	g.Dir = dir
+	if g.Record, err = published.Read(dir); err != nil || driver.Module == nil || !g.Record.Fits(driver.Module) {
+		return g, err
+	}
+	for name := range g.Record.Binds {
+		n.published.Path(dir + "/" + name)
+	}
+	if err := published.Check(g.Record); err != nil {
+		return g, err
+	}
+	g.Usable, g.Outdated = true, published.Outdated(g.Record)
+	if driver.Install != nil {
+		g.Files = published.Compare(driver.Install, g.Record)
+	}
+	g.Shares = n.Driver.Shares(g.Record.Install.Root)
+	g.StaleRelays = published.StaleRelays(g.Shares)
+	if root.Tree == g.Record.TreeID {
+		err = published.CheckExposed(g.Record)
+		g.Exposed = err == nil
+	}
+	return g, err
 }

@@ -14,12 +14,10 @@ import (
 
 	"nri-nvidia-driver/internal/linux/hostsocket"
 	"nri-nvidia-driver/internal/linux/rootfs"
+	"nri-nvidia-driver/internal/state"
 )
 
 const (
-	// socketDir is in the state directory, with one socket for each daemon.
-	socketDir = "daemons"
-
 	timeout       = 5 * time.Second
 	maxSockets    = 1024
 	maxReportSize = 16 << 20
@@ -27,9 +25,8 @@ const (
 
 // Server answers each connection with a report, and reads nothing.
 type Server struct {
-	Host     *rootfs.Root
-	StateDir string
-	Report   func() Report
+	state.Dir
+	Report func() Report
 
 	listener *net.UnixListener
 	socket   string
@@ -42,11 +39,11 @@ func (s *Server) Keep() error {
 		return nil
 	}
 	s.Close()
-	dir := path.Join(s.StateDir, socketDir)
+	dir := s.Join(state.StatusDir)
 	if err := s.Host.MkdirAll(dir); err != nil {
 		return err
 	}
-	others, _ := sockets(s.Host, s.StateDir)
+	others, _ := sockets(s.Dir)
 	for _, other := range others {
 		if conn, err := hostsocket.Dial(s.Host, other); err == nil {
 			conn.Close()
@@ -95,23 +92,23 @@ func (s *Server) Close() {
 	}
 }
 
-func sockets(host *rootfs.Root, stateDir string) (paths []string, err error) {
-	entries, err := host.ReadDir(path.Join(stateDir, socketDir), maxSockets)
+func sockets(dir state.Dir) (paths []string, err error) {
+	entries, err := dir.Host.ReadDir(dir.Join(state.StatusDir), maxSockets)
 	for _, entry := range entries {
-		paths = append(paths, path.Join(stateDir, socketDir, entry.Name()))
+		paths = append(paths, path.Join(dir.Path, state.StatusDir, entry.Name()))
 	}
 	return paths, err
 }
 
 // Ask returns the report of a running daemon, by preference of one that is connected.
 // It returns neither a report nor an error if none listens.
-func Ask(host *rootfs.Root, stateDir string) (best *Report, failure error) {
-	paths, failure := sockets(host, stateDir)
+func Ask(dir state.Dir) (best *Report, failure error) {
+	paths, failure := sockets(dir)
 	if errors.Is(failure, fs.ErrNotExist) {
 		return nil, nil
 	}
 	for _, socket := range paths {
-		switch report, err := ask(host, socket); {
+		switch report, err := ask(dir.Host, socket); {
 		case errors.Is(err, unix.ECONNREFUSED), errors.Is(err, fs.ErrNotExist):
 		case err != nil:
 			failure = err

@@ -30,9 +30,7 @@ func Find(ctx context.Context, options Options) (*Driver, error) {
 		driver.Warnings = append(driver.Warnings, file+" cannot be read, so what it describes is left out")
 	}
 
-	query, cancel := context.WithTimeout(ctx, probe.Deadline(options.NVMLTimeout, len(module.GPUs), 0))
-	defer cancel()
-	answered, err := host.AskNVML(query, module, NVMLOptions{Library: install.NVML().Source, ReadOnly: true})
+	answered, err := host.AskNVML(ctx, module, NVMLOptions{Library: install.NVML().Source})
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
@@ -40,7 +38,7 @@ func Find(ctx context.Context, options Options) (*Driver, error) {
 		driver.Module = *answered
 		return driver, nil
 	}
-	driver.Warnings = append(driver.Warnings, probe.Unanswered(err))
+	driver.Warnings = append(driver.Warnings, "the GPUs are from procfs alone, as "+err.Error())
 	if errors.Is(err, probe.ErrNoGPU) {
 		for i := range driver.GPUs {
 			driver.GPUs[i].Fault = probe.NotFound

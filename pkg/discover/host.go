@@ -1,5 +1,4 @@
-// Package discover finds a host's NVIDIA driver. It changes nothing, though NVML
-// may unless it is run with [NVMLOptions.ReadOnly], as Find does.
+// Package discover finds a host's NVIDIA driver. It changes nothing.
 //
 // [Find] returns the whole [Driver] in one call. A program that follows a host as
 // it changes takes the steps itself, on a [Host]. The loaded kernel module decides
@@ -15,6 +14,7 @@ package discover
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"time"
@@ -22,6 +22,8 @@ import (
 	"nri-nvidia-driver/internal/linux/elffile"
 	"nri-nvidia-driver/internal/linux/rootfs"
 	"nri-nvidia-driver/internal/linux/watch"
+	"nri-nvidia-driver/internal/nvml/probe"
+	"nri-nvidia-driver/internal/problem"
 )
 
 const defaultProcfsTimeout = 10 * time.Second
@@ -39,6 +41,9 @@ type Options struct {
 	// NVMLTimeout is how long Find gives NVML for one GPU, and a quarter of it is
 	// added for each further one. The default is 30 seconds.
 	NVMLTimeout time.Duration
+	// NVMLLock waits until no other NVML process runs, and is false if ctx ends first. unlock is
+	// called once the child has ended. The default knows only of this process's children.
+	NVMLLock func(ctx context.Context) (unlock func(), ok bool)
 	// ProcfsTimeout is how long a file of the module may block before it counts as
 	// unreadable. The default is 10 seconds.
 	ProcfsTimeout time.Duration
@@ -52,19 +57,8 @@ type Driver struct {
 }
 
 // Error is a reason why there is no usable driver, or why a container cannot have it.
-type Error struct {
-	Cause, Fix string
-}
-
-func (e *Error) Error() string {
-	if e.Fix == "" {
-		return e.Cause
-	}
-	return e.Cause + "; " + e.Fix
-}
-
-// matching returns e as an error that errors.Is also takes for another.
-func (e *Error) matching(other error) error { return fmt.Errorf("%w%.0w", e, other) }
+// It has a Cause and a Fix.
+type Error = problem.Error
 
 // errNotOpen is what the zero Host answers.
 var errNotOpen = &Error{Cause: "the host is not open", Fix: "get it from discover.Open"}
@@ -94,10 +88,13 @@ func Open(options Options) (*Host, error) {
 	if min(options.NVMLTimeout, options.ProcfsTimeout) < 0 {
 		return nil, &Error{Cause: "a timeout is negative", Fix: "use zero for its default"}
 	}
+	if options.NVMLLock == nil {
+		options.NVMLLock = probe.InProcess
+	}
 	options.HostRoot = cmp.Or(options.HostRoot, "/")
 	root, err := rootfs.Open(options.HostRoot)
 	if err != nil {
-		return nil, (&Error{Cause: err.Error(), Fix: rootfs.HostRootFix}).matching(err)
+		return nil, (&Error{Cause: err.Error(), Fix: rootfs.HostRootFix}).Matching(err)
 	}
 	seen := watch.New(root)
 	return &Host{

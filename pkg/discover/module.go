@@ -29,11 +29,11 @@ var transits = map[string]error{
 	"coming": (&Error{
 		Cause: "the NVIDIA kernel module is still loading",
 		Fix:   "wait for it; if this lasts, look for NVRM messages in the kernel log",
-	}).matching(ErrNoModule),
+	}).Matching(ErrNoModule),
 	"going": (&Error{
 		Cause: "the NVIDIA kernel module is being unloaded",
 		Fix:   "wait for that, and then load the nvidia and nvidia_uvm modules again",
-	}).matching(ErrNoModule),
+	}).Matching(ErrNoModule),
 }
 
 // Module is the loaded kernel module and its devices.
@@ -75,7 +75,7 @@ func (h *Host) Module() (*Module, error) {
 }
 
 func unknown(err error) error {
-	return (&Error{"cannot tell the state of the kernel module: " + err.Error(), rootfs.TransientFix}).matching(err)
+	return (&Error{"cannot tell the state of the kernel module: " + err.Error(), rootfs.TransientFix}).Matching(err)
 }
 
 func (h *Host) readModule() (*Module, error) {

@@ -1,10 +1,12 @@
 package discover
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -46,13 +48,12 @@ func (h *Host) NVMLWithheld() error {
 type NVMLOptions struct {
 	// Library is the host path of libnvidia-ml.
 	Library string
-	// ReadOnly keeps NVML from creating or changing the host's device nodes. For
-	// root it gets a /dev of its own, so the host need not have them.
-	ReadOnly bool
+	// Timeout bounds the query. The default follows from Options.NVMLTimeout.
+	Timeout time.Duration
 }
 
 // AskNVML returns a copy of module with UUIDs, indices, faults and MIG devices
-// from NVML, which runs in a child process until ctx ends. After an error,
+// from NVML, which runs in a child process with a /dev of its own. After an error,
 // module itself still describes every whole GPU. A GPU that NVML cannot find has
 // a fault; to find none of them is an error. A process has one such child at a
 // time, so a call first waits for the last one's to end.
@@ -66,12 +67,9 @@ func (h *Host) AskNVML(ctx context.Context, module *Module, options NVMLOptions)
 	if options.Library == "" {
 		return nil, &Error{Cause: "no NVML library is named", Fix: "set Library to the Source of Install.NVML"}
 	}
-	request := probe.Request{ReadOnly: options.ReadOnly, GPUs: map[string]string{}, Nodes: map[string]uint64{}}
+	request := probe.Request{GPUs: map[string]string{}, Nodes: map[string]uint64{}}
 	var err error
 	if request.Library, err = h.root.RealPath(options.Library); err != nil {
-		return nil, err
-	}
-	if request.Dev, err = h.root.RealPath("/dev"); err != nil {
 		return nil, err
 	}
 	// Not module.Nodes: its IMEX channels alone can outgrow the child's one argument.
@@ -87,7 +85,7 @@ func (h *Host) AskNVML(ctx context.Context, module *Module, options NVMLOptions)
 	for _, node := range nodes {
 		request.Nodes[node.Path] = unix.Mkdev(node.Major, node.Minor)
 	}
-	report, err := probe.Ask(ctx, request)
+	report, err := probe.Ask(ctx, request, h.options.NVMLLock, cmp.Or(options.Timeout, probe.Timeout(h.options.NVMLTimeout, len(module.GPUs))))
 	if err != nil {
 		return nil, err
 	}

@@ -70,7 +70,7 @@ func TestOurOwnDeathIsNotBlamedOnTheRuntime(t *testing.T) {
 		for range 3 {
 			end := drain(n)
 			plugin := n.Spawn(node.Binary)
-			plugin.Await("has yet to list")
+			plugin.Await("has yet to synchronize")
 			plugin.Stop(syscall.SIGKILL)
 			end()
 		}
@@ -108,7 +108,7 @@ func TestDeadlockBesideThePodThatIsBeingRemovedIsNamedAndEndsWithARestart(t *tes
 		go n.CRI.RemovePodSandbox(t.Context(), &cri.RemovePodSandboxRequest{PodSandboxId: request.GetPodSandboxId()}) //nolint:errcheck // it never ends
 		<-stopper.reached
 		n.Plugin = n.Spawn(node.Binary)
-		n.Plugin.Await("has yet to list")
+		n.Plugin.Await("has yet to synchronize")
 		close(stopper.release)
 		throughout(n, 3*time.Second, "containerd hangs", func() bool { return !strings.Contains(n.Plugin.Log(), "connected to") })
 		doctor(n).Fails("deadlocked, as when a pod is removed with its containers", "needs a restart")

@@ -50,7 +50,7 @@ func TestCoreDoctorHoldsUpNoContainer(t *testing.T) {
 		// The daemon itself has to register, and can only say what it waits for.
 		n.Plugin = n.Spawn(node.Binary)
 		if os.Getenv("TEST_CONTAINERD") == "" {
-			n.Plugin.Await("has yet to list")
+			n.Plugin.Await("has yet to synchronize")
 			n.Command(node.Binary, "doctor").Fails("grace period")
 		}
 		end()

@@ -33,9 +33,6 @@ const (
 	// MountSource names each tmpfs of ours in the mount table.
 	MountSource = "nri-nvidia-driver"
 
-	// Generations is the directory of the state directory that holds them.
-	Generations = "generations"
-
 	// Marker is an empty file in a generation's usr, by which discovery knows our own tree.
 	Marker = ".nri-nvidia-driver"
 

@@ -48,13 +48,14 @@ type Runtime struct {
 // Container is one that has not ended.
 type Container struct {
 	ID, PodUID string
+	Running    bool
 	status.Large
 }
 
 func describe(c *api.Container) Container {
 	labels := c.GetLabels()
 	names := status.Names{Namespace: labels["io.kubernetes.pod.namespace"], Pod: labels["io.kubernetes.pod.name"], Container: c.GetMetadata().GetName()}
-	return Container{ID: c.GetId(), PodUID: labels["io.kubernetes.pod.uid"], Large: status.Large{Names: names}}
+	return Container{ID: c.GetId(), PodUID: labels["io.kubernetes.pod.uid"], Running: c.GetState() == api.ContainerState_CONTAINER_RUNNING, Large: status.Large{Names: names}}
 }
 
 type question func(ctx context.Context, client api.RuntimeServiceClient, all []*api.Container) error
@@ -144,17 +145,15 @@ func (r Runtime) sockets() map[rootfs.FileID]*rootfs.Info {
 	return found
 }
 
-// Running returns the containers that the kubelet's runtime runs.
-func (r Runtime) Running(ctx context.Context) (running []Container, err error) {
+// Live returns the containers of the kubelet's runtime.
+func (r Runtime) Live(ctx context.Context) (live []Container, err error) {
 	err = r.ask(ctx, "", func(_ context.Context, _ api.RuntimeServiceClient, all []*api.Container) error {
 		for _, c := range all {
-			if c.GetState() == api.ContainerState_CONTAINER_RUNNING {
-				running = append(running, describe(c))
-			}
+			live = append(live, describe(c))
 		}
 		return nil
 	})
-	return running, err
+	return live, err
 }
 
 // ErrNotRunning means that a container has ended, or has not begun.
@@ -238,15 +237,4 @@ func (r Runtime) Larger(ctx context.Context, bytes int) (large []Container, err 
 	})
 	slices.SortFunc(large, func(a, b Container) int { return cmp.Or(b.Bytes-a.Bytes, a.Compare(b.Names)) })
 	return large, err
-}
-
-// Remaining returns those of known that have not ended.
-func (r Runtime) Remaining(ctx context.Context, known []Container) (left []Container, err error) {
-	err = r.ask(ctx, "", func(_ context.Context, _ api.RuntimeServiceClient, all []*api.Container) error {
-		left = slices.DeleteFunc(slices.Clone(known), func(k Container) bool {
-			return !slices.ContainsFunc(all, func(c *api.Container) bool { return c.GetId() == k.ID })
-		})
-		return nil
-	})
-	return left, err
 }

@@ -91,6 +91,11 @@ func (r *Root) AddSymlink(target, unsafePath string) error {
 	return r.create("link", unsafePath, func(dir int, name string) error { return unix.Symlinkat(target, dir, name) })
 }
 
+// AddFile makes an empty file that only its owner can open. It fails with fs.ErrExist rather than replace anything.
+func (r *Root) AddFile(unsafePath string) error {
+	return r.create("create", unsafePath, func(dir int, name string) error { return unix.Mknodat(dir, name, unix.S_IFREG|0o600, 0) })
+}
+
 // Replace runs a call that creates a name, making missing parents. What is in the way
 // goes only if the call succeeds, as it may not on a full disk. It fails with EBUSY on a mount point.
 func (r *Root) Replace(op, unsafePath string, create func(dir int, name string) error) error {

@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"errors"
 	"io/fs"
-	"iter"
 	"strings"
 	"syscall"
 	"time"
@@ -62,15 +61,6 @@ func New(root *rootfs.Root) *Set { return &Set{root: root, seen: map[subject]sta
 // Path watches a file or directory, which need not exist. Call it before reading.
 func (s *Set) Path(path string) { s.add(subject{path, metadata}) }
 
-// Under is Path for many files below one directory.
-func (s *Set) Under(dir string, names iter.Seq[string]) {
-	sweep := s.root.Sweep()
-	defer sweep.Close()
-	for name := range names {
-		s.addBy(subject{dir + "/" + name, metadata}, sweep.Stat)
-	}
-}
-
 // Identity watches which file a path leads to, and its owner and mode.
 func (s *Set) Identity(path string) { s.add(subject{path, identity}) }
 
@@ -82,7 +72,7 @@ func (s *Set) KernelFile(path string) string { return s.add(subject{path, conten
 
 // KernelFileChanged reads a watched file again, and reports whether it differs.
 func (s *Set) KernelFileChanged(path string) bool {
-	now, err := s.observe(subject{path, content}, s.root.Stat)
+	now, err := s.observe(subject{path, content})
 	s.err = cmp.Or(s.err, err)
 	return now != s.seen[subject{path, content}]
 }
@@ -103,32 +93,26 @@ func (s *Set) Reset() {
 
 // Changed reports whether anything in the set may differ from when it was added.
 func (s *Set) Changed() bool {
-	sweep := s.root.Sweep()
-	defer sweep.Close()
 	for subject, before := range s.seen {
-		if now, _ := s.observe(subject, sweep.Stat); now != before {
+		if now, _ := s.observe(subject); now != before {
 			return true
 		}
 	}
 	return s.racy
 }
 
-func (s *Set) add(subject subject) state { return s.addBy(subject, s.root.Stat) }
-
-func (s *Set) addBy(subject subject, stat statFunc) state {
+func (s *Set) add(subject subject) state {
 	now, known := s.seen[subject]
 	if !known {
 		var err error
-		now, err = s.observe(subject, stat)
+		now, err = s.observe(subject)
 		s.seen[subject], s.err = now, cmp.Or(s.err, err)
 		s.racy = s.racy || time.Since(now.changed).Abs() < clockTick
 	}
 	return now
 }
 
-type statFunc func(path string) (*rootfs.Info, error)
-
-func (s *Set) observe(subject subject, stat statFunc) (state, error) {
+func (s *Set) observe(subject subject) (state, error) {
 	switch subject.aspect {
 	case content:
 		text, err := s.root.ReadFile(subject.path, maxKernelFile)
@@ -138,7 +122,7 @@ func (s *Set) observe(subject subject, stat statFunc) (state, error) {
 		return state{text: joinNames(entries), failed: unlessAbsent(err) != nil}, unlessAbsent(err)
 	}
 	var now state
-	if info, err := stat(subject.path); err == nil {
+	if info, err := s.root.Stat(subject.path); err == nil {
 		now = state{id: info.ID(), mount: info.Mnt_id, access: [3]uint32{uint32(info.Mode), info.Uid, info.Gid}}
 		if subject.aspect == metadata {
 			now.size, now.changed = info.Size, info.Changed()

@@ -3,7 +3,7 @@
 // containerd starts a plugin once, and kills one that it drops. So the daemon keeps a second
 // process that only waits. Should the daemon end, that one runs another through the NRI
 // socket, and should that one end, the daemon starts another. Both end with containerd, whose
-// successor starts anew.
+// successor starts anew. This can go once containerd restarts its plugins, which 2.4 does not.
 package standby
 
 import (
@@ -16,6 +16,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"nri-nvidia-driver/internal/backoff"
 
 	"github.com/containerd/nri/pkg/api"
 	"github.com/sirupsen/logrus"
@@ -32,11 +34,10 @@ const (
 	successorVariable = "NRI_NVIDIA_STANDBY"
 	// configFlag names the config from the runtime, which is passed on as standard input.
 	configFlag = "--config=/proc/self/fd/0"
-
-	// firstPause is also the time for a dying runtime, which hangs up first, to end.
-	firstPause   = 200 * time.Millisecond
-	longestPause = 30 * time.Second
 )
+
+// The first pause is also the time for a dying runtime, which hangs up first, to end.
+var restartPause = backoff.Policy{First: 200 * time.Millisecond, Factor: 2, Longest: 30 * time.Second}
 
 // Pair is one of the two processes.
 type Pair struct {
@@ -90,7 +91,8 @@ func (p *Pair) Keep(ctx context.Context, log logrus.FieldLogger) (_ context.Cont
 	})
 	return ctx, func() {
 		cancel()
-		if keeping.Wait(); p.partner != nil {
+		keeping.Wait()
+		if p.partner != nil {
 			_ = unix.PidfdSendSignal(int(p.partner.Fd()), unix.SIGKILL, nil, 0)
 		}
 	}
@@ -119,7 +121,7 @@ func (p *Pair) untilRuntimeEnds(ctx context.Context) (context.Context, context.C
 
 // replacePartner starts a subcommand each time that the partner ends, until ctx does.
 func (p *Pair) replacePartner(ctx context.Context, subcommand string, replaced func(error)) {
-	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+	for failures := 1; ; failures++ {
 		if since := time.Now(); p.partner != nil {
 			select {
 			case <-ended(p.partner):
@@ -127,12 +129,13 @@ func (p *Pair) replacePartner(ctx context.Context, subcommand string, replaced f
 				return
 			}
 			p.partner.Close()
-			if p.partner = nil; time.Since(since) > longestPause {
-				pause = firstPause
+			p.partner = nil
+			if time.Since(since) > restartPause.Longest {
+				failures = 1
 			}
 		}
 		select {
-		case <-time.After(pause):
+		case <-time.After(restartPause.After(failures)):
 			replaced(p.start(subcommand))
 		case <-ctx.Done():
 			return

@@ -19,7 +19,7 @@ func init() {
 	var report Report
 	err := json.Unmarshal([]byte(os.Args[1]), &request)
 	if err == nil {
-		err = enterDev(request)
+		err = enterDev(request.Nodes)
 	}
 	if err == nil {
 		report, err = query(request)
@@ -31,11 +31,8 @@ func init() {
 	os.Exit(0)
 }
 
-// enterDev gives this thread, to which init is bound, the /dev that was asked for.
-func enterDev(request Request) error {
-	if request.Dev == "/dev" && !request.ReadOnly {
-		return nil
-	}
+// enterDev gives this thread, to which init is bound, a /dev with these nodes.
+func enterDev(nodes map[string]uint64) error {
 	err := unix.Unshare(unix.CLONE_NEWNS)
 	if errors.Is(err, unix.EPERM) {
 		// An unprivileged caller makes do with the /dev that it has.
@@ -44,13 +41,11 @@ func enterDev(request Request) error {
 	if err == nil {
 		err = unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "")
 	}
-	if err == nil && request.ReadOnly {
+	if err == nil {
 		// So does root in a user namespace, who can make no node.
-		if err = makeDev(request.Nodes); errors.Is(err, unix.EPERM) {
+		if err = makeDev(nodes); errors.Is(err, unix.EPERM) {
 			err = unix.Unmount("/dev", 0)
 		}
-	} else if err == nil {
-		err = unix.Mount(request.Dev, "/dev", "", unix.MS_BIND, "")
 	}
 	if err != nil {
 		return fmt.Errorf("cannot give NVML a /dev: %w", err)

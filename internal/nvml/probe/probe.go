@@ -2,10 +2,12 @@
 //
 // NVML can hang or crash, and its open handles block a module unload, so it is
 // never loaded into the caller. The child is the calling program itself, which
-// this package's init turns aside before main.
+// this package's init turns aside before main. moby's reexec would need a call
+// in the main of every program that uses package discover.
 package probe
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -15,38 +17,34 @@ import (
 	"os/exec"
 	"runtime"
 	"syscall"
+	"time"
 )
 
 const (
 	childName     = "nri-nvidia-driver-nvml"
 	maxReportSize = 4 << 20
+	// DefaultTimeout is how long NVML may take for one GPU.
+	DefaultTimeout = 30 * time.Second
 )
 
 // NotFound is the fault of a GPU that the kernel lists and NVML does not.
 const NotFound = "NVML cannot find it"
 
-// WhereToLook is the first step in mending a GPU.
+// WhereToLook is the first step in repairing a GPU.
 const WhereToLook = `look for NVRM messages in the kernel log (dmesg): "RmInitAdapter failed" marks a GPU that did not start, ` +
 	`often after a line on missing firmware, and "Xid" one that broke down`
 
 // ErrNoGPU is not the fault of each GPU, since nothing then shows that NVML could find one from here.
 var ErrNoGPU = errors.New("no GPU has initialised: NVML finds none of those that the module lists")
 
-// ErrEarlierChild is the result of a query that never got its turn.
-var ErrEarlierChild = errors.New("an earlier NVML process has not ended")
-
-// Unanswered is the warning for a driver of which NVML has said nothing.
-func Unanswered(err error) string { return "the GPUs are from procfs alone, as " + err.Error() }
+var errEarlierChild = errors.New("an earlier NVML process has not ended")
 
 // Request says what to ask. Its paths are as the caller sees them.
 type Request struct {
 	Library string
-	// Dev is the host's /dev. A pod's own is a copy from when it started.
-	Dev string
-	// ReadOnly gives NVML a /dev of its own instead, with the device numbers in
-	// Nodes. As root it would reset the owner and mode of the host's nodes.
-	ReadOnly bool
-	Nodes    map[string]uint64
+	// Nodes has the device numbers for a /dev of NVML's own. A pod's /dev is a copy from
+	// when it started, and as root NVML would reset the owner and mode of the host's nodes.
+	Nodes map[string]uint64
 	// GPUs maps bus IDs to the paths of their nodes.
 	GPUs map[string]string
 }
@@ -78,48 +76,54 @@ type MIG struct {
 	Graphics                            bool
 }
 
-// alive is full from a child's start until it has ended. One that is stuck in
-// the kernel cannot even be killed, and others would only pile up behind it.
+// Lock keeps a second child from starting. One that is stuck in the kernel cannot even
+// be killed, and others would only pile up behind it. It is false if ctx ends first.
+type Lock = func(ctx context.Context) (unlock func(), ok bool)
+
 var alive = make(chan struct{}, 1)
 
-// AwaitChild returns once no child is alive.
-func AwaitChild() {
-	alive <- struct{}{}
-	<-alive
-}
-
-// Ask runs the child until it answers or ctx ends.
-func Ask(ctx context.Context, request Request) (*Report, error) {
-	return ask(ctx, func() (*Report, error) { return runChild(ctx, request) })
-}
-
-func ask(ctx context.Context, child func() (*Report, error)) (*Report, error) {
-	if ctx.Err() != nil {
-		return nil, fmt.Errorf("NVML was not asked in time: %w", ctx.Err())
-	}
+// InProcess is the Lock for a program that shares none with others.
+func InProcess(ctx context.Context) (unlock func(), ok bool) {
 	select {
 	case alive <- struct{}{}:
+		return func() { <-alive }, true
 	case <-ctx.Done():
-		return nil, ErrEarlierChild
+		return nil, false
 	}
-	type result struct {
-		report *Report
-		err    error
+}
+
+// Ask runs the child until it answers or ctx ends. The wait for the lock and the query may each take the timeout.
+func Ask(ctx context.Context, request Request, lock Lock, timeout time.Duration) (*Report, error) {
+	waiting, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	unlock, ok := lock(waiting)
+	if !ok {
+		return nil, errEarlierChild
 	}
-	done := make(chan result, 1)
+	ctx, cancel = context.WithTimeout(ctx, timeout)
+	defer cancel()
+	var report *Report
+	done := make(chan error, 1)
 	go func() {
-		report, err := child()
-		<-alive
-		done <- result{report, err}
+		var err error
+		report, err = runChild(ctx, request)
+		unlock()
+		done <- err
 	}()
 	select {
-	case r := <-done:
+	case err := <-done:
 		if ctx.Err() == nil {
-			return r.report, r.err
+			return report, err
 		}
 	case <-ctx.Done():
 	}
 	return nil, fmt.Errorf("NVML did not answer in time: %w", ctx.Err())
+}
+
+// Timeout scales the time for one GPU to several. Without persistence each needs seconds to initialise.
+func Timeout(forOne time.Duration, gpus int) time.Duration {
+	forOne = cmp.Or(forOne, DefaultTimeout)
+	return forOne + forOne/4*time.Duration(max(gpus-1, 0))
 }
 
 func runChild(ctx context.Context, request Request) (*Report, error) {

@@ -25,7 +25,10 @@ var brands = map[nvml.BrandType]string{
 }
 
 func query(request Request) (Report, error) {
-	library := nvml.New(nvml.WithLibraryPath(request.Library))
+	return queryLibrary(nvml.New(nvml.WithLibraryPath(request.Library)), request)
+}
+
+func queryLibrary(library nvml.Interface, request Request) (Report, error) {
 	if result := library.Init(); result != nvml.SUCCESS {
 		return Report{}, fmt.Errorf("NVML did not initialise: %w", result)
 	}

@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"go.yaml.in/yaml/v3"
-	cdilib "tags.cncf.io/container-device-interface/pkg/cdi"
 
 	"nri-nvidia-driver/internal/driver/layout"
 	"nri-nvidia-driver/internal/linux/rootfs"
@@ -23,6 +22,9 @@ const (
 
 // Kinds lists the kinds that we write.
 var Kinds = []string{cdi.KindGPU, cdi.KindManagement}
+
+// runtimeDirs are where runtimes look by default. The CDI library has them too, but would add its file watcher to our start.
+var runtimeDirs = []string{"/etc/cdi", "/var/run/cdi"}
 
 var fileNames = map[string]string{
 	cdi.KindGPU:        "nri-nvidia-driver.json",
@@ -40,9 +42,8 @@ type File struct {
 	Kind, Path string
 	// Foreign is set for a spec that another program wrote.
 	Foreign bool
-	// Content and Outline are set for one of ours.
+	// Content is set for one of ours.
 	Content []byte
-	Outline
 }
 
 // Paths returns where our specs go.
@@ -66,7 +67,6 @@ func (d Dir) Ours(watch func(string)) (files []File, failure error) {
 		if file.Content, err = d.Host.ReadFile(file.Path, maxSpecSize); rootfs.IsTransient(err) {
 			return nil, err
 		}
-		file.Outline = OutlineOf(file.Content)
 		if _, err := d.Host.Lstat(file.Path); err == nil {
 			files = append(files, file)
 		}
@@ -76,7 +76,7 @@ func (d Dir) Ours(watch func(string)) (files []File, failure error) {
 
 // Foreign is Ours for other programs' specs of our kinds, here and where runtimes look by default.
 func (d Dir) Foreign(watch func(string)) (files []File, failure error) {
-	others := slices.DeleteFunc(slices.Clone(cdilib.DefaultSpecDirs), func(dir string) bool { return layout.SamePlace(dir) == layout.SamePlace(d.Path) })
+	others := slices.DeleteFunc(slices.Clone(runtimeDirs), func(dir string) bool { return layout.SamePlace(dir) == layout.SamePlace(d.Path) })
 	for _, dir := range append([]string{d.Path}, others...) {
 		watch(dir)
 		entries, err := d.Host.ReadDir(dir, maxSpecFiles)
@@ -112,27 +112,18 @@ func kindOf(content []byte) string {
 	return spec.Kind
 }
 
-// Write replaces our spec of a kind, atomically.
-func (d Dir) Write(kind string, content []byte) error {
-	err := d.Host.WriteFileAtomic(d.File(kind), content, 0o644)
-	if err != nil {
+// Write replaces our spec of a kind, atomically. Nil content removes it.
+func (d Dir) Write(kind string, content []byte) (err error) {
+	if content == nil {
+		_, err = d.Host.RemoveAtomic(d.File(kind))
+	} else if err = d.Host.WriteFileAtomic(d.File(kind), content, 0o644); err != nil {
 		// No spec is better than one with stale device numbers.
 		_ = d.Host.Remove(d.File(kind))
 	}
-	return d.explain(err)
-}
-
-// Remove deletes our spec of a kind.
-func (d Dir) Remove(kind string) error {
-	_, err := d.Host.RemoveAtomic(d.File(kind))
-	return d.explain(err)
-}
-
-func (d Dir) explain(err error) error {
-	if err == nil {
-		return nil
+	if err != nil {
+		return problem.Wrap(fmt.Errorf("cannot update the CDI specs: %w", err), d.Fix())
 	}
-	return problem.Wrap(fmt.Errorf("cannot update the CDI specs: %w", err), d.Fix())
+	return nil
 }
 
 // Fix says what to do about specs that cannot be written.

@@ -9,7 +9,6 @@ import (
 	"nri-nvidia-driver/internal/linux/rootfs"
 	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/publish"
-	"nri-nvidia-driver/pkg/discover"
 )
 
 const (
@@ -33,15 +32,15 @@ func (p *pass) chooseGeneration() {
 	case seen.StateErr != nil:
 		next.Err = seen.StateErr
 	default:
-		adopted := adopt(seen.Generations, seen.Module)
+		adopted := adopt(seen.Generations)
 		err := p.build(adopted)
 		if adopted == nil {
 			next.Install, next.Err = seen.Install, cmp.Or(err, ErrNotYet)
 			return
 		}
 		next.Generation, next.Install, next.shares = adopted.Record, &adopted.Record.Install, adopted.Shares
-		if stale := adopted.StaleRelays; stale != nil && p.tryAndReport(PartSockets, fmt.Sprint(stale)) {
-			next.Work.Relays = stale
+		if stale := adopted.StaleRelays; stale != nil {
+			p.ensure(PartSockets, fmt.Sprint(stale), func(host Publisher) error { return each(stale, host.UpdateRelay) })
 		}
 		if err != nil {
 			p.report(PartFiles, problem.Extend(err, "but until its unload containers still get the published copy"))
@@ -49,11 +48,10 @@ func (p *pass) chooseGeneration() {
 	}
 }
 
-// adopt returns the latest sound generation of a module, or nil.
-func adopt(generations []Generation, module *discover.Module) (best *Generation) {
+// adopt returns the latest usable generation, or nil.
+func adopt(generations []Generation) (best *Generation) {
 	for i, g := range generations {
-		sound := g.Record != nil && g.Record.Fits(module) && g.Damage == nil
-		if sound && (best == nil || g.Record.Serial > best.Record.Serial) {
+		if g.Usable && (best == nil || g.Record.Serial > best.Record.Serial) {
 			best = &generations[i]
 		}
 	}
@@ -67,16 +65,14 @@ func (p *pass) build(adopted *Generation) error {
 	if install == nil {
 		return p.seen.InstallErr
 	}
-	wish := fmt.Sprint(module.Load, install.Changed.UnixNano(), install.Programs, install.Libraries, len(install.Data),
+	desired := fmt.Sprint(module.Load, install.Changed.UnixNano(), install.Programs, install.Libraries, len(install.Data),
 		install.Libraries32, len(install.Desktop))
-	record := &publish.Generation{Version: module.Version, Load: module.Load, Install: *install, Revision: publish.Revision}
+	record := publish.Generation{Version: module.Version, Load: module.Load, Install: *install}
 	if adopted != nil {
-		if wanted, err := supersedes(adopted.Files, module.Version); err != nil || (!wanted && !outdated(adopted.Record)) {
-			p.next.granted[PartFiles] = wish
+		// Only the writer follows the host's files, or daemons with different driver roots would take turns.
+		newer, err := supersedes(adopted.Files, module.Version)
+		if wanted := adopted.Outdated || (newer && p.seen.Writer); err != nil || !wanted {
 			return err
-		}
-		if p.leaveToPeer(PartFiles, wish) {
-			return nil
 		}
 		record.Serial = adopted.Record.Serial + 1
 	}
@@ -84,14 +80,8 @@ func (p *pass) build(adopted *Generation) error {
 		p.wakeAt(install.Changed.Add(settleTime))
 		return nil
 	}
-	now, err := p.try(PartFiles, wish)
-	if now {
-		p.next.Work.Build = record
-	}
-	return err
+	return p.schedule(PartFiles, desired, func(host Publisher) error { return host.Build(record) })
 }
-
-func outdated(g *publish.Generation) bool { return g.Revision < publish.Revision }
 
 // supersedes reports whether the host's files should replace a generation. They must include all
 // of its files, and add or reinstall at least one; the kernel binds no deleted file by itself.
@@ -118,10 +108,7 @@ func supersedes(files []publish.Comparison, version string) (bool, error) {
 			}
 		}
 	}
-	return slices.ContainsFunc(
-		files,
-		func(file publish.Comparison) bool { return file.Change != publish.Unchanged },
-	), nil
+	return slices.ContainsFunc(files, func(file publish.Comparison) bool { return file.Change != publish.Unchanged }), nil
 }
 
 // releaseUnused lets other generations go after a while, since a container that is
@@ -134,8 +121,7 @@ func (p *pass) releaseUnused() {
 	since := map[string]time.Time{}
 	for _, g := range p.seen.Generations {
 		// Specs that were saved under an earlier release name its generation, and an upgrade must not break them.
-		kept := g.Record != nil && outdated(g.Record) && g.Damage == nil && p.seen.Module != nil && g.Record.Fits(p.seen.Module)
-		if !kept && (p.next.Generation == nil || g.Dir != p.next.Generation.Dir) {
+		if !g.Outdated && (p.next.Generation == nil || g.Dir != p.next.Generation.Dir) {
 			unused, since[g.Dir] = append(unused, g.Dir), cmp.Or(p.previous.unusedSince[g.Dir], p.now)
 		}
 	}
@@ -148,7 +134,7 @@ func (p *pass) releaseUnused() {
 			due = append(due, dir)
 		}
 	}
-	if len(due) > 0 && p.tryAndReport(PartRelease, fmt.Sprint(due)) {
-		p.next.Work.Release = due
+	if len(due) > 0 {
+		p.ensure(PartRelease, fmt.Sprint(due), func(host Publisher) error { return each(due, host.Release) })
 	}
 }

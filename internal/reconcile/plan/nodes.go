@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -20,19 +21,21 @@ func (p *pass) syncNodes() {
 			wanted[node.Path], wanted[publish.CharLink(node)] = true, true
 		}
 	}
-	var lacked []discover.Node
+	var missing []discover.Node
 	var unwanted []string
 	// While part of the module is unreadable, a node's mode may be unknown, and so may its device.
 	whole := module == nil || len(module.Unreadable) == 0
-	for _, node := range p.seen.LackedNodes {
+	for _, node := range p.seen.MissingNodes {
 		if whole || node.Mode != 0 {
-			lacked = append(lacked, node)
+			missing = append(missing, node)
 		}
 	}
 	if whole {
 		unwanted = slices.DeleteFunc(slices.Clone(p.seen.OurNodes), func(path string) bool { return wanted[path] })
 	}
-	if len(lacked)+len(unwanted) > 0 && p.tryAndReport(PartNodes, fmt.Sprint(lacked, unwanted)) {
-		p.next.Work.MakeNodes, p.next.Work.RemoveNodes = lacked, unwanted
+	if len(missing)+len(unwanted) > 0 {
+		p.ensure(PartNodes, fmt.Sprint(missing, unwanted), func(host Publisher) error {
+			return cmp.Or(host.MakeNodes(missing), host.RemoveNodes(unwanted))
+		})
 	}
 }

@@ -1,6 +1,9 @@
 package plan
 
 import (
+	"errors"
+
+	"nri-nvidia-driver/internal/nvml"
 	"nri-nvidia-driver/internal/publish"
 	"nri-nvidia-driver/internal/publish/specdir"
 	"nri-nvidia-driver/pkg/discover"
@@ -12,8 +15,8 @@ type Observation struct {
 	Published
 	// Results has an entry for each part that had work. Nil is success.
 	Results map[Part]error
-	// NVML is set once for each query that ends and was not stopped.
-	NVML *NVMLResult
+	// NVML is how far that has got. Module has all that it has said.
+	NVML nvml.Status
 }
 
 // Driver is what the host has of its own.
@@ -27,12 +30,17 @@ type Driver struct {
 	InstallErr error
 	// NVMLWithheld says why NVML must not be asked.
 	NVMLWithheld error
+	// Writer is set unless another daemon is elected to replace what all of them share.
+	Writer bool
 }
 
-// Published is what we and other instances have put on the host.
+// IsKnown is false if the host could not be read, which says nothing of the module.
+func (d Driver) IsKnown() bool {
+	return d.Module != nil || errors.Is(d.ModuleErr, discover.ErrNoModule)
+}
+
+// Published is what we and other daemons have put on the host.
 type Published struct {
-	// Peer is set while another daemon runs, and PeerServes if that has a driver in a state directory of its own.
-	Peer, PeerServes bool
 	// Specs has ours, and with a module also other programs' of the same kinds.
 	Specs []specdir.File
 	// ForeignErr says why those of other programs could not be read.
@@ -41,32 +49,28 @@ type Published struct {
 	// The fields below it then mean nothing.
 	StateErr error
 
-	HookPresent, HookNoexec bool
-	Generations             []Generation
-	OperatorRoot            publish.OperatorRoot
-	// LackedNodes are those of the module that are missing or stale, or lack their link.
-	LackedNodes []discover.Node
+	// HookLinked is set if the stable names lead to our hook.
+	HookInstalled, HookLinked, HookNoexec bool
+
+	Generations  []Generation
+	OperatorRoot publish.OperatorRoot
+	// MissingNodes are those of the module that are missing or stale, or lack their link.
+	MissingNodes []discover.Node
 	// OurNodes are the paths of the nodes and links that were made.
 	OurNodes []string
-	Answer   *publish.Answer
 }
 
 // Generation is one entry of the state directory.
 type Generation struct {
 	Dir string
-	// Record is nil if it has none. The other fields are set only if it is of the loaded module.
+	// Record is nil if it has none.
 	Record *publish.Generation
-	Damage error
+	// Usable is set if it is whole, and of this load of the module. The fields below need that.
+	Usable, Outdated bool
 	// Exposed is set if the operator's driver root shows it whole.
 	Exposed bool
 	// Files compares it with Install, if there is one.
 	Files       []publish.Comparison
 	Shares      []discover.Share
 	StaleRelays []publish.Relay
-}
-
-// NVMLResult is the end of a query.
-type NVMLResult struct {
-	Module *discover.Module
-	Err    error
 }

@@ -14,34 +14,27 @@ var errOperatorRootTaken = &problem.Error{
 
 // syncOperatorRoot shows the generation where NVIDIA's operator looks for a driver.
 func (p *pass) syncOperatorRoot() {
-	if p.seen.StateErr != nil {
+	if p.seen.StateErr != nil || !p.seen.Writer {
 		return
 	}
-	root, g, wish := p.seen.OperatorRoot, p.next.Generation, ""
+	root, g, desired := p.seen.OperatorRoot, p.next.Generation, ""
 	// A driver container that is being restarted will want its place back.
 	if g != nil && !g.FromOperatorRoot() {
-		wish = g.Dir
+		desired = g.Dir
 	}
-	shown := slices.IndexFunc(p.seen.Generations, func(other Generation) bool {
-		return other.Record != nil && other.Record.TreeID == root.Tree
-	})
-	if shown >= 0 && p.seen.Generations[shown].Dir == wish && p.seen.Generations[shown].Exposed {
-		p.next.granted[PartOperatorRoot] = wish
+	if slices.ContainsFunc(p.seen.Generations, func(other Generation) bool { return other.Dir == desired && other.Exposed }) {
 		return
 	}
-	if wish == "" {
-		p.next.granted[PartOperatorRoot] = wish
-	}
-	if root.Ours && shown < 0 && p.seen.Module != nil && p.leaveToPeer(PartOperatorRoot, wish) {
-		return
-	}
-	expose := wish != "" && !root.Taken
-	if wish != "" && root.Taken {
+	expose := desired != "" && !root.Taken
+	if desired != "" && root.Taken {
 		p.report(PartOperatorRoot, errOperatorRootTaken)
 	}
-	if (root.Ours || expose) && p.tryAndReport(PartOperatorRoot, wish) {
-		if p.next.Work.Withdraw = root.Ours; expose {
-			p.next.Work.Expose = g
-		}
+	if root.Ours || expose {
+		p.ensure(PartOperatorRoot, desired, func(host Publisher) error {
+			if err := host.Withdraw(); err != nil || !expose {
+				return err
+			}
+			return host.Expose(g)
+		})
 	}
 }

@@ -2,9 +2,10 @@ package plan
 
 import (
 	"fmt"
-	"reflect"
+	"slices"
 	"time"
 
+	"nri-nvidia-driver/internal/nvml"
 	"nri-nvidia-driver/internal/nvml/probe"
 	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/publish"
@@ -46,7 +47,7 @@ type Outcome struct {
 	Module *discover.Module
 	// NoHardware is set for a host that has no NVIDIA GPU.
 	NoHardware bool
-	// PeerServes is set while we have no driver, and another daemon has.
+	// PeerServes is set while we have no driver, and the elected writer has.
 	PeerServes bool
 	// Install is the files that are served, or that will be.
 	Install    *discover.Install
@@ -56,70 +57,24 @@ type Outcome struct {
 	Err     error
 	// Specs are those in force before the work is done.
 	Specs []specdir.File
-	NVML  NVMLStatus
+	NVML  nvml.Status
+	// NVMLLibrary is the host path of the NVML to ask, if there is one.
+	NVMLLibrary string
 	// Problems has the parts that are failing.
 	Problems map[Part]error
 
-	Work Work
+	// Work is what to do, in this order.
+	Work []Task
 	// Wake is when to plan again even if the host has not changed, unless it is zero.
 	Wake time.Time
 
 	memory
 }
 
-// NVMLStatus is how far NVML has got during this load of the module.
-type NVMLStatus struct {
-	// Withheld says why it is not asked at all.
-	Withheld         error
-	Asking, Answered bool
-	// NamesAwaited is set while its first result may still name devices that procfs cannot.
-	NamesAwaited bool
-	// NamingMIG is set while a MIG device has no name, and a query that should give it one is due or runs.
-	NamingMIG bool
-	// LeftToPeer is set while another daemon has those names in its specs.
-	LeftToPeer bool
-	// FoundNone holds from a result without any GPU until one with some.
-	FoundNone bool
+// Pending reports whether the work has a task for a part.
+func (o *Outcome) Pending(part Part) bool {
+	return slices.ContainsFunc(o.Work, func(task Task) bool { return task.Part == part })
 }
-
-// Work is what to do, in this order.
-type Work struct {
-	StopNVML               bool
-	InstallHook, AllowHook bool
-	MakeNodes              []discover.Node
-	RemoveNodes            []string
-	Build                  *publish.Generation
-	Relays                 []publish.Relay
-	// Withdraw and Expose are of the operator's driver root.
-	Withdraw bool
-	Expose   *publish.Generation
-	// Specs is keyed by kind. Nil content removes ours.
-	Specs      map[string][]byte
-	Release    []string
-	SaveAnswer *publish.Answer
-	AskNVML    *Query
-}
-
-// Query is one question to NVML.
-type Query struct {
-	Module *discover.Module
-	// Library is a host path.
-	Library string
-	Timeout time.Duration
-	Reason  string
-}
-
-// None reports whether there is nothing to do.
-func (w Work) None() bool { return reflect.ValueOf(w).IsZero() }
-
-// OnlyAsks reports whether the work changes nothing that another round could observe.
-func (w Work) OnlyAsks() bool {
-	w.AskNVML = nil
-	return w.None()
-}
-
-// Planned is false for the zero outcome.
-func (o *Outcome) Planned() bool { return o.Catalog != nil || o.Err != nil }
 
 // Snapshot is what containers are decided on.
 func (o *Outcome) Snapshot() inject.Snapshot {

@@ -1,8 +1,7 @@
 // Package plan decides what containers get, and what must change on the host.
 //
-// [Next] is a pure function. Package observe reads the host for it, package daemon
-// does the work that it returns, and the log, the metrics, the health endpoints
-// and doctor only show its [Outcome].
+// [Next] is a pure function. Package reconcile reads the host for it and does the work that it
+// returns. The log, the metrics, the health endpoints and doctor only show its [Outcome].
 package plan
 
 import (
@@ -10,42 +9,26 @@ import (
 	"time"
 
 	"nri-nvidia-driver/internal/problem"
-	"nri-nvidia-driver/internal/publish"
 	"nri-nvidia-driver/internal/publish/specdir"
 	"nri-nvidia-driver/pkg/cdi"
 	"nri-nvidia-driver/pkg/discover"
 )
 
-// Role is who plans.
-type Role int
-
-const (
-	// Daemon follows the host for as long as it runs.
-	Daemon Role = iota
-	// Once publishes and ends. A person waits for it, so it asks NVML at once, and afresh.
-	Once
-	// DryRun is Once for a caller that asks NVML and does no other work.
-	DryRun
-)
-
-// Settings stay the same from one outcome to the next.
+// Settings are the caller's.
 type Settings struct {
-	Role         Role
-	StateDir     string
-	ReleaseAfter time.Duration
-	NVMLTimeout  time.Duration
+	// StateDir and Hook are host paths.
+	StateDir, Hook string
+	ReleaseAfter   time.Duration
+	// DryRun is for a caller that does none of the work, and LeaveSpecs for one that writes no CDI spec.
+	DryRun, LeaveSpecs bool
 }
 
 // memory is what one outcome passes on to the next.
 type memory struct {
-	attempts map[Part]attempt
-	// granted has, for each part, the last wish of ours that came true.
-	granted       map[Part]string
-	hookInstalled bool
-	unusedSince   map[string]time.Time
-	shares        []discover.Share
-	foreignSpecs  []specdir.File
-	nvml          nvmlMemory
+	attempts     map[Part]attempt
+	unusedSince  map[string]time.Time
+	shares       []discover.Share
+	foreignSpecs []specdir.File
 }
 
 // pass is one call of Next.
@@ -61,18 +44,20 @@ type pass struct {
 // work, observe and call Next again with the same time, until there is no work.
 func Next(settings Settings, previous Outcome, seen Observation, now time.Time) Outcome {
 	p := &pass{Settings: settings, seen: seen, previous: previous, now: now}
-	p.next = Outcome{Problems: map[Part]error{}, NoHardware: seen.NoHardware, memory: previous.memory}
-	p.takeResults()
-	p.takeNVMLResult()
-	if seen.Module == nil && !errors.Is(seen.ModuleErr, discover.ErrNoModule) {
+	p.next = Outcome{Module: seen.Module, NVML: seen.NVML, NoHardware: seen.NoHardware, Problems: map[Part]error{}, memory: previous.memory}
+	// An attempt that schedule does not carry over has had its effect.
+	p.next.attempts = map[Part]attempt{}
+	if !seen.IsKnown() {
 		return p.keepAll(seen.ModuleErr)
 	}
 	p.checkReadable()
-	// These three decide what describe offers. The steps after it bring the host in line.
+	p.report(PartNVML, seen.NVML.Err)
+
+	// These two decide what describe offers. The steps after it bring the host in line.
 	p.chooseGeneration()
-	p.provideHook()
-	p.followNVML()
+	p.syncHook()
 	p.describe()
+
 	p.syncNodes()
 	p.syncOperatorRoot()
 	p.syncSpecs()
@@ -94,18 +79,21 @@ func (p *pass) describe() {
 	}
 	if next.Err == nil {
 		driver := &discover.Driver{Module: *next.Module, Install: *next.Install, Shares: next.shares}
-		hook, _ := publish.HookPaths(p.StateDir)
-		next.Catalog = cdi.Describe(driver, next.Generation.Tree(), hook)
+		next.Catalog = cdi.Describe(driver, next.Generation.Tree(), p.Hook)
+	}
+	if next.Generation != nil {
+		// The host's file may be deleted by now, or lie on a noexec mount.
+		next.NVMLLibrary = next.Generation.NVML()
+	} else if p.DryRun && next.Install != nil {
+		next.NVMLLibrary = next.Install.NVML().Source
 	}
 	if next.Catalog != nil && !next.Module.UVM {
 		p.report(PartUVM, errNoUVM)
 	}
-	if next.PeerServes = next.Catalog == nil && p.seen.PeerServes; next.PeerServes {
-		p.awaitPeer()
-	}
+	next.PeerServes = next.Catalog == nil && next.Module != nil && !p.seen.Writer
 }
 
-// reportDriver tells a lack of a driver that is a failure from one that is not.
+// reportDriver decides whether it is a failure to have no driver.
 func (p *pass) reportDriver() {
 	switch err := p.next.Err; {
 	case errors.Is(err, discover.ErrNoModule):

@@ -1,0 +1,18 @@
+// Package backoff is the one rule for how long to wait after repeated failures.
+package backoff
+
+import (
+	"math"
+	"time"
+)
+
+// Policy is an exponential back-off.
+type Policy struct {
+	First, Longest time.Duration
+	Factor         float64
+}
+
+// After returns the wait that follows so many failures in a row.
+func (p Policy) After(failures int) time.Duration {
+	return time.Duration(min(float64(p.First)*math.Pow(p.Factor, float64(max(failures-1, 0))), float64(p.Longest)))
+}

@@ -1,0 +1,235 @@
+// Package nvml decides when NVML is asked and how long its answer holds. Package probe asks it.
+package nvml
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"nri-nvidia-driver/internal/nvml/probe"
+	"nri-nvidia-driver/internal/problem"
+	"nri-nvidia-driver/pkg/discover"
+)
+
+// Owner is a process's one user of NVML. It never waits for a query that it has scheduled,
+// and its methods are for one goroutine.
+type Owner struct {
+	Query func(context.Context, *discover.Module, discover.NVMLOptions) (*discover.Module, error)
+	// Timeout is for one GPU.
+	Timeout time.Duration
+	// Saved is shared with other daemons. It may be nil.
+	Saved interface {
+		Load() *Answer
+		Save(*Answer)
+	}
+	// Ended is signalled when a scheduled query has a result for Update. It needs a buffer.
+	Ended chan struct{}
+	load
+}
+
+// load is what holds for one load of the module.
+type load struct {
+	// kernel is the module as it was last seen, and library the file that was last offered.
+	kernel  *discover.Module
+	library string
+	// lastSaved tells when another daemon has saved an answer.
+	answer, lastSaved *Answer
+	// inherited is set for an answer from before our start that lacks a MIG device.
+	inherited, unsaved, asked, foundNone bool
+
+	// cancel and results are set while a query runs.
+	cancel             context.CancelFunc
+	results            chan result
+	quietAt, retryAt   time.Time
+	failures, timeouts int
+	err                error
+}
+
+type result struct {
+	module *discover.Module
+	err    error
+}
+
+// Status is how far NVML has got during this load of the module.
+type Status struct {
+	// Withheld says why it is not asked at all, and Err why the last query failed.
+	Withheld, Err error
+	Answered      bool
+	// NamesAwaited is set while its first result may still name devices that procfs cannot.
+	NamesAwaited bool
+	// NamingMIG is set while a MIG device has no name, and a query that should give it one is due or runs.
+	NamingMIG bool
+	// FoundNone holds from a result without any GPU until one with some.
+	FoundNone bool
+}
+
+// Update returns the kernel's module, which is nil if none is loaded, with all that NVML has said of it.
+func (o *Owner) Update(kernel *discover.Module, withheld error) (*discover.Module, Status) {
+	select {
+	case r := <-o.results:
+		o.Stop()
+		o.take(r)
+	default:
+	}
+	if withheld != nil || kernel == nil {
+		o.follow(nil)
+		return kernel, Status{Withheld: withheld}
+	}
+	isNew := o.follow(kernel)
+	o.share(isNew)
+	module := kernel
+	if o.answer != nil {
+		module = withAnswer(kernel, &o.answer.Module)
+	}
+	if reasonToAsk(kernel, o.answer) == "" {
+		o.Stop()
+		o.err, o.foundNone, o.failures = nil, false, 0
+	}
+	namingMIG := o.failures == 0 && hasMIG(module, unnamed)
+	return module, Status{
+		Err: explain(o.err), Answered: o.answer != nil, FoundNone: o.foundNone, NamingMIG: namingMIG,
+		NamesAwaited: (o.answer == nil && !o.asked && incomplete(kernel)) || (o.inherited && namingMIG),
+	}
+}
+
+// Schedule starts a query if one is due, and otherwise returns when one will be, or zero.
+// library is the host path of the published NVML, or empty while there is none.
+func (o *Owner) Schedule(ctx context.Context, library string, log logrus.FieldLogger) (due time.Time) {
+	// An installer that has just written files may go on to reload the module.
+	if quiet := time.Now().Add(quietAfterLoad); library != o.library && quiet.After(o.quietAt) {
+		o.quietAt = quiet
+	}
+	o.library = library
+	if library == "" || !o.canAsk() || o.Asking() {
+		return due
+	}
+	reason := reasonToAsk(o.kernel, o.answer)
+	if reason == "" {
+		return due
+	}
+	if due = o.quietAt; o.failures > 0 && o.retryAt.After(due) {
+		due = o.retryAt
+	}
+	if time.Now().Before(due) {
+		return due
+	}
+	kernel, options, results := o.kernel, discover.NVMLOptions{Library: library, Timeout: o.timeout()}, make(chan result, 1)
+	log.WithField("timeout", options.Timeout).Info("asking NVML, as " + reason)
+	ctx, o.cancel = context.WithCancel(ctx)
+	o.results = results
+	go func() {
+		module, err := o.Query(ctx, kernel, options)
+		results <- result{module, err}
+		select {
+		case o.Ended <- struct{}{}:
+		default:
+		}
+	}()
+	return time.Time{}
+}
+
+// AskNow is for a command, which a person waits for. The next Update has the result.
+func (o *Owner) AskNow(ctx context.Context, library string) {
+	if o.canAsk() {
+		module, err := o.Query(ctx, o.kernel, discover.NVMLOptions{Library: library, Timeout: o.timeout()})
+		o.take(result{module, err})
+	}
+}
+
+// Asking reports whether a scheduled query runs.
+func (o *Owner) Asking() bool { return o.results != nil }
+
+// Stop kills that query, and drops its result.
+func (o *Owner) Stop() {
+	if o.Asking() {
+		o.cancel()
+		o.results = nil
+	}
+}
+
+// canAsk is false while every GPU's file in procfs blocks, as NVML would too.
+func (o *Owner) canAsk() bool {
+	return o.kernel != nil && (len(o.kernel.GPUs) > 0 || len(o.kernel.Unreadable) == 0)
+}
+
+func (o *Owner) take(r result) {
+	o.asked, o.err = true, r.err
+	o.foundNone = errors.Is(r.err, probe.ErrNoGPU) || (o.foundNone && r.err != nil)
+	if errors.Is(r.err, context.DeadlineExceeded) {
+		o.timeouts++
+	}
+	if r.err == nil {
+		o.answer, o.inherited, o.unsaved = &Answer{Load: o.kernel.Load, Module: *r.module}, false, true
+	}
+	if r.err != nil || incomplete(r.module) {
+		o.backOff()
+	} else {
+		o.failures = 0
+	}
+}
+
+func (o *Owner) backOff() {
+	o.failures++
+	o.retryAt = time.Now().Add(retry.After(o.failures))
+}
+
+// follow notes what has changed since the last look, and ends a query that may be in somebody's way.
+func (o *Owner) follow(kernel *discover.Module) (isNew bool) {
+	if kernel == nil || o.kernel == nil || o.kernel.Load != kernel.Load || o.kernel.Version != kernel.Version {
+		o.Stop()
+		o.load = load{kernel: kernel, quietAt: time.Now().Add(quietAfterLoad)}
+		return true
+	}
+	change := compareDevices(o.kernel, kernel)
+	o.kernel = kernel
+	if quiet := quietTime(change); quiet > 0 {
+		o.quietAt = time.Now().Add(quiet)
+	}
+	if change.gainsNames() {
+		o.failures = 0
+	}
+	if change.lost {
+		o.Stop()
+	}
+	return false
+}
+
+// share takes an answer that another daemon has saved, forgets the devices that have gone, and saves ours.
+func (o *Owner) share(isNew bool) {
+	if o.Saved == nil {
+		return
+	}
+	saved := o.Saved.Load()
+	fits := saved != nil && saved.Load == o.kernel.Load && saved.Module.Version == o.kernel.Version
+	if fits && !o.unsaved && !reflect.DeepEqual(saved, o.lastSaved) {
+		o.answer, o.inherited = saved, isNew && compareDevices(&saved.Module, o.kernel).gainedMIG
+		if incomplete(&saved.Module) {
+			o.backOff()
+		}
+	}
+	if o.lastSaved = saved; o.answer == nil {
+		return
+	}
+	kept, changed := withoutGone(&o.answer.Module, o.kernel)
+	o.answer = &Answer{Load: o.answer.Load, Module: kept}
+	// One that lacks what we could not read would take those names from a daemon that can.
+	if (changed || o.unsaved || !fits) && len(kept.Unreadable) == 0 {
+		o.Saved.Save(o.answer)
+		o.lastSaved = o.Saved.Load()
+	}
+	o.unsaved = false
+}
+
+func explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	consequence := "so only whole GPUs and what it said before are served"
+	if errors.Is(err, probe.ErrNoGPU) {
+		consequence = "so they count as faulty, and containers that were allotted one wait"
+	}
+	return problem.Wrap(problem.Extend(err, consequence), probe.WhereToLook)
+}

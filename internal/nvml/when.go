@@ -1,0 +1,57 @@
+package nvml
+
+import (
+	"time"
+
+	"nri-nvidia-driver/internal/backoff"
+	"nri-nvidia-driver/internal/nvml/probe"
+	"nri-nvidia-driver/pkg/discover"
+)
+
+// A query wakes every GPU, and an unload, a MIG change or a reset fails while it
+// runs. So there is one only for a reason, and only on a host that has been quiet.
+
+const (
+	// After a load other modules follow, and an installer may unload them all again.
+	quietAfterLoad = 5 * time.Second
+	// Containers wait for the names of new MIG devices.
+	quietAfterNewMIG = 2 * time.Second
+	// A device that goes is likely the first step of an unload or of a MIG change.
+	quietAfterLoss = time.Minute
+)
+
+var retry = backoff.Policy{First: 10 * time.Second, Factor: 2, Longest: 10 * time.Minute}
+
+// reasonToAsk names what procfs cannot answer, or is empty.
+func reasonToAsk(kernel *discover.Module, answer *Answer) string {
+	switch {
+	case answer == nil:
+		return "the module is new"
+	case compareDevices(&answer.Module, kernel).gainsNames():
+		return "a GPU or MIG device is new"
+	case hasMIG(&answer.Module, func(mig discover.MIGDevice) bool { return mig.Index == unnumbered }):
+		return "MIG devices may have new indices"
+	case incomplete(withAnswer(kernel, &answer.Module)):
+		return "a device was faulty or had no name"
+	}
+	return ""
+}
+
+// quietTime is how long the host must be left alone after a change.
+func quietTime(change deviceChange) time.Duration {
+	switch {
+	case change.gainedGPU, change.gainedNode:
+		return quietAfterLoad
+	case change.gainedMIG:
+		return quietAfterNewMIG
+	case change.lost:
+		return quietAfterLoss
+	}
+	return 0
+}
+
+// timeout doubles after each query that ran out of time, since the next has to start all over.
+func (o *Owner) timeout() time.Duration {
+	first := probe.Timeout(o.Timeout, len(o.kernel.GPUs))
+	return backoff.Policy{First: first, Factor: 2, Longest: 8 * first}.After(o.timeouts + 1)
+}

@@ -1,0 +1,152 @@
+// Package reconcile keeps what is published in step with the host's driver: it observes, has package plan
+// decide, and does the work. All that is slow happens here, apart from any container.
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"runtime/debug"
+	"sync/atomic"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"nri-nvidia-driver/internal/nvml"
+	"nri-nvidia-driver/internal/reconcile/plan"
+	"nri-nvidia-driver/internal/state"
+)
+
+const (
+	// maxRounds is a backstop. A plan runs out of work in three or four.
+	maxRounds = 10
+	// A driver is awaited closely, and so is a change that a running query may be in
+	// the way of. Otherwise there is far more to watch, and less hurry.
+	pollClosely = 250 * time.Millisecond
+	pollServing = time.Second
+)
+
+// Host is all that the loop reads and changes. [Node] is the real one.
+type Host interface {
+	// Begin locks the state directory until End, and reads the driver.
+	Begin() plan.Driver
+	// Published reads what is published, as it relates to that driver.
+	Published(plan.Driver) plan.Published
+	// Stand enters or leaves the election of the writer.
+	Stand(servesDriver bool)
+	Publisher() plan.Publisher
+	End()
+	// Changed reports whether reading again may give something else.
+	Changed() bool
+}
+
+// Loop is for one goroutine, but any may read its [Loop.Outcome].
+type Loop struct {
+	Host     Host
+	NVML     *nvml.Owner
+	Settings plan.Settings
+	Log      logrus.FieldLogger
+
+	outcome atomic.Pointer[plan.Outcome]
+	nvmlDue time.Time
+}
+
+// Outcome returns the latest. Whatever serves containers reads its Snapshot, and nothing else of the loop.
+func (l *Loop) Outcome() *plan.Outcome { return cmp.Or(l.outcome.Load(), &plan.Outcome{}) }
+
+// Reconcile plans and works until nothing is left to do. An outcome that serves a driver goes
+// to ready, if that is set, once its work has succeeded and ahead of the round that confirms it.
+func (l *Loop) Reconcile(ready func(*plan.Outcome)) *plan.Outcome {
+	// Under the lock, so that no daemon writes an older view over a newer one.
+	seen := plan.Observation{Driver: l.Host.Begin(), NVML: l.Outcome().NVML}
+	defer l.Host.End()
+	if seen.IsKnown() {
+		seen.Module, seen.NVML = l.NVML.Update(seen.Module, seen.NVMLWithheld)
+	}
+	now := time.Now()
+	for range maxRounds {
+		seen.Published = l.Host.Published(seen.Driver)
+		outcome := new(plan.Next(l.Settings, *l.Outcome(), seen, now))
+		// Before the work, so that nothing is offered while it is taken away.
+		l.outcome.Store(outcome)
+		l.Host.Stand(outcome.Catalog != nil)
+		if len(outcome.Work) == 0 || l.Settings.DryRun {
+			break
+		}
+		var failure error
+		seen.Results = map[plan.Part]error{}
+		for _, task := range outcome.Work {
+			seen.Results[task.Part] = task.Do(l.Host.Publisher())
+			failure = cmp.Or(failure, seen.Results[task.Part])
+		}
+		if ready != nil && outcome.Catalog != nil && failure == nil {
+			ready(outcome)
+		}
+	}
+	return l.Outcome()
+}
+
+// Run follows the host until ctx ends, and passes each outcome to show. It calls beat at each poll.
+// It has an error only if its first step meets one that no change on the host would fix.
+func (l *Loop) Run(ctx context.Context, beat func(), show func(*plan.Outcome)) error {
+	defer l.NVML.Stop()
+	outcome := l.Step(ctx, func(early *plan.Outcome) {
+		// Containers are missed until we connect, but a new generation is worth its round.
+		if !early.Pending(plan.PartFiles) {
+			show(early)
+		}
+	})
+	if err := outcome.Problems[plan.PartDriver]; errors.Is(err, state.ErrNewerFormat) || errors.Is(err, fs.ErrPermission) {
+		return err
+	}
+	show(outcome)
+	for l.Await(ctx, beat); ctx.Err() == nil; l.Await(ctx, beat) {
+		show(l.Step(ctx, nil))
+		// The end of a query brings another step, which would only take the memory back.
+		if !l.NVML.Asking() {
+			debug.FreeOSMemory()
+		}
+	}
+	return nil
+}
+
+// Step is a daemon's turn. It reconciles, and then starts NVML in the background if that is due.
+func (l *Loop) Step(ctx context.Context, ready func(*plan.Outcome)) *plan.Outcome {
+	outcome := l.Reconcile(ready)
+	l.nvmlDue = l.NVML.Schedule(ctx, outcome.NVMLLibrary, l.Log)
+	return outcome
+}
+
+// Due returns when to take the next step even if the host has not changed, or zero.
+func (l *Loop) Due() time.Time {
+	wake := l.Outcome().Wake
+	if wake.IsZero() || (!l.nvmlDue.IsZero() && l.nvmlDue.Before(wake)) {
+		return l.nvmlDue
+	}
+	return wake
+}
+
+// Await returns when there is a reason for a step, or ctx ends. It calls beat at each poll.
+func (l *Loop) Await(ctx context.Context, beat func()) {
+	var due <-chan time.Time
+	if !l.Due().IsZero() {
+		due = time.After(time.Until(l.Due()))
+	}
+	interval := pollServing
+	if l.Outcome().Catalog == nil || l.NVML.Asking() {
+		interval = pollClosely
+	}
+	for changed := false; !changed; changed = l.Host.Changed() {
+		beat()
+		select {
+		case <-ctx.Done():
+			return
+		case <-due:
+			return
+		case <-l.NVML.Ended:
+			return
+		case <-time.After(interval):
+		}
+	}
+}

@@ -1,0 +1,122 @@
+package status
+
+import (
+	"fmt"
+	"net"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"nri-nvidia-driver/internal/problem"
+)
+
+const (
+	// stuckAfter is how long a loop may go without a beat.
+	stuckAfter     = 2 * time.Minute
+	maxConnections = 64
+)
+
+// StillLooking is why a daemon is not ready at first.
+const StillLooking = "still looking at the driver"
+
+// Loop names one that must not get stuck.
+type Loop string
+
+// The daemon's two loops.
+const (
+	Watcher Loop = "the driver watcher"
+	NRILoop Loop = "the NRI loop"
+)
+
+// Beat records that a loop is making progress.
+func (m *Monitor) Beat(loop Loop) {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	m.beats[loop] = time.Now()
+}
+
+// Serve answers on an address until the result is closed.
+func (m *Monitor) Serve(address string) (*http.Server, error) {
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, problem.Wrap(err, "give --listen a free address")
+	}
+	server := &http.Server{
+		Handler: m.Handler(), ConnState: new(connections).track,
+		ReadTimeout: 10 * time.Second, WriteTimeout: 10 * time.Second, MaxHeaderBytes: 16 << 10,
+	}
+	go server.Serve(listener) //nolint:errcheck // it ends only by Close
+	return server, nil
+}
+
+// connections closes the oldest of too many. To refuse the newest would let any pod
+// that holds some open keep the kubelet's probes out, and so get us restarted.
+type connections struct {
+	mutex sync.Mutex
+	open  []net.Conn
+}
+
+func (c *connections) track(conn net.Conn, state http.ConnState) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	switch state {
+	case http.StateNew:
+		if c.open = append(c.open, conn); len(c.open) > maxConnections {
+			c.open[0].Close()
+			c.open = slices.Delete(c.open, 0, 1)
+		}
+	case http.StateClosed:
+		c.open = slices.DeleteFunc(c.open, func(other net.Conn) bool { return other == conn })
+	}
+}
+
+// Handler serves the metrics and the two probes.
+func (m *Monitor) Handler() http.Handler {
+	mux := http.NewServeMux()
+	// A compressor would hold about a megabyte for a page of a few kilobytes.
+	options := promhttp.HandlerOpts{DisableCompression: true, MaxRequestsInFlight: 8}
+	mux.Handle("GET /metrics", promhttp.HandlerFor(m.registry, options))
+	mux.Handle("GET /healthz", probe(m.unhealthy))
+	mux.Handle("GET /readyz", probe(m.unready))
+	return mux
+}
+
+func probe(fault func() string) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		if text := fault(); text != "" {
+			http.Error(w, text, http.StatusServiceUnavailable)
+			return
+		}
+		_, _ = fmt.Fprintln(w, "ok")
+	}
+}
+
+// unhealthy leaves out all that a restart would not fix.
+func (m *Monitor) unhealthy() string {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	for loop, beat := range m.beats {
+		if time.Since(beat) > stuckAfter || (loop == NRILoop && m.StuckCalls.Load() > 0) {
+			return string(loop) + " is stuck"
+		}
+	}
+	return ""
+}
+
+// unready holds a rolling update until this daemon can replace the old one.
+func (m *Monitor) unready() string {
+	switch driver, report := m.read(); {
+	case driver.Absent:
+		return ""
+	case driver.Unready != "":
+		return driver.Unready
+	case report.Link.Deferred:
+		return "the old instance serves until the node's stopping pods have ended; see the log"
+	case !report.Link.Connected:
+		return "not connected to the NRI socket of the kubelet's runtime; run doctor"
+	}
+	return ""
+}

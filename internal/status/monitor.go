@@ -1,0 +1,112 @@
+// Package status is what a daemon shows of itself: its metrics, its health endpoints and its report to doctor.
+// It takes plain values, and knows nothing of how they come about.
+package status
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sirupsen/logrus"
+
+	"nri-nvidia-driver/internal/problem"
+)
+
+// Driver is the state of the host's driver.
+type Driver struct {
+	// Loaded is set if the kernel module is, and Absent if it is known not to be.
+	Loaded, Absent bool
+	// Version is empty unless a driver is served.
+	Version         string
+	Healthy, Faulty int
+	// Unready says why containers cannot rely on it.
+	Unready string
+}
+
+// Monitor is safe for concurrent use.
+type Monitor struct {
+	Metrics
+	log logrus.FieldLogger
+
+	mutex  sync.Mutex
+	driver Driver
+	report Report
+	// failures has the last message of each part, and beats the last sign of life of each loop.
+	failures map[string]string
+	beats    map[Loop]time.Time
+	// StuckCalls counts the NRI calls that are long overdue.
+	StuckCalls atomic.Int32
+}
+
+// NewMonitor returns the monitor of a daemon of the given version.
+func NewMonitor(version string, log logrus.FieldLogger, droppedLines func() uint64) *Monitor {
+	m := &Monitor{log: log, driver: Driver{Unready: StillLooking}, failures: map[string]string{}, beats: map[Loop]time.Time{}}
+	m.register(version, droppedLines)
+	m.Beat(Watcher)
+	return m
+}
+
+func set[T any](m *Monitor, field *T, value T) {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	*field = value
+}
+
+// SetDriver records the state of the driver.
+func (m *Monitor) SetDriver(driver Driver) { set(m, &m.driver, driver) }
+
+// SetLink records the state of the NRI connection.
+func (m *Monitor) SetLink(link Link) { set(m, &m.report.Link, link) }
+
+// SetMissed records all containers that are missed now.
+func (m *Monitor) SetMissed(missed []Missed) { set(m, &m.report.Missed, missed) }
+
+// SetSkipped records all running containers that asked in vain.
+func (m *Monitor) SetSkipped(skipped []Skipped) { set(m, &m.report.Skipped, skipped) }
+
+// Report is what doctor is told.
+func (m *Monitor) Report() Report {
+	_, report := m.read()
+	return report
+}
+
+func (m *Monitor) read() (Driver, Report) {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	return m.driver, m.report
+}
+
+// SetPart takes the latest result of a part of the work. A failure is logged and counted once, however often it recurs.
+func (m *Monitor) SetPart(part string, err error) {
+	m.mutex.Lock()
+	defer m.mutex.Unlock()
+	message := ""
+	if err != nil {
+		message = err.Error()
+	}
+	last, known := m.failures[part]
+	if known && last == message {
+		return
+	}
+	m.failures[part] = message
+	m.failing.WithLabelValues(part).Set(number(err != nil))
+	m.errors.WithLabelValues(part).Add(number(err != nil))
+	if err != nil {
+		m.log.WithField("part", part).Warn(message)
+	} else if known {
+		m.log.WithField("part", part).Info("no longer failing")
+	}
+}
+
+// SetAPI takes the result of a request to the Kubernetes API. That is no part: requests are rare, so the last says little of now.
+func (m *Monitor) SetAPI(err error) {
+	trouble := problem.Of(err)
+	if err != nil {
+		trouble.Cause = "Events and restarts are held up: " + trouble.Cause
+		m.apiErrors.Inc()
+		if last := m.Report().API; last == nil || last.Cause == "" {
+			m.log.WithField("fix", trouble.Fix).Warn(trouble.Cause)
+		}
+	}
+	set(m, &m.report.API, &trouble)
+}
