@@ -31,6 +31,20 @@ type GPU struct {
 	MIG     []MIGDevice `json:"mig,omitempty"`
 }
 
+// CheckKernelLog is the first step in fixing a GPU or a module that does not work.
+const CheckKernelLog = "look for NVRM messages in the kernel log"
+
+// Err returns the GPU's Fault as an [*Error], or nil if it has none.
+func (g *GPU) Err() error {
+	if g.Fault == "" {
+		return nil
+	}
+	return &Error{
+		Cause: fmt.Sprintf("GPU %d at %s is unusable (%s)", g.Index, g.BusID, g.Fault),
+		Fix:   "reset it or reboot the node, and " + CheckKernelLog,
+	}
+}
+
 // MIGDevice is one compute instance of a GPU in MIG mode.
 type MIGDevice struct {
 	// UUID and Index come from NVML. Index means nothing while UUID is empty, and is

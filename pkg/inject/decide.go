@@ -7,9 +7,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"path"
-	"slices"
-	"strings"
 
 	"github.com/containerd/nri/pkg/api"
 
@@ -31,50 +28,16 @@ type Policy struct {
 	ServedHandlers []string
 }
 
-// apply adds to a request what the administrator says of its pod.
-func (p Policy) apply(r *request, pod *api.PodSandbox) {
-	if namespace := pod.GetNamespace(); namespace != "" {
-		r.trusted = slices.Contains(p.TrustedNamespaces, namespace)
-		r.shared = slices.ContainsFunc(p.SharedGPUNamespaces, func(pattern string) bool {
-			matched, _ := path.Match(pattern, namespace)
-			return matched
-		})
-	}
-	if slices.ContainsFunc(p.ServedHandlers, func(name string) bool { return strings.EqualFold(name, pod.GetRuntimeHandler()) }) {
-		r.foreignRuntime = false
-	}
-}
-
 // Snapshot is the node's driver at one moment. The zero value has none.
 type Snapshot struct {
 	// Catalog is nil while there is no usable driver, and Err then says why.
 	Catalog *cdi.Catalog
 	Err     error
-	// NamingMIG is set while NVML is about to say what some MIG devices are.
+	// NamingMIG is set while NVML has yet to report the UUIDs and profiles of some MIG devices.
 	NamingMIG bool
-	// NoneFound is set while NVML finds none of the GPUs. An allotted container then waits, and any other may try for itself.
+	// NoneFound is set while NVML finds none of the GPUs. An allotted container then waits, and any other is served.
 	NoneFound error
 }
-
-// Reason names the rule that decided.
-type Reason string
-
-// The rules, in the order in which they are tried.
-const (
-	ReasonHasDriver        Reason = "has-driver"
-	ReasonRuntimeHandler   Reason = "runtime-handler"
-	ReasonDriverRootMount  Reason = "driver-root-mount"
-	ReasonAnnotation       Reason = "annotation"
-	ReasonVoid             Reason = "void"
-	ReasonPrivileged       Reason = "privileged"
-	ReasonDeviceNode       Reason = "device-node"
-	ReasonDeviceMount      Reason = "device-mount"
-	ReasonTrustedNamespace Reason = "trusted-namespace"
-	ReasonNoDevice         Reason = "no-device"
-	ReasonSharedNamespace  Reason = "shared-namespace"
-	ReasonNotEntitled      Reason = "not-entitled"
-	ReasonNoRequest        Reason = "no-request"
-)
 
 // Decision is what becomes of one container.
 type Decision struct {
@@ -84,19 +47,19 @@ type Decision struct {
 	// Err is set if the container must not be created. It holds a [*discover.Error]
 	// with the cause and the fix, unless it comes from a Snapshot's Err that does not.
 	Err error
-	// Notes tell what was asked for and not given, or may not work.
+	// Notes say what was asked for and not given, or may not work.
 	Notes []string
-	// Shortfalls are those of the Notes that its pod should be told.
+	// Shortfalls are the Notes that deserve an Event on the pod.
 	Shortfalls []string
-	// Allotted is set if somebody gave it a GPU. Any other may just have its image's variable, and work without.
+	// Allotted is set if it was allotted a GPU. Any other container may only have its image's variable.
 	Allotted bool
 	// Declines is set if it asks for the driver with no GPU.
 	Declines bool
-	// PodAsks is set if it is certainly its pod that asks for a GPU, and not just its image.
+	// PodAsks is set if the request for a GPU is known to come from the pod, and not from the image.
 	PodAsks bool
 }
 
-// Outcome sums a decision up.
+// Outcome is a decision in one word.
 type Outcome string
 
 // The outcomes, as the log and the metrics name them.
@@ -107,7 +70,7 @@ const (
 	OutcomeFailed Outcome = "failed"
 	// OutcomeUnserved is entitled to a driver that cannot be given, and starts without. Its Notes say why.
 	OutcomeUnserved Outcome = "unserved"
-	// OutcomeSkipped is none of our business.
+	// OutcomeSkipped is left unchanged.
 	OutcomeSkipped Outcome = "skipped"
 )
 
@@ -137,40 +100,31 @@ var errNoUVM = &discover.Error{
 	Fix:   "load it on the host",
 }
 
-// grant is what a rule entitles a container to.
-type grant struct {
-	reason Reason
-	driver bool
-	// names are devices by name; held adds the GPUs whose nodes it has.
-	names    []string
-	held     bool
-	allotted bool
-}
-
 // Decide applies the rules to one container.
 func Decide(policy Policy, snapshot Snapshot, pod *api.PodSandbox, container *api.Container) Decision {
 	if snapshot.Catalog != nil && !isPublished(snapshot.Catalog) {
 		snapshot.Catalog = nil
 	}
-	r := readRequest(pod, container)
-	policy.apply(r, pod)
+	r := readRequest(policy, pod, container)
 	g := entitle(r, snapshot.Catalog)
-	decision := Decision{Reason: g.reason, Allotted: g.allotted, Declines: !g.allotted && (declines(g.names) || declines(r.visible)), PodAsks: r.podAsks}
+	decision := Decision{Reason: g.reason, Allotted: isAllotted(r, g.reason), PodAsks: r.podAsks}
+	decision.Declines = !decision.Allotted && (declines(g.names) || declines(r.visible))
 	var err error
 	switch {
-	case g.allotted && snapshot.Catalog != nil && !snapshot.Catalog.Driver().UVM:
-		// Its nodes cannot be added later, so CUDA would fail for the container's life.
+	case decision.Allotted && snapshot.Catalog != nil && !snapshot.Catalog.Driver().UVM:
+		// UVM's nodes cannot be added later, so CUDA would fail for the container's life.
 		err = errNoUVM
 	case !g.driver:
 	case snapshot.Catalog == nil:
 		err = cmp.Or[error](snapshot.Err, errNoSnapshot)
 	default:
-		s := &selection{request: r, grant: g, policy: policy, Snapshot: snapshot, chosen: map[*cdi.Device]bool{}}
-		if decision.Adjustment, err = s.serve(); err == nil {
-			decision.Notes, decision.Shortfalls = s.notes, s.shortfalls
+		s := &selection{request: r, grant: g, allotted: decision.Allotted, Snapshot: snapshot, chosen: map[*cdi.Device]bool{}}
+		if err = s.selectDevices(); err == nil {
+			decision.Adjustment, decision.Notes, decision.Shortfalls = s.adjust(), s.notes, s.shortfalls
 		}
 	}
-	if _, misnamed := errors.AsType[noSuchDeviceError](err); err != nil && (g.allotted || misnamed) {
+	_, misnamed := errors.AsType[noSuchDeviceError](err)
+	if err != nil && (decision.Allotted || misnamed) {
 		decision.Err = fmt.Errorf("nri-nvidia-driver cannot serve this GPU container: %w", err)
 	} else if err != nil {
 		decision.Notes = []string{"starting without a driver: " + err.Error()}
@@ -178,7 +132,7 @@ func Decide(policy Policy, snapshot Snapshot, pod *api.PodSandbox, container *ap
 	return decision
 }
 
-// isPublished is false for the zero catalog, and for one that lacks its tree's path or its hook's.
+// isPublished reports whether a catalog has the paths of both the driver's tree and the hook.
 func isPublished(catalog *cdi.Catalog) bool {
 	hooks := catalog.Common().Hooks
 	return len(hooks) > 0 && hooks[0].Path != "" && layout.InstalledBy(hooks[0].Args) != ""
@@ -188,35 +142,3 @@ func isPublished(catalog *cdi.Catalog) bool {
 type noSuchDeviceError struct{ error }
 
 func (e noSuchDeviceError) Unwrap() error { return e.error }
-
-// entitle is the table of who gets what. The first row that fits decides.
-func entitle(r *request, catalog *cdi.Catalog) grant {
-	switch {
-	case r.hasDriver:
-		return grant{reason: ReasonHasDriver, allotted: r.passedGPU && !r.foreignRuntime && !IsOptional(r.container)}
-	case r.foreignRuntime:
-		return grant{reason: ReasonRuntimeHandler}
-	case len(r.heldGPUs) > 0 && r.mountsDriverRoot(catalog):
-		// A privileged container holds every node.
-		return grant{reason: ReasonDriverRootMount, driver: true, held: !r.privileged, allotted: r.passedGPU}
-	case len(r.annotated) > 0 && (r.privileged || r.trusted):
-		return grant{reason: ReasonAnnotation, driver: true, names: r.annotated, allotted: !declines(r.annotated)}
-	case r.void:
-		return grant{reason: ReasonVoid}
-	case r.privileged && len(r.visible) > 0:
-		return grant{reason: ReasonPrivileged, driver: true, names: r.visible, allotted: (r.passedGPU || r.mounted != nil) && !declines(r.visible)}
-	case !r.privileged && len(r.heldGPUs) > 0:
-		return grant{reason: ReasonDeviceNode, driver: true, held: true, allotted: true}
-	case len(r.mounted) > 0:
-		return grant{reason: ReasonDeviceMount, driver: true, names: r.mounted, allotted: true}
-	case r.trusted && len(r.visible) > 0:
-		return grant{reason: ReasonTrustedNamespace, driver: true, names: r.visible}
-	case strings.EqualFold(wholeList(r.visible), "none"):
-		return grant{reason: ReasonNoDevice, driver: true}
-	case r.shared && len(r.visible) > 0 && !slices.ContainsFunc(r.visible, reachesPastGPUs):
-		return grant{reason: ReasonSharedNamespace, driver: true, names: r.visible}
-	case len(r.visible) > 0 || len(r.annotated) > 0:
-		return grant{reason: ReasonNotEntitled}
-	}
-	return grant{reason: ReasonNoRequest}
-}

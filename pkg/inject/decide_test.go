@@ -259,7 +259,7 @@ func TestRequirements(t *testing.T) {
 			t.Errorf("%q is %s, want %s", expression, got, want)
 		}
 	}
-	// A lesser fault does not hide a hopeless one.
+	// A lesser fault does not hide a fatal one.
 	roottest.WantError(t, decide(serving, "holds:0", "env:NVIDIA_REQUIRE_A=arch>=9", "env:NVIDIA_REQUIRE_B=cuda>=13").Err, "NVIDIA_REQUIRE_B")
 	for _, lenient := range [][]string{{"holds:0", "env:NVIDIA_DISABLE_REQUIRE=true"}, {"privileged", "sees:all"}} {
 		if d := decide(serving, append(lenient, "env:NVIDIA_REQUIRE_CUDA=cuda>=13")...); d.Adjustment == nil {
@@ -332,7 +332,8 @@ func TestInnermostVolumeIsFoundUnderEitherSpellingOfRun(t *testing.T) {
 	for _, inner := range []string{"/run", "/var/run"} {
 		outerMount, innerMount := "mount:/outer>/var", "mount:/inner>"+inner
 		for _, words := range [][]string{{outerMount, innerMount}, {innerMount, outerMount}} {
-			if volume := readRequest(build(words...)).volumeOver("/var/run/nvidia-persistenced"); volume.GetSource() != "/inner" {
+			pod, container := build(words...)
+			if volume := readRequest(policy, pod, container).volumeOver("/var/run/nvidia-persistenced"); volume.GetSource() != "/inner" {
 				t.Errorf("%v: got %v", words, volume)
 			}
 		}

@@ -28,39 +28,40 @@ const (
 // driver themselves, or whose containers do not run on the host's kernel.
 var foreignRuntimes = []string{"nvidia", "kata", "runsc", "gvisor", "firecracker", "kuasar"}
 
-// request is what a container's spec says. Tenants control all of it but
-// privileged, trusted, shared, device nodes and the sources of mounts.
+// request is what a container's spec and the policy say of it. Tenants control
+// all of the spec but privilege, device nodes and the sources of mounts.
 type request struct {
 	container                   *api.Container
 	privileged, trusted, shared bool
 	hasDriver, foreignRuntime   bool
+	allowedClasses              []discover.Class
 
 	// env holds the last value of each variable that starts with NVIDIA_, and of MPS's.
-	env           map[string]string
-	void, podAsks bool
-	// visible, annotated and mounted are device names from those three sources.
+	env     map[string]string
+	podAsks bool
+	// visible, annotated and mounted are the device names in the variable, the annotation and the mounts.
 	visible, annotated, mounted []string
-	heldGPUs                    []uint32
-	// passedGPU is set if one of those nodes was passed to it, and not just included in its privilege.
-	passedGPU bool
-	gkeSource string
+	gpuNodes                    []*api.LinuxDevice
+	gkeSource                   string
 }
 
-func readRequest(pod *api.PodSandbox, container *api.Container) *request {
-	handler := strings.ToLower(pod.GetRuntimeHandler())
+func readRequest(policy Policy, pod *api.PodSandbox, container *api.Container) *request {
 	r := &request{
 		container:      container,
+		privileged:     slices.ContainsFunc(container.GetLinux().GetResources().GetDevices(), allowsEveryDevice),
+		allowedClasses: policy.AllowedClasses,
 		env:            map[string]string{},
 		annotated:      splitList(pod.GetAnnotations()[annotationPrefix+container.GetName()]),
-		foreignRuntime: slices.ContainsFunc(foreignRuntimes, func(name string) bool { return strings.Contains(handler, name) }),
-		// NRI has no flag for it. Only a privileged container may use every device.
-		privileged: slices.ContainsFunc(container.GetLinux().GetResources().GetDevices(), func(rule *api.LinuxDeviceCgroup) bool {
-			return rule.GetAllow() && rule.GetAccess() == "rwm" && rule.GetMajor() == nil && rule.GetMinor() == nil && (rule.GetType() == "" || rule.GetType() == "a")
-		}),
-		hasDriver: slices.ContainsFunc(container.GetCDIDevices(), func(device *api.CDIDevice) bool {
-			kind, _, _ := strings.Cut(device.GetName(), "=")
-			return isGPUKind(kind)
-		}),
+	}
+	if namespace := pod.GetNamespace(); namespace != "" {
+		r.trusted = slices.Contains(policy.TrustedNamespaces, namespace)
+		r.shared = slices.ContainsFunc(policy.SharedGPUNamespaces, func(pattern string) bool {
+			matched, _ := path.Match(pattern, namespace)
+			return matched
+		})
+	}
+	if handler := pod.GetRuntimeHandler(); !containsFold(policy.ServedHandlers, handler) {
+		r.foreignRuntime = slices.ContainsFunc(foreignRuntimes, func(name string) bool { return strings.Contains(strings.ToLower(handler), name) })
 	}
 	settings := 0
 	for _, variable := range container.GetEnv() {
@@ -71,19 +72,15 @@ func readRequest(pod *api.PodSandbox, container *api.Container) *request {
 			r.env[name] = strings.TrimSpace(value)
 		}
 	}
-	// A CUDA image sets the variable to all, and NRI does not show whose it is.
+	// A CUDA image sets the variable to all. This guess can go once NRI shows which variables are the image's.
 	r.podAsks = len(r.annotated) > 0 || settings > 1 || (settings == 1 && !strings.EqualFold(r.env[VisibleDevices], "all"))
 	// With its volume-mounts strategy, the device plugin sets the variable to that directory.
 	if value := r.env[VisibleDevices]; value != deviceMountDir {
 		r.visible = splitList(value)
-		r.void = slices.ContainsFunc(r.visible, func(name string) bool { return strings.EqualFold(name, "void") })
 	}
-	listed := map[string]bool{}
 	for _, device := range container.GetLinux().GetDevices() {
 		if device.GetType() == "c" && discover.IsGPU(device.GetMajor(), device.GetMinor()) {
-			// In a privileged container, containerd lists such a node twice, and CRI-O gives it a rule of its own.
-			r.passedGPU = r.passedGPU || !r.privileged || listed[device.GetPath()] || hasOwnRule(container, device)
-			r.heldGPUs, listed[device.GetPath()] = append(r.heldGPUs, uint32(device.GetMinor())), true
+			r.gpuNodes = append(r.gpuNodes, device)
 		}
 	}
 	var mountPoints []string
@@ -95,46 +92,45 @@ func readRequest(pod *api.PodSandbox, container *api.Container) *request {
 	for _, hook := range container.GetHooks().GetCreateContainer() {
 		hooks = append(hooks, presence.Hook{Path: hook.GetPath(), Args: hook.GetArgs()})
 	}
-	// Not every runtime names the CDI devices.
-	r.hasDriver = r.hasDriver || presence.InSpec(hooks, mountPoints)
+	// Not every runtime names the CDI devices, so their hooks and mounts count too.
+	r.hasDriver = presence.InSpec(hooks, mountPoints) || slices.ContainsFunc(container.GetCDIDevices(), func(device *api.CDIDevice) bool {
+		kind, _, _ := strings.Cut(device.GetName(), "=")
+		return isGPUKind(kind)
+	})
 	return r
 }
 
-func hasOwnRule(container *api.Container, device *api.LinuxDevice) bool {
-	return slices.ContainsFunc(container.GetLinux().GetResources().GetDevices(), func(rule *api.LinuxDeviceCgroup) bool {
-		return rule.GetAllow() && rule.GetMajor().GetValue() == device.GetMajor() && rule.GetMinor() != nil && rule.GetMinor().GetValue() == device.GetMinor()
-	})
+// allowsEveryDevice is true of the cgroup rule that only a privileged container has.
+// This inference can go once NRI has a field for privilege; v0.12.5 has none.
+func allowsEveryDevice(rule *api.LinuxDeviceCgroup) bool {
+	return rule.GetAllow() && rule.GetAccess() == "rwm" && rule.GetMajor() == nil && rule.GetMinor() == nil && (rule.GetType() == "" || rule.GetType() == "a")
 }
 
 func (r *request) readMount(source, destination string) {
 	id, namesDevice := strings.CutPrefix(destination, deviceMountDir+"/")
-	switch {
-	case namesDevice:
-		// A tenant can put a volume at any path, but cannot make its source /dev/null.
-		if id = strings.TrimPrefix(id, "cdi/"+cdi.KindGPU+"/"); source == "/dev/null" && namesOneDevice(id) {
-			r.mounted = append(r.mounted, id)
-		}
-	case destination == layout.GKEDir:
+	id = strings.TrimPrefix(id, "cdi/"+cdi.KindGPU+"/")
+	// A tenant can put a volume at any path, but cannot make its source /dev/null.
+	if namesDevice && source == "/dev/null" && namesOneDevice(id) {
+		r.mounted = append(r.mounted, id)
+	}
+	if destination == layout.GKEDir {
 		r.gkeSource = path.Clean(source)
 	}
 }
 
-// wholeList returns the first "all" or "none", which stands for the whole list as in the toolkit.
-func wholeList(names []string) string {
+// collapse reduces a list to its first "all" or "none", which stands for the whole list as in the toolkit.
+func collapse(names []string) []string {
 	for _, name := range names {
 		if strings.EqualFold(name, "all") || strings.EqualFold(name, "none") {
-			return name
+			return []string{name}
 		}
 	}
-	return ""
+	return names
 }
 
 // declines reports whether a list of devices asks for the driver with no GPU.
 func declines(names []string) bool {
-	if whole := wholeList(names); whole != "" {
-		names = []string{whole}
-	}
-	return len(names) > 0 && !slices.ContainsFunc(names, func(name string) bool {
+	return len(names) > 0 && !slices.ContainsFunc(collapse(names), func(name string) bool {
 		kind, id := splitName(name)
 		return !isGPUKind(kind) || id != "none"
 	})
@@ -146,12 +142,6 @@ func namesOneDevice(id string) bool {
 	return !strings.Contains(id, "=") && (numbered || strings.HasPrefix(id, "gpu-") || strings.HasPrefix(id, "mig-") || strings.HasPrefix(id, "imex/"))
 }
 
-// mountsDriverRoot reports whether the host's driver is mounted as GKE does it.
-func (r *request) mountsDriverRoot(catalog *cdi.Catalog) bool {
-	return r.gkeSource != "" && catalog != nil &&
-		(r.gkeSource == catalog.Driver().Root || strings.HasPrefix(catalog.Driver().NVML().Source, r.gkeSource+"/"))
-}
-
 // volumeOver returns the innermost of the container's volumes that holds a path, or nil.
 func (r *request) volumeOver(file string) (volume *api.Mount) {
 	longest, resolved := 0, layout.SamePlace(file)
@@ -159,7 +149,7 @@ func (r *request) volumeOver(file string) (volume *api.Mount) {
 		dir := layout.SamePlace(mount.GetDestination())
 		depth := len(dir)
 		if strings.HasPrefix(dir, "/run/") {
-			// Its other spelling lies inside a volume at /var.
+			// As /var/run, it lies inside a volume at /var.
 			depth += len("/var")
 		}
 		if (strings.HasPrefix(file, dir) || strings.HasPrefix(resolved, dir)) && depth > longest && path.IsAbs(mount.GetSource()) {
@@ -178,11 +168,24 @@ func isGPUKind(kind string) bool {
 func splitList(list string) []string {
 	var items []string
 	for item := range strings.SplitSeq(list, ",") {
-		if item = strings.TrimSpace(item); item != "" {
-			if items = append(items, item); len(items) > maxListItems {
-				break
-			}
+		if len(items) > maxListItems {
+			break
+		}
+		if item := strings.TrimSpace(item); item != "" {
+			items = append(items, item)
 		}
 	}
 	return items
+}
+
+func splitName(name string) (kind, id string) {
+	kind, id, qualified := strings.Cut(strings.ToLower(name), "=")
+	if !qualified {
+		return cdi.KindGPU, kind
+	}
+	return kind, id
+}
+
+func containsFold(names []string, wanted string) bool {
+	return slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, wanted) })
 }

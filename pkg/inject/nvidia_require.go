@@ -15,13 +15,13 @@ import (
 // maxRequirementSize bounds all NVIDIA_REQUIRE_* values together. A CUDA image's is about 2 KiB.
 const maxRequirementSize = 64 << 10
 
-// facts are what conditions test, by key. An empty one is unknown.
+// facts are the values that conditions test. An empty one is unknown.
 type facts struct{ cuda, driver, arch, brand string }
 
 // checkRequirements evaluates the NVIDIA_REQUIRE_* variables for each GPU, and returns
-// one that is unmet. That is hopeless only if it calls for a later major version of
-// CUDA: within one, programs mostly run on an older driver.
-func checkRequirements(env map[string]string, driver *discover.Driver, gpus []*discover.GPU) (hopeless bool, unmet error) {
+// one that is unmet. That is fatal only if it calls for a later major version of CUDA:
+// within a major version, programs mostly run on an older driver.
+func checkRequirements(env map[string]string, driver *discover.Driver, gpus []*discover.GPU) (fatal bool, unmet error) {
 	if disabled, _ := strconv.ParseBool(env["NVIDIA_DISABLE_REQUIRE"]); disabled {
 		return false, nil
 	}
@@ -39,7 +39,8 @@ func checkRequirements(env map[string]string, driver *discover.Driver, gpus []*d
 		if !strings.HasPrefix(name, "NVIDIA_REQUIRE_") || strings.HasPrefix(name, "NVIDIA_REQUIRE_JETPACK") {
 			continue
 		}
-		if size += len(env[name]); size > maxRequirementSize {
+		size += len(env[name])
+		if size > maxRequirementSize {
 			return true, &discover.Error{
 				Cause: fmt.Sprintf("its NVIDIA_REQUIRE_* variables are over the limit of %d bytes", maxRequirementSize),
 				Fix:   "shorten them or set NVIDIA_DISABLE_REQUIRE=true",
@@ -65,9 +66,10 @@ func (f facts) needsLaterMajor(expression string) (later bool) {
 	for term := range strings.FieldsFuncSeq(expression, func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
 		key, operator, wanted := splitTerm(term)
 		if key == "cuda" && slices.Contains([]string{"=", ">", ">="}, operator) && dotted.Valid(wanted) && dotted.Valid(f.cuda) {
-			if later = dotted.Compare(dotted.Major(wanted), dotted.Major(f.cuda)) > 0; !later {
+			if dotted.Compare(dotted.Major(wanted), dotted.Major(f.cuda)) <= 0 {
 				return false
 			}
+			later = true
 		}
 	}
 	return later
@@ -90,8 +92,8 @@ func (f facts) satisfy(expression string) bool {
 	})
 }
 
-// contradict reports whether a term is known to be false. What we cannot read
-// or do not know refuses no container.
+// contradict reports whether a term is known to be false. A malformed term
+// or an unknown fact refuses no container.
 func (f facts) contradict(term string) bool {
 	key, operator, wanted := splitTerm(term)
 	var have string
