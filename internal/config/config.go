@@ -6,12 +6,17 @@
 package config
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path"
 	"strings"
 	"time"
+
+	"go.yaml.in/yaml/v3"
 
 	"github.com/containerd/nri/pkg/api"
 	"github.com/spf13/pflag"
@@ -28,6 +33,7 @@ const (
 	nriConfigDir = "/etc/nri/conf.d"
 	// defaultFile lets a service and the commands that are run beside it share their settings.
 	defaultFile = "/etc/nri-nvidia-driver.yaml"
+	maxFileSize = 256 << 10
 )
 
 // Config holds every setting.
@@ -113,47 +119,19 @@ func New() *Config {
 func (c *Config) Flags() *pflag.FlagSet { return c.flags }
 
 // Load fills what no flag has set from the environment, and then from the file.
-func (c *Config) Load(environ []string) error {
-	if err := c.loadEnvironment(environ); err != nil {
-		return err
-	}
-	if c.file == "" {
-		c.file = findFile()
-	}
-	if c.file != "" {
-		if err := c.loadFile(); err != nil {
-			return fmt.Errorf("config file %q: %w", c.file, err)
-		}
-	}
-	return c.reconcile()
-}
-
-// reconcile applies what one setting means for another.
-func (c *Config) reconcile() error {
-	if c.Kubeconfig != "" && !c.flags.Changed("kubernetes-api") {
-		c.KubernetesAPI = true
-	}
-	if c.RestartMissed && !c.KubernetesAPI {
-		return errors.New("--restart-missed needs the Kubernetes API, as only that knows a pod's restart policy; " +
-			"set --kubernetes-api in a pod, or --kubeconfig elsewhere")
-	}
-	return nil
-}
+func (c *Config) Load(environ []string) error { return c.load(environ, c.readFile) }
 
 // FromRuntime reads the config that containerd hands to a plugin that it starts
 // itself. That is the file in its plugin_config_path, wherever that is.
 func FromRuntime(text string, environ []string) (*Config, error) {
 	c := New()
-	if err := c.loadEnvironment(environ); err != nil {
-		return nil, err
-	}
-	if err := c.loadYAML([]byte(text)); err != nil {
-		return nil, fmt.Errorf("the config file in the runtime's plugin_config_path: %w", err)
-	}
-	return c, c.reconcile()
+	return c, c.load(environ, func() (string, []byte, error) {
+		return "the config file in the runtime's plugin_config_path", []byte(text), nil
+	})
 }
 
-func (c *Config) loadEnvironment(environ []string) error {
+// load calls read only after the environment, which may name the file.
+func (c *Config) load(environ []string, read func() (source string, content []byte, err error)) error {
 	for _, variable := range environ {
 		name, value, _ := strings.Cut(variable, "=")
 		key, ours := strings.CutPrefix(name, envPrefix)
@@ -164,6 +142,17 @@ func (c *Config) loadEnvironment(environ []string) error {
 		if err := c.set(strings.ToLower(strings.ReplaceAll(key, "_", "-")), value); err != nil {
 			return fmt.Errorf("environment variable %s: %w", name, err)
 		}
+	}
+	source, content, err := read()
+	if err := cmp.Or(err, c.loadYAML(content)); err != nil {
+		return fmt.Errorf("%s: %w", source, err)
+	}
+	if c.Kubeconfig != "" && !c.flags.Changed("kubernetes-api") {
+		c.KubernetesAPI = true
+	}
+	if c.RestartMissed && !c.KubernetesAPI {
+		return errors.New("--restart-missed needs the Kubernetes API, as only that knows a pod's restart policy; " +
+			"set --kubernetes-api in a pod, or --kubeconfig elsewhere")
 	}
 	return nil
 }
@@ -176,9 +165,10 @@ func (c *Config) set(key string, values ...string) error {
 		return errors.New("no such setting; the settings are the global flags in nri-nvidia-driver --help")
 	}
 	if flag.Changed {
+		// A throwaway flag checks the values and applies nothing.
 		flag = New().flags.Lookup(key)
 	}
-	if _, isList := flag.Value.(interface{ isList() }); !isList && len(values) > 1 {
+	if !flag.Value.(*setting).isList && len(values) > 1 {
 		return errors.New("takes one value, not a list")
 	}
 	for _, value := range values {
@@ -193,19 +183,90 @@ func (c *Config) set(key string, values ...string) error {
 	return nil
 }
 
+// readFile returns no content if there is no config file.
+func (c *Config) readFile() (source string, content []byte, err error) {
+	name := cmp.Or(c.file, findFile())
+	if name == "" {
+		return "", nil, nil
+	}
+	source = fmt.Sprintf("config file %q", name)
+	file, err := os.Open(name)
+	if err != nil {
+		return source, nil, fmt.Errorf("%w; correct --config, which is not under --host-root", errors.Unwrap(err))
+	}
+	defer file.Close()
+	content, err = io.ReadAll(io.LimitReader(file, maxFileSize+1))
+	return source, content, err
+}
+
 // findFile follows NRI's convention first, as containerd passes no flags or
 // variables to a plugin that it starts itself.
 func findFile() string {
-	var files []string
+	files := []string{defaultFile}
 	if name := os.Getenv(api.PluginNameEnvVar); name != "" {
-		for _, base := range []string{os.Getenv(api.PluginIdxEnvVar) + "-" + name, name} {
-			files = append(files, path.Join(nriConfigDir, base+".conf"))
-		}
+		indexed := os.Getenv(api.PluginIdxEnvVar) + "-" + name
+		files = []string{path.Join(nriConfigDir, indexed+".conf"), path.Join(nriConfigDir, name+".conf"), defaultFile}
 	}
-	for _, file := range append(files, defaultFile) {
+	for _, file := range files {
 		if _, err := os.Stat(file); err == nil {
 			return file
 		}
 	}
 	return ""
+}
+
+func (c *Config) loadYAML(content []byte) error {
+	if len(content) > maxFileSize {
+		return fmt.Errorf("it is over the limit of %d bytes; check that it is the right file", maxFileSize)
+	}
+	seen := map[string]bool{}
+	decoder := yaml.NewDecoder(bytes.NewReader(content))
+	for {
+		// Nodes keep line numbers, and expand no aliases.
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("%w; write one \"key: value\" on each line, as UTF-8 and indented with spaces, "+
+				"and quote a value that starts with *", err)
+		}
+		top := document.Content[0]
+		if top.Kind != yaml.MappingNode && top.Tag != "!!null" {
+			return fmt.Errorf("line %d: write one \"key: value\" on each line", top.Line)
+		}
+		for i := 0; i+1 < len(top.Content); i += 2 {
+			key := top.Content[i]
+			values, err := scalars(top.Content[i+1])
+			switch {
+			case seen[key.Value]:
+				err = errors.New("given twice; keep one, with a list for several values")
+			case key.Value == configFlag:
+				err = errors.New("a config file cannot name another; remove the key")
+			case err == nil:
+				err = c.set(key.Value, values...)
+			}
+			if err != nil {
+				return fmt.Errorf("line %d: key %.100q: %w", key.Line, key.Value, err)
+			}
+			seen[key.Value] = true
+		}
+	}
+}
+
+// scalars returns the text of a value or of a flat list.
+func scalars(node *yaml.Node) ([]string, error) {
+	items := []*yaml.Node{node}
+	if node.Kind == yaml.SequenceNode {
+		items = node.Content
+	}
+	var values []string
+	for _, item := range items {
+		if item.Kind != yaml.ScalarNode {
+			return nil, errors.New("give a plain value or a flat list, with no nesting or aliases")
+		}
+		if item.Tag != "!!null" {
+			values = append(values, item.Value)
+		}
+	}
+	return values, nil
 }

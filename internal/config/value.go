@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -13,55 +12,43 @@ import (
 	"nri-nvidia-driver/pkg/discover"
 )
 
-// single is a flag with one value.
-type single[T comparable] struct {
-	target *T
-	kind   string
-	parse  func(string) (T, error)
+// setting is the value of a flag.
+type setting struct {
+	kind, initial string
+	isList        bool
+	set           func(text string) error
 }
 
-func one[T comparable](target *T, initial T, kind string, parse func(string) (T, error)) single[T] {
+func (s *setting) Type() string          { return s.kind }
+func (s *setting) String() string        { return s.initial }
+func (s *setting) Set(text string) error { return s.set(text) }
+
+// one makes a flag with a single value.
+func one[T comparable](target *T, initial T, kind string, parse func(string) (T, error)) *setting {
 	*target = initial
-	return single[T]{target, kind, parse}
+	return &setting{kind: kind, initial: fmt.Sprint(initial), set: func(text string) (err error) {
+		*target, err = parse(strings.TrimSpace(text))
+		return err
+	}}
 }
 
-func (s single[T]) Type() string   { return s.kind }
-func (s single[T]) String() string { return fmt.Sprint(*s.target) }
-
-func (s single[T]) Set(text string) (err error) {
-	*s.target, err = s.parse(strings.TrimSpace(text))
-	return err
-}
-
-// list is a flag that may be repeated, or given values split by commas.
-type list[T ~string] struct {
-	target *[]T
-	kind   string
-	parse  func(string) (T, error)
-}
-
-func many[T ~string](target *[]T, kind string, parse func(string) (T, error)) list[T] {
-	return list[T]{target, kind, parse}
-}
-
-func (l list[T]) isList()        {}
-func (l list[T]) Type() string   { return l.kind }
-func (l list[T]) String() string { return strings.Trim(fmt.Sprint(*l.target), "[]") }
-
-func (l list[T]) Set(text string) error {
-	for item := range strings.SplitSeq(text, ",") {
-		if item = strings.TrimSpace(item); item == "" {
-			continue
+// many makes a flag that may be repeated, or given values split by commas.
+func many[T ~string](target *[]T, kind string, parse func(string) (T, error)) *setting {
+	return &setting{kind: kind, isList: true, set: func(text string) error {
+		for item := range strings.SplitSeq(text, ",") {
+			if item = strings.TrimSpace(item); item == "" {
+				continue
+			}
+			value, err := parse(item)
+			if err != nil {
+				return err
+			}
+			if !slices.Contains(*target, value) {
+				*target = append(*target, value)
+			}
 		}
-		value, err := l.parse(item)
-		if err != nil {
-			return err
-		}
-		if !slices.Contains(*l.target, value) {
-			*l.target = append(*l.target, value)
-		}
-	}
-	return nil
+		return nil
+	}}
 }
 
 func localPath(text string) (string, error) {
@@ -78,28 +65,22 @@ func hostPath(text string) (string, error) {
 	return path.Clean(text), nil
 }
 
-// labelForm is that of namespaces and of runtime handlers.
-var labelForm = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`)
+var (
+	namespace        = label("", "give the exact name of a namespace: letters, digits and hyphens, with no wildcard")
+	namespacePattern = label("*?", "give a namespace: up to 63 letters, digits and hyphens, with * for any text and ? for one character")
+	handler          = label("", "give the exact handler of a RuntimeClass: letters, digits and hyphens, with no wildcard")
+)
 
-func namespace(text string) (string, error) {
-	if text = strings.ToLower(text); !labelForm.MatchString(text) {
-		return "", errors.New("give the exact name of a namespace: letters, digits and hyphens, with no wildcard")
+// label parses a DNS label, in which the given wildcards count as letters.
+func label(wildcards, fix string) func(string) (string, error) {
+	return func(text string) (string, error) {
+		text = strings.ToLower(text)
+		others := strings.Trim(text, "abcdefghijklmnopqrstuvwxyz0123456789-"+wildcards)
+		if others != "" || len(text) > 63 || strings.Trim(text, "-") != text {
+			return "", errors.New(fix)
+		}
+		return text, nil
 	}
-	return text, nil
-}
-
-func namespacePattern(text string) (string, error) {
-	if text = strings.ToLower(text); !labelForm.MatchString(strings.NewReplacer("*", "x", "?", "x").Replace(text)) {
-		return "", errors.New("give a namespace: up to 63 letters, digits and hyphens, with * for any text and ? for one character")
-	}
-	return text, nil
-}
-
-func handler(text string) (string, error) {
-	if text = strings.ToLower(text); !labelForm.MatchString(text) {
-		return "", errors.New("give the exact handler of a RuntimeClass: letters, digits and hyphens, with no wildcard")
-	}
-	return text, nil
 }
 
 func oneOf[T ~string](choices ...T) func(string) (T, error) {
