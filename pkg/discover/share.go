@@ -23,8 +23,8 @@ var knownShares = []struct {
 	// fileType is S_IFSOCK for a directory that holds a daemon's socket.
 	fileType uint16
 }{
-	{Share{Source: "/run/" + relay.Persistenced, Destination: "/var/run/" + relay.Persistenced, Writable: true}, unix.S_IFSOCK},
-	{Share{Source: "/run/" + relay.FabricManager, Destination: "/var/run/" + relay.FabricManager, Writable: true}, unix.S_IFSOCK},
+	{Share{Source: relay.HostRun + relay.Persistenced, Destination: relay.ClientRun + relay.Persistenced, Writable: true}, unix.S_IFSOCK},
+	{Share{Source: relay.HostRun + relay.FabricManager, Destination: relay.ClientRun + relay.FabricManager, Writable: true}, unix.S_IFSOCK},
 	{Share{Source: relay.MPSDir, Destination: relay.MPSDir, Writable: true, Class: ClassMPS}, unix.S_IFDIR},
 	{Share{Source: "/run/udev", Destination: "/run/udev", Class: ClassGDS}, unix.S_IFDIR},
 	{Share{Source: "/etc/cufile.json", Destination: "/etc/cufile.json", Class: ClassGDS}, unix.S_IFREG},
@@ -55,12 +55,12 @@ func (h *Host) findShare(root, name string, fileType uint16) (string, bool) {
 	if fileType != unix.S_IFSOCK {
 		source, err := h.resolve(h.linkBase(root), hostPath, true)
 		if err == nil && name == relay.MPSDir {
-			// Its sockets come and go.
+			// Watch its entries too, as MPS creates and removes its sockets.
 			h.seen.Path(source)
 		}
 		return source, err == nil && h.root.Has(source, fileType)
 	}
-	// The daemon's own user holds the directory, so only the way to it must be root's.
+	// The daemon's user owns the directory, so only its parents must be trusted.
 	parent, err := h.resolve(h.linkBase(root), path.Dir(hostPath), false)
 	if err != nil {
 		return "", false
@@ -68,5 +68,5 @@ func (h *Host) findShare(root, name string, fileType uint16) (string, bool) {
 	dir := path.Join(parent, path.Base(hostPath))
 	h.seen.Path(dir)
 	info, err := h.lstat(dir)
-	return dir, err == nil && info.Is(unix.S_IFDIR) && h.root.Has(path.Join(dir, "socket"), unix.S_IFSOCK)
+	return dir, err == nil && info.Is(unix.S_IFDIR) && h.root.Has(path.Join(dir, relay.Sockets[path.Base(name)][0]), unix.S_IFSOCK)
 }

@@ -20,8 +20,12 @@ const (
 	MPS           = "nvidia-mps"
 )
 
-// MPSDir is where MPS and its clients meet by default.
-const MPSDir = "/tmp/" + MPS
+// A daemon's directory is HostRun plus its name, and its clients look in ClientRun plus its name. MPS uses MPSDir for both.
+const (
+	HostRun   = "/run/"
+	ClientRun = "/var/run/"
+	MPSDir    = "/tmp/" + MPS
+)
 
 // Sockets lists what clients open in each daemon's directory. MPS's log is a named pipe.
 var Sockets = map[string][]string{
@@ -29,7 +33,7 @@ var Sockets = map[string][]string{
 }
 
 // Dir returns a daemon's relay. A propagated mount keeps its flags, so there is one with
-// read-only sockets, and one for nested runtimes, which cannot pass those on.
+// read-only sockets, and one for nested runtimes, which need them writable.
 func Dir(stateDir, daemon string, writable bool) string {
 	if writable {
 		return path.Join(stateDir, "sockets/rw", daemon)
@@ -37,7 +41,7 @@ func Dir(stateDir, daemon string, writable bool) string {
 	return path.Join(stateDir, "sockets/ro", daemon)
 }
 
-// Socket is an open handle of one.
+// Socket is an O_PATH handle of a daemon's socket or pipe.
 type Socket struct {
 	ID  rootfs.FileID
 	UID uint32
