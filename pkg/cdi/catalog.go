@@ -52,8 +52,8 @@ func Describe(driver *discover.Driver, usr, hook string) *Catalog {
 		driver: driver, byName: map[string]*Device{}, byMinor: map[uint32]*Device{}, classes: map[discover.Class]*Device{},
 	}
 	install := installArgs(driver, usr)
-	c.files = specs.ContainerEdits{Hooks: call(hook, install)}
-	c.common = specs.ContainerEdits{DeviceNodes: deviceNodes(driver.Control...), Hooks: call(hook, install, daemonArgs(driver, hook))}
+	c.files = specs.ContainerEdits{Hooks: hookCall(hook, install)}
+	c.common = specs.ContainerEdits{DeviceNodes: deviceNodes(driver.Control...), Hooks: hookCall(hook, install, daemonArgs(driver, hook))}
 	all := &Device{}
 	for i := range driver.GPUs {
 		c.addGPU(&driver.GPUs[i], all)
@@ -161,4 +161,42 @@ func union(lists ...[]*specs.DeviceNode) []*specs.DeviceNode {
 		seen[node.Path] = true
 		return repeated
 	})
+}
+
+// Spec returns the spec of KindGPU or KindManagement, at the lowest version of
+// the format that fits.
+func (c *Catalog) Spec(kind string) (*specs.Spec, error) {
+	spec := &specs.Spec{Kind: kind, ContainerEdits: c.common}
+	add := func(name string, device *Device) {
+		if device != nil && len(device.GPUs) > 0 && device.GPUs[0].Fault == "" {
+			spec.Devices = append(spec.Devices, specs.Device{Name: name, ContainerEdits: device.Edits})
+		}
+	}
+	switch kind {
+	case KindGPU:
+		for _, name := range c.names {
+			add(name, c.Device(name))
+		}
+	case KindManagement:
+		add("all", c.management)
+	default:
+		return nil, fmt.Errorf("unknown kind %q; use %s or %s", kind, KindGPU, KindManagement)
+	}
+	// The driver with no GPU. CDI allows no device without edits.
+	if control := c.common.DeviceNodes; len(control) > 0 && (kind == KindGPU || len(spec.Devices) == 0) {
+		edits := specs.ContainerEdits{DeviceNodes: control[:1]}
+		spec.Devices = append(spec.Devices, specs.Device{Name: "none", ContainerEdits: edits})
+	}
+	if len(spec.Devices) == 0 {
+		return nil, &discover.Error{
+			Cause: "the driver has no device node, and a CDI spec needs one",
+			Fix:   "describe a driver that discover.Find has returned",
+		}
+	}
+	if c.common.Hooks[0].Path == "" {
+		return nil, &discover.Error{Cause: "the hook has no path", Fix: "give its host path to Describe"}
+	}
+	var err error
+	spec.Version, err = specs.MinimumRequiredVersion(spec)
+	return spec, err
 }

@@ -2,13 +2,13 @@ package cdi
 
 // The edits have no mounts. The runtime would follow the image's links into a volume, make a
 // mount point there, and perhaps propagate the mount to the host. The hook stays off volumes.
+// Mounts could be edits if the runtime could be told to keep one out of volumes, and to skip one that fails.
 
 import (
 	"path"
 	"slices"
 	"strings"
 
-	"tags.cncf.io/container-device-interface/pkg/cdi"
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
 	"nri-nvidia-driver/internal/driver/layout"
@@ -19,9 +19,9 @@ import (
 // The hook runs within the container's CPU limit, so this is generous.
 const hookTimeoutSeconds = 60
 
-func call(hook string, args ...[]string) []*specs.Hook {
+func hookCall(hook string, args ...[]string) []*specs.Hook {
 	return []*specs.Hook{{
-		HookName: cdi.CreateContainerHook, Path: hook, Timeout: new(hookTimeoutSeconds),
+		HookName: "createContainer", Path: hook, Timeout: new(hookTimeoutSeconds),
 		Args: append([]string{layout.HookName}, slices.Concat(args...)...),
 		// With no environment of its own, a hook may inherit the container's.
 		Env: []string{"GOMAXPROCS=1"},
@@ -43,11 +43,11 @@ func installArgs(driver *discover.Driver, usr string) []string {
 // stateArgs name the state directory, whose bin holds the hook.
 func stateArgs(hook string) []string { return []string{"--state-dir", path.Dir(path.Dir(hook))} }
 
-// daemonArgs also name a daemon that does not run, as it may just be restarting.
+// daemonArgs name each daemon even if it is not running, as it may be restarting.
 func daemonArgs(driver *discover.Driver, hook string) []string {
 	args := stateArgs(hook)
 	for _, daemon := range []string{relay.Persistenced, relay.FabricManager} {
-		source := "/run/" + daemon
+		source := relay.HostRun + daemon
 		if i := slices.IndexFunc(driver.Shares, func(share discover.Share) bool { return path.Base(share.Destination) == daemon }); i >= 0 {
 			source = driver.Shares[i].Source
 		}
@@ -56,7 +56,7 @@ func daemonArgs(driver *discover.Driver, hook string) []string {
 	return args
 }
 
-// shareHooks returns nil for a class that the host has no file of.
+// shareHooks returns nil if the host has no file of the class.
 func shareHooks(driver *discover.Driver, class discover.Class, hook string) []*specs.Hook {
 	var args []string
 	for _, share := range driver.Shares {
@@ -69,5 +69,5 @@ func shareHooks(driver *discover.Driver, class discover.Class, hook string) []*s
 	if args == nil {
 		return nil
 	}
-	return call(hook, []string{"share"}, stateArgs(hook), args)
+	return hookCall(hook, []string{"share"}, stateArgs(hook), args)
 }

@@ -24,3 +24,9 @@ func TestDriverWithNoControlNodeHasItsGPUs(t *testing.T) {
 		t.Errorf("got %+v, %v", spec, err)
 	}
 }
+
+func TestHookWithNoPathHasNoSpec(t *testing.T) {
+	if spec, err := Describe(sampleDriver(1, 0), "/usr", "").Spec(KindGPU); err == nil {
+		t.Errorf("got %+v", spec)
+	}
+}
