@@ -21,7 +21,7 @@ func (s *search) diagnose() *Error {
 			}
 		}
 	}
-	if roots := s.options.DriverRoots; len(roots) > 0 {
+	if len(s.options.DriverRoots) > 0 {
 		if elsewhere := s.search(s.version, knownLayouts); len(elsewhere.missing()) == 0 {
 			return &Error{
 				Cause: fmt.Sprintf("%s, but driver %s is under %q", s.describeRoots(missing), s.version, elsewhere.Root),
@@ -29,22 +29,19 @@ func (s *search) diagnose() *Error {
 			}
 		}
 	}
-	if len(s.otherVersions) > 0 {
+	switch {
+	case len(s.otherVersions) > 0:
 		slices.Sort(s.otherVersions)
 		return &Error{
 			Cause: fmt.Sprintf("the loaded kernel module is version %s, but the driver files are %s", s.version, strings.Join(slices.Compact(s.otherVersions), ", ")),
 			Fix:   fmt.Sprintf("reboot the node to load the matching module, or install the files of %s again", s.version),
 		}
-	}
-	if len(s.rejected) > 0 {
+	case len(s.rejected) > 0:
 		return &Error{
 			Cause: fmt.Sprintf("driver %s lacks %s, and %v", s.version, missing, s.rejected[0]),
 			Fix:   "wait for the driver's installer to finish, or install the driver again",
 		}
-	}
-	hasLibraries := s.loadable[nvmlName] && s.loadable[cudaName]
-	switch {
-	case hasLibraries:
+	case s.loadable[nvmlName] && s.loadable[cudaName]:
 		return &Error{
 			Cause: fmt.Sprintf("the libraries of driver %s are in %q, but there is no nvidia-smi", s.version, path.Dir(s.NVML().Source)),
 			Fix:   "install nvidia-smi, or give --driver-root for both the libraries and its directory",

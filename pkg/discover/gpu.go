@@ -4,10 +4,18 @@ import (
 	"fmt"
 	"path"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
+)
+
+const (
+	pciDir       = "/sys/bus/pci/devices"
+	nvidiaVendor = "0x10de"
+	// displayClass starts the class of VGA and 3D controllers. NVIDIA also makes bridges and network cards.
+	displayClass = "0x03"
 )
 
 var uuidForm = regexp.MustCompile(`^(GPU|MIG)-[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}$`)
@@ -57,11 +65,11 @@ type MIGDevice struct {
 	Graphics bool `json:"graphics,omitempty"`
 	// Capabilities are the nodes of the GPU instance and of the compute instance.
 	Capabilities [2]Node `json:"capabilities"`
-	// Entry tells it from an earlier instance with the same ids.
+	// Entry distinguishes it from an earlier instance with the same ids.
 	Entry ProcEntry `json:"entry,omitzero"`
 }
 
-// ProcEntry identifies a file of procfs, which gives a new one the number of one that has gone.
+// ProcEntry identifies a file of procfs. The inode number is not enough, as procfs reuses it.
 type ProcEntry struct {
 	// Procfs is the device number of the mount that was read. Each has inodes of its own.
 	Procfs uint64 `json:"procfs"`
@@ -70,7 +78,7 @@ type ProcEntry struct {
 	Seen int64 `json:"seen"`
 }
 
-// Outlasts reports whether the file that is e now is known to have been there when it was earlier.
+// Outlasts reports whether e is known to be the same file as earlier.
 func (e ProcEntry) Outlasts(earlier ProcEntry) bool {
 	return e == earlier || (e.Procfs != earlier.Procfs && e.Seen <= earlier.Seen)
 }
@@ -121,7 +129,8 @@ func (h *Host) information(file string) map[string]string {
 	}
 	users := h.seen.KernelFile(sysfsDir + "/refcnt")
 	last, known := h.users[file]
-	if h.users[file] = users; !known || last == users {
+	h.users[file] = users
+	if !known || last == users {
 		return fields
 	}
 	h.procfs.Forget(file)
@@ -146,7 +155,7 @@ func (h *Host) migDevices(gpuMinor uint32, majors majors) []MIGDevice {
 }
 
 // pin identifies a file of procfs, and keeps a handle of it until Module has read the host again. Otherwise
-// the kernel could drop the inode from its cache, and the next one would pass for a new file.
+// the kernel could drop the inode from its cache, and the next one would look like a new file.
 func (h *Host) pin(file string) (entry ProcEntry) {
 	_ = h.root.WithHandle(file, func(fd int) error {
 		var stat unix.Stat_t
@@ -179,4 +188,21 @@ func (h *Host) numbered(dir, prefix string) []int {
 		}
 	}
 	return numbers
+}
+
+// HasHardware is false only for a host that is known to have neither an NVIDIA GPU on its PCI
+// bus nor the module. Call it after Module.
+func (h *Host) HasHardware() bool {
+	if h.root == nil || h.root.Has(sysfsDir, unix.S_IFDIR) || h.root.Has(procDir, unix.S_IFDIR) || !h.root.Has("/sys/bus", unix.S_IFDIR) {
+		return true
+	}
+	return slices.ContainsFunc(h.seen.KernelDir(pciDir), func(address string) bool {
+		// These never change, so only the directory is watched.
+		vendor, vendorErr := h.root.ReadFile(path.Join(pciDir, address, "vendor"), 64)
+		if vendorErr == nil && !strings.HasPrefix(string(vendor), nvidiaVendor) {
+			return false
+		}
+		class, classErr := h.root.ReadFile(path.Join(pciDir, address, "class"), 64)
+		return classErr != nil || strings.HasPrefix(string(class), displayClass)
+	}) || h.seen.Err() != nil
 }

@@ -27,10 +27,10 @@ type Install struct {
 	Libraries32 []File `json:"libraries32,omitempty"`
 	// Desktop holds what X servers and Wine need. Their names are paths under usr.
 	Desktop []File `json:"desktop,omitempty"`
-	// Warnings name what was passed over or is missing, though not essential.
+	// Warnings name the files that were skipped or are missing, none of them essential.
 	Warnings []string `json:"warnings,omitempty"`
 	// Changed is when any of its files was last written, counting those that were
-	// passed over, as one that an installer is still writing would be.
+	// skipped, such as one that an installer is still writing.
 	Changed time.Time `json:"-"`
 }
 
@@ -79,7 +79,8 @@ func (h *Host) Install(version string) (*Install, error) {
 		return nil, s.diagnose()
 	}
 	s.findData()
-	s.findDesktop()
+	s.findXorg()
+	s.findWine()
 	s.Warnings = append(s.Warnings, s.missingDependencies()...)
 	s.findLibraries32()
 	for _, rejection := range s.rejected {
@@ -99,6 +100,8 @@ type search struct {
 
 	// libraryDirs are the directories that held libraries of this version.
 	libraryDirs []place
+	// ownVersioned has the names that match ownVersion, so that no directory is listed twice.
+	ownVersioned map[place][]string
 	// loadable holds every name of the libraries taken, and needed what they depend on.
 	loadable map[string]bool
 	needed   map[string][]string
@@ -116,10 +119,14 @@ type place struct {
 	base, dir string
 }
 
-func (p place) under(dir string) place { return place{p.layout, p.base, path.Join(p.dir, dir)} }
+func (p place) at(dir string) place    { return place{p.layout, p.base, dir} }
+func (p place) under(dir string) place { return p.at(path.Join(p.dir, dir)) }
 
 func (h *Host) newSearch(version string, layouts []hostLayout, target elffile.Machine) *search {
-	return &search{Host: h, version: version, layouts: layouts, target: target, loadable: map[string]bool{}, needed: map[string][]string{}}
+	return &search{
+		Host: h, version: version, layouts: layouts, target: target,
+		ownVersioned: map[place][]string{}, loadable: map[string]bool{}, needed: map[string][]string{},
+	}
 }
 
 func (h *Host) search(version string, layouts []hostLayout) *search {
@@ -149,13 +156,14 @@ func (s *search) places(l *hostLayout, patterns []string) []place {
 	if !s.root.Has(l.root, unix.S_IFDIR) || s.showsOurTree(l.root) {
 		return nil
 	}
-	fill := strings.NewReplacer("{version}", s.version, "{triplet}", s.target.Triplet())
 	// The root is the user's text, so it is kept out of the pattern.
 	list := func(dir string) []fs.DirEntry { return s.list(path.Join(l.root, dir)) }
 	base := s.linkBase(l.root)
 	var places []place
 	for _, pattern := range patterns {
-		for _, dir := range rootfs.Glob("/"+fill.Replace(pattern), list) {
+		pattern = strings.ReplaceAll(pattern, "{version}", s.version)
+		pattern = strings.ReplaceAll(pattern, "{triplet}", s.target.Triplet())
+		for _, dir := range rootfs.Glob("/"+pattern, list) {
 			places = append(places, place{l, base, path.Join(l.root, dir)})
 		}
 	}
@@ -173,19 +181,34 @@ func (s *search) ownPlaces(patterns func(*hostLayout) []string) (places []place)
 	return places
 }
 
-// file resolves a name in a place to a regular file that can be trusted.
-func (s *search) file(p place, name string) (string, bool) {
+// file resolves a name in a place to a trusted regular file, or returns "".
+func (s *search) file(p place, name string) string {
 	source, err := s.resolve(p.base, path.Join(p.dir, name), false)
 	info, statErr := s.lstat(source)
 	if statErr != nil || !info.Is(unix.S_IFREG) {
-		return "", false
+		return ""
 	}
 	// A time in the future is from before the clock was set, and would hide all others.
 	if changed := info.Changed(); changed.After(s.Install.Changed) && time.Until(changed) < time.Second {
 		s.Install.Changed = changed
 	}
-	s.reject(err)
-	return source, err == nil
+	if err != nil {
+		s.reject(err)
+		return ""
+	}
+	return source
+}
+
+// first returns the first file that find accepts, of any of the names in any of the places.
+func first(find func(place, string) string, places []place, names ...string) string {
+	for _, p := range places {
+		for _, name := range names {
+			if source := find(p, name); source != "" {
+				return source
+			}
+		}
+	}
+	return ""
 }
 
 func (s *search) reject(err error) {
@@ -201,7 +224,7 @@ func (s *search) entries(p place, visited map[string]bool) []fs.DirEntry {
 	if _, untrusted := errors.AsType[*untrustedError](err); (err != nil && !untrusted) || visited[dir] {
 		return nil
 	}
-	// Another route to it may be sound.
+	// Another path to it may be trusted.
 	visited[dir] = err == nil
 	s.seen.Path(dir)
 	entries, err := s.root.ReadDir(dir, maxDirEntries)

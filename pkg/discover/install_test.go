@@ -92,6 +92,7 @@ func TestLibrariesAreChosenBySuffixSONAMEAndDependency(t *testing.T) {
 		"usr/lib64/libc.so.6":                           lib("libc.so.6"),
 		"usr/lib64/libnvidia-container.so.1":            lib("libnvidia-container.so.1"),
 		"usr/lib64/libEGL.so." + version:                lib("libEGL.so.1"),
+		"usr/lib64/libnvidia-gtk3.so." + version:        lib(""),
 		"usr/lib64/libdisguised.so." + version:          lib("libGL.so.1"),
 		"usr/lib64/libnvidia-cut.so." + version:         lib("libnvidia-cut.so.1")[:200],
 		"usr/lib64/libnvidia-32.so." + version:          strings.Replace(lib("libnvidia-32.so.1"), "ELF\x02", "ELF\x01", 1),

@@ -3,7 +3,6 @@ package discover
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"path"
 	"regexp"
 	"slices"
@@ -22,15 +21,11 @@ const (
 	cudaName = "libcuda.so.1"
 )
 
-var (
-	// neverChosen matches the vendor-neutral loaders, which belong to the image
-	// though one carries the driver's suffix, and what only an X server loads.
-	neverChosen = regexp.MustCompile(`^lib(GL|EGL|GLX|OpenGL|GLdispatch|GLESv1_CM|GLESv2|OpenCL|glxserver_nvidia|nvidia-gtk\d|nvidia-wayland-client)\.so`)
-	// ownVersion matches driver libraries that are numbered by themselves and only dlopened.
-	ownVersion = regexp.MustCompile(`^libnvidia-(api|nvvm\d+|egl-[a-z0-9]+)\.so\.`)
-	// vendorName tells NVIDIA's libraries from the system's among dependencies.
-	vendorName = regexp.MustCompile(`^lib(nvidia-|nvcuvid|nvoptix|cuda)|_nvidia\.so`)
-)
+// ownVersion matches driver libraries that have their own version numbers and are only dlopened.
+var ownVersion = regexp.MustCompile(`^libnvidia-(api|nvvm\d+|egl-[a-z0-9]+)\.so\.`)
+
+// vendorName tells NVIDIA's libraries from the system's among dependencies.
+var vendorName = regexp.MustCompile(`^lib(nvidia-|nvcuvid|nvoptix|cuda)|_nvidia\.so`)
 
 // linkedByName lists the libraries whose bare .so name programs link against or
 // load. Each gets it even on a host that lacks it.
@@ -53,11 +48,11 @@ func (s *search) findLibraries() {
 
 func (s *search) findLibraries32() {
 	for _, machine := range s.machine.WithCompanion()[1:] {
-		narrow := s.newSearch(s.version, s.layouts, machine)
-		narrow.Install, narrow.rejected = Install{Root: s.Root, Changed: s.Install.Changed}, s.rejected
-		narrow.takeLibraries(narrow.ownPlaces(func(l *hostLayout) []string { return l.lib32 }))
-		s.Libraries32, s.Install.Changed, s.rejected = narrow.Libraries, narrow.Install.Changed, narrow.rejected
-		for _, warning := range narrow.missingDependencies() {
+		lib32 := s.newSearch(s.version, s.layouts, machine)
+		lib32.Install, lib32.rejected = Install{Root: s.Root, Changed: s.Install.Changed}, s.rejected
+		lib32.takeLibraries(lib32.ownPlaces(func(l *hostLayout) []string { return l.lib32 }))
+		s.Libraries32, s.Install.Changed, s.rejected = lib32.Libraries, lib32.Install.Changed, lib32.rejected
+		for _, warning := range lib32.missingDependencies() {
 			s.Warnings = append(s.Warnings, "the 32-bit "+warning)
 		}
 	}
@@ -68,15 +63,13 @@ func (s *search) takeLibraries(queue []place) {
 	for ; len(queue) > 0; queue = queue[1:] {
 		queue = append(queue, s.takeVersioned(queue[0], visited)...)
 	}
-	clear(visited)
 	for _, p := range s.libraryDirs {
-		entries := slices.DeleteFunc(s.entries(p, visited), func(entry fs.DirEntry) bool { return !ownVersion.MatchString(entry.Name()) })
 		// Of several versions, the newest is taken.
-		slices.SortStableFunc(entries, func(a, b fs.DirEntry) int {
-			return dotted.Compare(ownVersion.ReplaceAllString(b.Name(), ""), ownVersion.ReplaceAllString(a.Name(), ""))
+		slices.SortStableFunc(s.ownVersioned[p], func(a, b string) int {
+			return dotted.Compare(ownVersion.ReplaceAllString(b, ""), ownVersion.ReplaceAllString(a, ""))
 		})
-		for _, entry := range entries {
-			s.takeLibrary(p, entry.Name())
+		for _, name := range s.ownVersioned[p] {
+			s.takeLibrary(p, name)
 		}
 	}
 	for i := 0; i < len(s.Libraries); i++ { //nolint:intrange // the list grows as it is walked, to take dependencies of dependencies
@@ -100,7 +93,7 @@ func (s *search) cacheHints(p place) []place {
 	var hints []place
 	for entry := range cache.All() {
 		if entry.Name == nvmlName {
-			hints = append(hints, place{p.layout, p.base, path.Join(p.layout.root, path.Dir(entry.Path))})
+			hints = append(hints, p.at(path.Join(p.layout.root, path.Dir(entry.Path))))
 		}
 	}
 	return hints
@@ -115,12 +108,15 @@ func (s *search) takeVersioned(p place, visited map[string]bool) (more []place) 
 		if version, ok := strings.CutPrefix(name, "libnvidia-ml.so."); ok && version != s.version && strings.Contains(version, ".") && dotted.Valid(version) {
 			s.otherVersions = append(s.otherVersions, fmt.Sprintf("%s in %s", version, p.dir))
 		}
+		if ownVersion.MatchString(name) {
+			s.ownVersioned[p] = append(s.ownVersioned[p], name)
+		}
 		versioned := strings.HasPrefix(name, "lib") && strings.HasSuffix(name, ".so."+s.version)
 		if !versioned && name != nvmlName {
 			continue
 		}
-		if source, ok := s.file(p, name); ok && !visited[path.Dir(source)] {
-			more = append(more, place{p.layout, p.base, path.Dir(source)})
+		if source := s.file(p, name); source != "" && !visited[path.Dir(source)] {
+			more = append(more, p.at(path.Dir(source)))
 		}
 		if versioned && s.takeLibrary(p, name) {
 			found = true
@@ -133,28 +129,28 @@ func (s *search) takeVersioned(p place, visited map[string]bool) (more []place) 
 	return more
 }
 
-// takeLibrary adds a file to the install, unless it is unfit or there already.
+// takeLibrary adds a file to the install, unless it is unusable or already there.
 func (s *search) takeLibrary(p place, name string) bool {
-	if s.loadable[name] || neverChosen.MatchString(name) {
+	if s.loadable[name] || isExcluded(name) {
 		return false
 	}
-	source, ok := s.file(p, name)
-	if !ok {
+	source := s.file(p, name)
+	if source == "" {
 		return false
 	}
 	soname, needed, err := s.readLibrary(source)
 	if err != nil {
-		// Twins of the other word size are expected.
+		// A library of the other word size is expected, and no fault.
 		if !errors.Is(err, elffile.ErrForeign) {
 			s.reject(fmt.Errorf("%q is no usable library: %w", source, err))
 		}
 		return false
 	}
-	if s.loadable[soname] || neverChosen.MatchString(soname) {
+	if s.loadable[soname] || isExcluded(soname) {
 		return false
 	}
 	library := File{Name: name, Source: source}
-	for _, link := range append([]string{soname}, s.extraLinks(p, name)...) {
+	for _, link := range append([]string{soname}, s.extraLinks(p, stem(name))...) {
 		if link != "" && link != name && !s.loadable[link] {
 			library.Links = append(library.Links, link)
 			s.loadable[link] = true
@@ -170,15 +166,21 @@ func (s *search) takeLibrary(p place, name string) bool {
 }
 
 // extraLinks returns a library's names beyond its SONAME.
-func (s *search) extraLinks(p place, name string) (links []string) {
-	stem, _, _ := strings.Cut(name, ".so")
-	if info, err := s.lstat(path.Join(p.dir, stem+".so")); slices.Contains(linkedByName, stem) || (err == nil && info.Is(unix.S_IFLNK)) {
+func (s *search) extraLinks(p place, stem string) (links []string) {
+	info, err := s.lstat(path.Join(p.dir, stem+".so"))
+	if slices.Contains(linkedByName, stem) || (err == nil && info.Is(unix.S_IFLNK)) {
 		links = append(links, stem+".so")
 	}
 	if stem == "libGLX_nvidia" {
 		links = append(links, layout.IndirectGLX)
 	}
 	return links
+}
+
+// stem returns a library's name up to its ".so".
+func stem(name string) string {
+	before, _, _ := strings.Cut(name, ".so")
+	return before
 }
 
 func (s *search) readLibrary(source string) (soname string, needed []string, err error) {
@@ -205,4 +207,14 @@ func (s *search) missingDependencies() []string {
 		}
 	}
 	return warnings
+}
+
+// isExcluded is true of the vendor-neutral loaders, which belong to the image
+// though one carries the driver's suffix, and of what only a desktop loads.
+func isExcluded(name string) bool {
+	isGTK, _ := path.Match("libnvidia-gtk[0-9].so*", name)
+	return isGTK || slices.Contains([]string{
+		"libGL", "libEGL", "libGLX", "libOpenGL", "libGLdispatch", "libGLESv1_CM", "libGLESv2", "libOpenCL",
+		"libglxserver_nvidia", "libnvidia-wayland-client",
+	}, stem(name))
 }

@@ -24,17 +24,17 @@ var ErrNoModule error = &Error{
 	Fix:   "install the driver on the host and load the nvidia and nvidia_uvm modules",
 }
 
-// transits is keyed by the module's initstate in sysfs. In these, procfs shows only a part of it.
-var transits = map[string]error{
-	"coming": (&Error{
+// While the module is loading or unloading, procfs shows only a part of it.
+var (
+	errLoading = (&Error{
 		Cause: "the NVIDIA kernel module is still loading",
-		Fix:   "wait for it; if this lasts, look for NVRM messages in the kernel log",
-	}).matching(ErrNoModule),
-	"going": (&Error{
+		Fix:   "wait for it; if this lasts, " + CheckKernelLog,
+	}).matching(ErrNoModule)
+	errUnloading = (&Error{
 		Cause: "the NVIDIA kernel module is being unloaded",
 		Fix:   "wait for that, and then load the nvidia and nvidia_uvm modules again",
-	}).matching(ErrNoModule),
-}
+	}).matching(ErrNoModule)
+)
 
 // Module is the loaded kernel module and its devices.
 type Module struct {
@@ -69,12 +69,12 @@ func (h *Host) Module() (*Module, error) {
 	h.unreadable, h.pinned = nil, nil
 	module, err := h.readModule()
 	if failure := h.seen.Err(); failure != nil {
-		return nil, unknown(failure)
+		return nil, stateUnknown(failure)
 	}
 	return module, err
 }
 
-func unknown(err error) error {
+func stateUnknown(err error) error {
 	return (&Error{"cannot tell the state of the kernel module: " + err.Error(), rootfs.TransientFix}).matching(err)
 }
 
@@ -85,7 +85,7 @@ func (h *Host) readModule() (*Module, error) {
 	if info, err := h.root.Stat(sysfsDir); err == nil {
 		module.Load = info.Ino
 	} else if rootfs.IsTransient(err) {
-		return nil, unknown(err)
+		return nil, stateUnknown(err)
 	}
 	if module.Load != h.load {
 		h.load = module.Load
@@ -95,11 +95,11 @@ func (h *Host) readModule() (*Module, error) {
 	if module.Version, err = h.version(); err != nil {
 		return nil, err
 	}
-	if err := h.transit("nvidia"); err != nil {
+	if err := h.checkInitState("nvidia"); err != nil {
 		return nil, err
 	}
 	majors := parseMajors(h.seen.KernelFile("/proc/devices"))
-	if h.transit("nvidia_uvm") != nil {
+	if h.checkInitState("nvidia_uvm") != nil {
 		delete(majors, "nvidia-uvm")
 	}
 	_, module.UVM = majors["nvidia-uvm"]
@@ -111,13 +111,13 @@ func (h *Host) readModule() (*Module, error) {
 	})
 	module.Unreadable = h.unreadable
 	// A load or unload may have begun meanwhile, and we may have seen only some of the GPUs.
-	switch changed := h.seen.KernelFileChanged(sysfsDir + "/initstate"); {
-	case changed && state == "":
-		return nil, transits["coming"]
-	case changed:
-		return nil, transits["going"]
+	switch {
+	case !h.seen.KernelFileChanged(sysfsDir + "/initstate"):
+		return module, nil
+	case state == "":
+		return nil, errLoading
 	}
-	return module, nil
+	return nil, errUnloading
 }
 
 // version prefers sysfs, which takes none of the driver's locks.
@@ -127,7 +127,7 @@ func (h *Host) version() (string, error) {
 	}
 	text, err := h.procfs.Read(procDir + "/version")
 	if err != nil {
-		return "", unknown(err)
+		return "", stateUnknown(err)
 	}
 	if version := parseVersion(text); version != "" {
 		return version, nil
@@ -157,9 +157,10 @@ func (h *Host) noteUnreadable(file string) {
 	}
 }
 
-// transit returns an error while a module is being loaded or unloaded.
-func (h *Host) transit(module string) error {
-	return transits[strings.TrimSpace(h.seen.KernelFile("/sys/module/"+module+"/initstate"))]
+// checkInitState returns an error while a module is being loaded or unloaded.
+func (h *Host) checkInitState(module string) error {
+	state := strings.TrimSpace(h.seen.KernelFile("/sys/module/" + module + "/initstate"))
+	return map[string]error{"coming": errLoading, "going": errUnloading}[state]
 }
 
 // parseVersion takes the first dotted number on the first line, which fits the

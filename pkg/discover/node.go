@@ -20,14 +20,12 @@ const (
 	controlMinor = 255
 )
 
-const controlPath = "/dev/nvidiactl"
-
 // Node is a character device, with the numbers that the kernel uses now.
 type Node struct {
 	Path  string `json:"path"`
 	Major uint32 `json:"major"`
 	Minor uint32 `json:"minor"`
-	// Mode, UID and GID are what the module wants of a node that has to be made.
+	// Mode, UID and GID are what the module's options prescribe for a new node.
 	// Mode is 0 while that is unknown.
 	Mode fs.FileMode `json:"-"`
 	UID  uint32      `json:"-"`
@@ -60,7 +58,7 @@ func Classes() []Class {
 	return []Class{ClassMIGConfig, ClassMIGMonitor, ClassIMEX, ClassNVSwitch, ClassInfiniBand, ClassGDS, ClassGDRCopy, ClassMPS}
 }
 
-// classPatterns lists the nodes that others make, if the host is to have them.
+// classPatterns lists the nodes that other programs create. Only those that exist are offered.
 var classPatterns = []struct {
 	class   Class
 	pattern string
@@ -107,7 +105,7 @@ func parseMajors(procDevices string) majors {
 }
 
 func (h *Host) controlNodes(majors majors) []Node {
-	nodes := []Node{h.moduleNode(controlPath, nvidiaMajor, controlMinor)}
+	nodes := []Node{h.moduleNode("/dev/nvidiactl", nvidiaMajor, controlMinor)}
 	if major, ok := majors["nvidia-uvm"]; ok {
 		nodes = append(nodes,
 			Node{Path: "/dev/nvidia-uvm", Major: major, Minor: 0, Mode: 0o666},
@@ -115,7 +113,7 @@ func (h *Host) controlNodes(majors majors) []Node {
 	}
 	// Before driver 545, /proc/devices does not list it.
 	_, listed := majors["nvidia-modeset"]
-	if (listed || h.seen.KernelFile("/sys/module/nvidia_modeset/version") != "") && h.transit("nvidia_modeset") == nil {
+	if (listed || h.seen.KernelFile("/sys/module/nvidia_modeset/version") != "") && h.checkInitState("nvidia_modeset") == nil {
 		nodes = append(nodes, h.moduleNode("/dev/nvidia-modeset", nvidiaMajor, modesetMinor))
 	}
 	return nodes
@@ -141,16 +139,13 @@ func (h *Host) classNodes(majors majors) map[Class][]Node {
 
 // moduleNode describes a node whose owner and mode the module's options set.
 func (h *Host) moduleNode(path string, major, minor uint32) Node {
-	params := h.fields(procDir + "/params")
-	if params == nil {
-		return Node{Path: path, Major: major, Minor: minor}
+	node := Node{Path: path, Major: major, Minor: minor}
+	if params := h.fields(procDir + "/params"); params != nil {
+		node.Mode = fs.FileMode(number(params["DeviceFileMode"], 0o666)).Perm()
+		node.UID = number(params["DeviceFileUID"], 0)
+		node.GID = number(params["DeviceFileGID"], 0)
 	}
-	return Node{
-		Path: path, Major: major, Minor: minor,
-		Mode: fs.FileMode(number(params["DeviceFileMode"], 0o666)).Perm(),
-		UID:  number(params["DeviceFileUID"], 0),
-		GID:  number(params["DeviceFileGID"], 0),
-	}
+	return node
 }
 
 // capability returns the node of a MIG capability file, if it has one.

@@ -16,13 +16,11 @@ const (
 	maxProgramSize = 64 << 20
 )
 
-// otherPrograms are taken if they lie with nvidia-smi.
+// otherPrograms are taken from the layout that has nvidia-smi.
 var otherPrograms = []string{
 	"nvidia-cuda-mps-control", "nvidia-cuda-mps-server", "nvidia-debugdump",
 	"nvidia-imex", "nvidia-imex-ctl", "nvidia-persistenced",
 }
-
-var driverVersionForm = regexp.MustCompile(`^\d{3}\.\d{2,3}(\.\d{2})?$`)
 
 // findPrograms prefers an nvidia-smi that names our version to one that names
 // none, and takes none that names another.
@@ -32,8 +30,8 @@ func (s *search) findPrograms() {
 layouts:
 	for i := range s.layouts {
 		for _, p := range s.places(&s.layouts[i], s.layouts[i].bin) {
-			source, ok := s.program(p, smiName)
-			if !ok {
+			source := s.program(p, smiName)
+			if source == "" {
 				continue
 			}
 			content, err := s.root.ReadFile(source, maxProgramSize)
@@ -54,35 +52,32 @@ layouts:
 		return
 	}
 	s.Programs = []File{{Name: smiName, Source: chosenSource}}
-	beside := place{chosen.layout, chosen.base, path.Dir(chosenSource)}
-	places := slices.Insert(s.places(chosen.layout, chosen.layout.bin), 0, beside)
+	places := slices.Insert(s.places(chosen.layout, chosen.layout.bin), 0, chosen.at(path.Dir(chosenSource)))
 	for _, name := range otherPrograms {
-		for _, p := range places {
-			if source, ok := s.program(p, name); ok {
-				s.Programs = append(s.Programs, File{Name: name, Source: source})
-				break
-			}
+		if source := first(s.program, places, name); source != "" {
+			s.Programs = append(s.Programs, File{Name: name, Source: source})
 		}
 	}
 }
 
-func (s *search) program(p place, name string) (string, bool) {
-	source, ok := s.file(p, name)
-	if !ok {
-		return "", false
+func (s *search) program(p place, name string) string {
+	source := s.file(p, name)
+	if source == "" {
+		return ""
 	}
 	file, size, err := s.root.OpenRegular(source)
 	if err == nil {
 		defer file.Close()
 		_, err = elffile.Read(file, size, s.machine)
 	}
-	if info, statErr := s.root.Stat(source); err == nil && statErr == nil && info.Mode&0o111 == 0 {
+	if info, _ := s.lstat(source); err == nil && info.Mode&0o111 == 0 {
 		err = errors.New("not executable")
 	}
 	if err != nil {
 		s.reject(fmt.Errorf("%q is no usable program: %w", source, err))
+		return ""
 	}
-	return source, err == nil
+	return source
 }
 
 // embeddedVersion returns the driver version that a program holds as a string,
@@ -91,8 +86,9 @@ func embeddedVersion(program []byte, wanted string) string {
 	if bytes.Contains(program, []byte(wanted+"\x00")) {
 		return wanted
 	}
+	form := regexp.MustCompile(`^\d{3}\.\d{2,3}(\.\d{2})?$`)
 	for text := range bytes.SplitSeq(program, []byte{0}) {
-		if len(text) >= len("535.98") && len(text) <= len("580.105.08") && driverVersionForm.Match(text) {
+		if len(text) >= len("535.98") && len(text) <= len("580.105.08") && form.Match(text) {
 			return string(text)
 		}
 	}

@@ -29,8 +29,8 @@ func (e *untrustedError) Error() string { return fmt.Sprintf("%q %s", e.path, e.
 
 // resolve follows a host path link by link, taking absolute links from base,
 // and checks that no other user could change where it leads: what we find runs
-// as root in privileged pods. The last name may be open to others if shared is
-// set. With an untrustedError the result is still valid.
+// as root in privileged pods. The last component may be writable by others if shared
+// is set. With an untrustedError the result is still valid.
 func (h *Host) resolve(base, hostPath string, shared bool) (string, error) {
 	var untrusted error
 	current, pending, links := "/", strings.Split(hostPath, "/"), 0
@@ -52,7 +52,8 @@ func (h *Host) resolve(base, hostPath string, shared bool) (string, error) {
 			continue
 		}
 		target, err := h.root.Readlink(next)
-		if links++; err != nil || links > maxLinks {
+		links++
+		if err != nil || links > maxLinks {
 			return "", &fs.PathError{Op: "resolve", Path: hostPath, Err: unix.ELOOP}
 		}
 		if path.IsAbs(target) {
@@ -60,14 +61,14 @@ func (h *Host) resolve(base, hostPath string, shared bool) (string, error) {
 		}
 		pending = append(strings.Split(target, "/"), pending...)
 	}
-	// Whoever lists a directory watches its entries. Those of /run, say, are none of our business.
+	// A directory's entries are watched only where it is listed, or each change in /run would start a search.
 	watch := h.seen.Path
 	if info, _ := h.lstat(current); info != nil && info.Is(unix.S_IFDIR) {
 		watch = h.seen.Identity
 	}
 	watch(hostPath)
 	watch(current)
-	// Programs and libraries lie two names below the usr of a generation.
+	// Programs and libraries lie two levels below the usr of a generation.
 	if _, err := h.lstat(path.Join(current, "../..", layout.Marker)); err == nil {
 		return "", errOurs
 	}
