@@ -18,6 +18,14 @@ func TestVersionsCompareByNumber(t *testing.T) {
 	}
 }
 
+func TestMajorIsTheFirstPartOfAValidVersion(t *testing.T) {
+	for version, want := range map[string]string{"580.95.05": "580", "12.4": "12", "13": "13"} {
+		if got := Major(version); got != want || !Valid(version) {
+			t.Errorf("%s: got %s, valid %t", version, got, Valid(version))
+		}
+	}
+}
+
 func FuzzCompare(f *testing.F) {
 	f.Add("580.95.05", "580.142")
 	f.Fuzz(func(t *testing.T, a, b string) {

@@ -10,7 +10,7 @@ import (
 var ErrBlocked = errors.New("the driver does not answer")
 
 // Reader reads the files that NVIDIA's module serves under its locks. Such a
-// read can block for good, so each runs by itself, at most one for a file, and a
+// read can block forever, so each has a goroutine, at most one for a file, and a
 // file is read again only once the kernel has replaced it.
 type Reader struct {
 	set     *Set
@@ -21,9 +21,9 @@ type Reader struct {
 type read struct {
 	// file is how the file looked before it was read.
 	file state
-	// late is set while a read that was given up on is uncollected, and outdated by Forget.
+	// late is set from a timeout until the result is seen. outdated is set by Forget.
 	late, outdated bool
-	// earlier is what the read before gave. It stands in until this one succeeds.
+	// earlier is the last content that was read. It is returned until this read succeeds.
 	earlier string
 
 	done chan struct{}
@@ -31,7 +31,7 @@ type read struct {
 	err  error
 }
 
-// NewReader returns a reader that waits so long for a file, and has set watch for its replacement.
+// NewReader returns a reader that waits up to timeout for each file, and adds the file to set.
 func NewReader(set *Set, timeout time.Duration) *Reader {
 	return &Reader{set: set, timeout: timeout, reads: map[string]*read{}}
 }
@@ -43,17 +43,16 @@ func (r *Reader) Read(path string) (string, error) {
 		current = r.start(path, file)
 		r.await(current)
 	}
-	err := fmt.Errorf("read %s: %w", path, ErrBlocked)
-	if current.late = !current.ended(); !current.late {
-		err = current.err
-	}
+	current.late = !current.ended()
 	switch {
-	case err == nil:
+	case !current.late && current.err == nil:
 		return current.text, nil
 	case current.earlier != "":
 		return current.earlier, nil
+	case current.late:
+		return "", fmt.Errorf("read %s: %w", path, ErrBlocked)
 	}
-	return "", err
+	return "", current.err
 }
 
 // Forget makes the next Read of a file ask the driver again.
@@ -66,7 +65,7 @@ func (r *Reader) Forget(path string) {
 // Reset drops all that was read.
 func (r *Reader) Reset() { clear(r.reads) }
 
-// Changed reports, once, that a read that was given up on has ended.
+// Changed reports, once, that a read that timed out has ended.
 func (r *Reader) Changed() (changed bool) {
 	for _, current := range r.reads {
 		if current.late && current.ended() {
@@ -96,7 +95,7 @@ func (r *Reader) await(current *read) {
 	timeout := r.timeout
 	for _, other := range r.reads {
 		if other.late && !other.ended() {
-			// So that many blocked files cost little more than one.
+			// The driver is already stuck, so each further file gets only a short wait.
 			timeout = r.timeout / 30
 		}
 	}

@@ -1,11 +1,13 @@
 package presence
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
 	"time"
 
+	"nri-nvidia-driver/internal/driver/layout"
 	"nri-nvidia-driver/internal/linux/ldcache"
 	"nri-nvidia-driver/internal/linux/rootfs"
 	"nri-nvidia-driver/test/fixture/elftest"
@@ -23,7 +25,7 @@ func hostWith(t *testing.T, files roottest.Files) Host {
 	return Host{root}
 }
 
-func TestLook(t *testing.T) {
+func TestInspect(t *testing.T) {
 	mount := func(point string) string { return "1 0 0:1 / " + point + " ro - tmpfs tmpfs rw\n" }
 	library := string(elftest.Library{SONAME: "libcuda.so.1"}.Bytes())
 	cache := string(ldcache.Marshal([]ldcache.Entry{{Name: "libcuda.so.1", Path: "/cached/libcuda.so.1"}}))
@@ -57,9 +59,48 @@ func TestLook(t *testing.T) {
 		for file, content := range c.files {
 			files["/proc/7/"+file] = content
 		}
-		sight, err := hostWith(t, files).Inspect(Target{ID: "id", PID: 7, Version: "2.0", LibraryPath: c.libraryPath})
-		if got := fmt.Sprint(sight.HasDriver, " ", err); !strings.Contains(got, c.want) {
+		found, err := hostWith(t, files).Inspect(Target{ID: "id", PID: 7, Version: "2.0", LibraryPath: c.libraryPath})
+		if got := fmt.Sprint(found.HasDriver, " ", err); !strings.Contains(got, c.want) {
 			t.Errorf("%s: got %s, want %s", name, got, c.want)
+		}
+	}
+}
+
+func TestVolumeThatMayHoldTheDriverLeavesADoubt(t *testing.T) {
+	host := hostWith(t, roottest.Files{"/proc/7/cgroup": "id", "/proc/7/stat": statLine("sh", 1), "/proc/7/mountinfo": "", "/proc/7/root/": ""})
+	for _, c := range []struct {
+		mountPoint, source string
+		want               error
+	}{
+		{"/volume", "/state", errInVolume},
+		{"/volume", "/", errInVolume},
+		{"/volume", "/run/nvidia", errInVolume},
+		{"/volume", "/state/generations/1", errInVolume},
+		{"/volume", "/var/run", errInVolume},
+		{"/volume", "/var/run/nvidia/driver/usr", errInVolume},
+		{"/volume", "/opt/libcuda.so.2.0", errInVolume},
+		{"/opt/libnvidia-ml.so.1", "/file", errInVolume},
+		{"/volume", "/statement", nil},
+		{"/volume", "/run/nvidia/other", nil},
+		{"/volume", "/opt/libcudart.so.12", nil},
+		{"/state", "/data", nil},
+	} {
+		found, err := host.Inspect(Target{
+			ID: "id", PID: 7, Volumes: map[string]string{c.mountPoint: c.source}, DriverPaths: []string{"/state", "/run/nvidia/driver"},
+		})
+		if found.HasDriver || !errors.Is(err, c.want) {
+			t.Errorf("%s at %s: got %t, %v", c.source, c.mountPoint, found.HasDriver, err)
+		}
+	}
+}
+
+func TestHookErrorIsReadOnlyWhereTheHookWasOptional(t *testing.T) {
+	host := hostWith(t, roottest.Files{
+		"/proc/7/cgroup": "id", "/proc/7/stat": statLine("sh", 1), "/proc/7/mountinfo": "", "/proc/7/root" + layout.HookErrorFile: "disk full\n",
+	})
+	for optional, want := range map[bool]string{true: "disk full", false: ""} {
+		if found, err := host.Inspect(Target{ID: "id", PID: 7, Optional: optional}); found.HookError != want || err != nil {
+			t.Errorf("optional %t: got %+v, %v", optional, found, err)
 		}
 	}
 }

@@ -3,9 +3,11 @@
 package selinux
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path"
 	"strconv"
 	"strings"
@@ -16,11 +18,29 @@ import (
 )
 
 const (
-	selinuxfs = "/sys/fs/selinux"
-	maxAnswer = 4096
+	selinuxfs     = "/sys/fs/selinux"
+	attribute     = "security.selinux"
+	maxAnswer     = 4096
+	maxConfigSize = 64 << 10
 	// permissiveDomain is the flag of a verdict whose denials are only logged.
 	permissiveDomain = 1
 )
+
+// Label is a security context: user, role, type and level.
+type Label string
+
+// Shared is for files that every container may read and run, and none may change.
+const Shared Label = "system_u:object_r:container_ro_file_t:s0"
+
+// Type returns the label's type field.
+func (l Label) Type() string {
+	if parts := strings.Split(string(l), ":"); len(parts) > 2 {
+		return parts[2]
+	}
+	return string(l)
+}
+
+func parseLabel(raw string) Label { return Label(strings.TrimRight(raw, "\x00\n")) }
 
 // Mode is what the kernel does with a denial.
 type Mode string
@@ -49,7 +69,8 @@ type Access struct {
 
 // Loaded returns the host's policy.
 func Loaded(host *rootfs.Root) Policy {
-	switch enforce, _ := host.ReadFile(selinuxfs+"/enforce", maxAnswer); {
+	enforce, _ := host.ReadFile(selinuxfs+"/enforce", maxAnswer)
+	switch {
 	case strings.TrimSpace(string(enforce)) == "1":
 		return Policy{Enforcing, host}
 	case enforce != nil && host.Has(selinuxfs+"/class/file", unix.S_IFDIR):
@@ -74,7 +95,7 @@ func (p Policy) Denied(process, object Label, access Access) ([]string, error) {
 		return nil, err
 	}
 	if _, err := p.Resolve(object); errors.Is(err, ErrUnknownLabel) {
-		// A file can bear the label of another policy, and then counts as having none.
+		// A file with a label of another policy counts as unlabeled.
 		none, err := p.host.ReadFile(selinuxfs+"/initial_contexts/unlabeled", maxAnswer)
 		if err != nil {
 			return nil, err
@@ -85,10 +106,10 @@ func (p Policy) Denied(process, object Label, access Access) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	return p.missingFrom(verdict, access)
+	return p.deniedBy(verdict, access)
 }
 
-func (p Policy) missingFrom(verdict string, access Access) (denied []string, err error) {
+func (p Policy) deniedBy(verdict string, access Access) (denied []string, err error) {
 	var allowed, unused, flags uint32
 	if _, err := fmt.Sscanf(verdict, "%x %x %x %x %d %x", &allowed, &unused, &unused, &unused, &unused, &flags); err != nil {
 		return nil, fmt.Errorf("the kernel's verdict %q: %w", verdict, err)
@@ -99,7 +120,7 @@ func (p Policy) missingFrom(verdict string, access Access) (denied []string, err
 	for _, permission := range access.Permissions {
 		position, err := p.number(access.Class, "perms/"+permission)
 		if errors.Is(err, fs.ErrNotExist) {
-			// An old policy has no rules on a later permission.
+			// The policy is older than this permission, so it has no rule on it.
 			continue
 		}
 		if err != nil {
@@ -112,7 +133,7 @@ func (p Policy) missingFrom(verdict string, access Access) (denied []string, err
 	return denied, nil
 }
 
-// number reads what the policy calls a class or one of its permissions.
+// number reads the policy's index of a class or of one of its permissions.
 func (p Policy) number(class, file string) (uint64, error) {
 	content, err := p.host.ReadFile(path.Join(selinuxfs, "class", class, file), maxAnswer)
 	if err != nil {
@@ -146,4 +167,47 @@ func (p Policy) ask(name, question string) (answer string, err error) {
 		return nil
 	})
 	return answer, err
+}
+
+// Self returns this process's label.
+func Self() (Label, error) {
+	raw, err := os.ReadFile("/proc/self/attr/current")
+	return parseLabel(string(raw)), err
+}
+
+// Container returns the label that runtimes give an unprivileged container, without the categories of its pod.
+func (p Policy) Container() Label {
+	name := cmp.Or(p.setting("/etc/selinux/config", "SELINUXTYPE"), "targeted")
+	return cmp.Or(
+		Label(p.setting("/usr/share/containers/selinux/contexts", "process")),
+		Label(p.setting(path.Join("/etc/selinux", name, "contexts/lxc_contexts"), "process")),
+		"system_u:system_r:container_t:s0")
+}
+
+func (p Policy) setting(file, key string) string {
+	content, _ := p.host.ReadFile(file, maxConfigSize)
+	for line := range strings.Lines(string(content)) {
+		if name, value, _ := strings.Cut(line, "="); strings.TrimSpace(name) == key {
+			return strings.Trim(value, "\" \t\r\n")
+		}
+	}
+	return ""
+}
+
+// LabelOf returns the label of a file, or of a link itself.
+func LabelOf(root *rootfs.Root, file string) (label Label, err error) {
+	err = root.InParent("read the label of", file, func(dir int, name string) error {
+		var buffer [maxAnswer]byte
+		n, err := unix.Lgetxattr(rootfs.ProcPath(dir)+"/"+name, attribute, buffer[:])
+		label = parseLabel(string(buffer[:max(n, 0)]))
+		return err
+	})
+	return label, err
+}
+
+// SetLabel labels a file, or a link itself. What is made in a directory later inherits its type.
+func SetLabel(root *rootfs.Root, file string, label Label) error {
+	return root.InParent("label", file, func(dir int, name string) error {
+		return unix.Lsetxattr(rootfs.ProcPath(dir)+"/"+name, attribute, []byte(label+"\x00"), 0)
+	})
 }
