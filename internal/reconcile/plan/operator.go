@@ -25,7 +25,8 @@ func (p *pass) syncOperatorRoot() {
 	if slices.ContainsFunc(p.seen.Generations, func(other Generation) bool { return other.Dir == desired && other.Exposed }) {
 		return
 	}
-	expose := desired != "" && !root.Taken
+	// A daemon with no catalog is not elected, and another such would withdraw its tree again.
+	expose := desired != "" && !root.Taken && p.next.Catalog != nil
 	if desired != "" && root.Taken {
 		p.report(PartOperatorRoot, errOperatorRootTaken)
 	}
