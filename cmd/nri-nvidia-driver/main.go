@@ -78,3 +78,12 @@ With no command it runs the plugin. Each global flag is also a variable and, but
 	}
 	return code
 }
+
+func versionCommand() *cobra.Command {
+	command := &cobra.Command{Use: "version", Short: "Print the version", Args: cobra.NoArgs}
+	output := addOutputFlag(command, "table", "json")
+	command.RunE = func(*cobra.Command, []string) error {
+		return show(command, output, map[string]string{"version": version}, func(w io.Writer) { fmt.Fprintln(w, "nri-nvidia-driver", version) })
+	}
+	return command
+}

@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// outputFlag is --output, limited to some formats.
 type outputFlag struct {
 	format  string
 	formats []string

@@ -6,7 +6,6 @@ import (
 	"time"
 )
 
-// Policy is an exponential back-off.
 type Policy struct {
 	First, Longest time.Duration
 	Factor         float64

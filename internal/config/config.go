@@ -36,7 +36,6 @@ const (
 	maxFileSize = 256 << 10
 )
 
-// Config holds every setting.
 type Config struct {
 	Discover  discover.Options
 	Policy    inject.Policy
@@ -61,7 +60,6 @@ type Config struct {
 	flags *pflag.FlagSet
 }
 
-// New returns the defaults.
 func New() *Config {
 	c := &Config{flags: pflag.NewFlagSet("", pflag.ContinueOnError)}
 	f := c.flags

@@ -12,7 +12,6 @@ import (
 	"nri-nvidia-driver/pkg/discover"
 )
 
-// setting is the value of a flag.
 type setting struct {
 	kind, initial string
 	isList        bool

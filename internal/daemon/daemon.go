@@ -14,6 +14,7 @@ import (
 	"nri-nvidia-driver/internal/driver/presence"
 	"nri-nvidia-driver/internal/kube"
 	"nri-nvidia-driver/internal/kube/cri"
+	"nri-nvidia-driver/internal/linux/hostsocket"
 	"nri-nvidia-driver/internal/missed"
 	"nri-nvidia-driver/internal/nri"
 	"nri-nvidia-driver/internal/reconcile"
@@ -106,7 +107,7 @@ func Run(ctx context.Context, cfg *config.Config, process Process) error {
 func newNRIFront(
 	ctx context.Context, cfg *config.Config, process Process, loop *reconcile.Loop, dir state.Dir, monitor *status.Monitor,
 ) (*missed.Healer, *nri.Connector) {
-	runtime := cri.Runtime{Host: dir.Host, Socket: cfg.CRISocket}
+	runtime := cri.Runtime{Host: dir.Host, Path: cfg.CRISocket}
 	snapshot := func() inject.Snapshot { return loop.Outcome().Snapshot() }
 	healer := missed.NewHealer(missed.Config{
 		Restart: cfg.RestartMissed, MaxAge: cfg.RestartMaxAge, StateDir: cfg.StateDir, Policy: cfg.Policy, Snapshot: snapshot,
@@ -117,7 +118,7 @@ func newNRIFront(
 			Policy: cfg.Policy, Snapshot: snapshot, PeerServes: func() bool { return loop.Outcome().PeerServes },
 			Healer: healer, Runtime: runtime, Monitor: monitor, Log: process.Log,
 		}),
-		Socket:        nri.Socket{Host: dir.Host, Path: cfg.NRISocket},
+		Socket:        hostsocket.Socket{Host: dir.Host, Path: cfg.NRISocket},
 		Saved:         state.Record[nri.SyncBackoff]{Dir: dir, Name: state.BackoffFile},
 		KeepConnected: cfg.NRIKeepConnected,
 		OnReady:       process.OnReady,

@@ -17,15 +17,7 @@ import (
 type display struct {
 	monitor *status.Monitor
 	log     logrus.FieldLogger
-	last    []notice
-}
-
-// notice is something that holds of an outcome. It is logged when it begins to.
-type notice struct {
-	text string
-	// The one that says what is served has these fields.
-	serving, uvm bool
-	root         string
+	last    []string
 }
 
 func (d *display) show(outcome *plan.Outcome) {
@@ -34,13 +26,9 @@ func (d *display) show(outcome *plan.Outcome) {
 		d.monitor.SetPart(string(part), outcome.Problems[part])
 	}
 	current := notices(outcome)
-	for _, n := range current {
-		log := d.log
-		if n.serving {
-			log = log.WithFields(logrus.Fields{"root": n.root, "uvm": n.uvm})
-		}
-		if !slices.Contains(d.last, n) {
-			log.Info(n.text)
+	for _, notice := range current {
+		if !slices.Contains(d.last, notice) {
+			d.log.Info(notice)
 		}
 	}
 	d.last = current
@@ -65,40 +53,33 @@ func summarize(outcome *plan.Outcome) status.Driver {
 	return driver
 }
 
-func notices(outcome *plan.Outcome) (all []notice) {
-	add := func(text string) { all = append(all, notice{text: text}) }
+// notices are what holds of an outcome. Each is logged when it begins to.
+func notices(outcome *plan.Outcome) (all []string) {
 	switch {
 	case errors.Is(outcome.Err, discover.ErrNoModule):
-		add("waiting, as " + problem.Of(outcome.Err).Cause)
+		return []string{"waiting, as " + problem.Of(outcome.Err).Cause}
 	case errors.Is(outcome.Err, plan.ErrNotYet):
-		add("waiting for the driver that is being installed")
-	}
-	if outcome.Catalog == nil {
-		return all
+		return []string{"waiting for the driver that is being installed"}
+	case outcome.Catalog == nil:
+		return nil
 	}
 	driver, migDevices := outcome.Catalog.Driver(), 0
 	for _, gpu := range driver.GPUs {
 		migDevices += len(gpu.MIG)
 	}
 	for _, fault := range outcome.Faults() {
-		add(problem.Of(fault).Cause)
-	}
-	for _, warning := range driver.Warnings {
-		add(warning)
+		all = append(all, problem.Of(fault).Cause)
 	}
 	for _, spec := range outcome.Specs {
 		if spec.Foreign {
-			add(fmt.Sprintf("%q defines %s, so our spec of that kind is not written", spec.Path, spec.Kind))
+			all = append(all, fmt.Sprintf("%q defines %s, so our spec of that kind is not written", spec.Path, spec.Kind))
 		}
 	}
 	if outcome.NVML.Withheld != nil {
-		add(outcome.NVML.Withheld.Error())
+		all = append(all, outcome.NVML.Withheld.Error())
 	} else if outcome.NVML.Answered {
-		add("NVML has answered")
+		all = append(all, "NVML has answered")
 	}
-	return append(all, notice{
-		text: fmt.Sprintf("serving driver %s with %d GPUs and %d MIG devices from %s",
-			driver.Version, len(driver.GPUs), migDevices, outcome.Generation.Dir),
-		serving: true, root: driver.Root, uvm: driver.UVM,
-	})
+	return append(append(all, driver.Warnings...), fmt.Sprintf("serving driver %s with %d GPUs and %d MIG devices from %s, found under %s",
+		driver.Version, len(driver.GPUs), migDevices, outcome.Generation.Dir, driver.Root))
 }

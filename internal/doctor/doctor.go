@@ -16,7 +16,6 @@ import (
 	"nri-nvidia-driver/internal/status"
 )
 
-// Status is the result of a check.
 type Status string
 
 // A warning leaves containers working, if not in every respect.
@@ -26,7 +25,6 @@ const (
 	Fail Status = "fail"
 )
 
-// Check is one finding.
 type Check struct {
 	Name   string `json:"name"`
 	Status Status `json:"status"`
@@ -55,7 +53,6 @@ type exam struct {
 	daemon  *status.Report
 }
 
-// Examine runs every check.
 func Examine(ctx context.Context, cfg *config.Config) (Report, error) {
 	e, err := begin(cfg)
 	if err != nil {

@@ -17,7 +17,7 @@ const afterMoving = `first take the steps under "Before you move" in docs/moving
 func (e *exam) checkHandlers(ctx context.Context) {
 	const name = "handlers"
 	var err error
-	if e.runtime, err = (cri.Runtime{Host: e.root, Socket: e.cfg.CRISocket}).Config(ctx); err != nil {
+	if e.runtime, err = (cri.Runtime{Host: e.root, Path: e.cfg.CRISocket}).Config(ctx); err != nil {
 		// Podman's and Docker's hosts have no CRI, and lack nothing.
 		if len(e.cfg.Policy.ServedHandlers) > 0 || errors.Is(err, cri.ErrNoConfig) {
 			e.explain(name, Warn, problem.Extend(err, "so its handlers are not checked"))

@@ -10,7 +10,7 @@ import (
 	"github.com/containerd/nri/pkg/api"
 
 	"nri-nvidia-driver/internal/kube/cri"
-	"nri-nvidia-driver/internal/nri"
+	"nri-nvidia-driver/internal/linux/hostsocket"
 	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/status"
 )
@@ -49,16 +49,16 @@ func (e *exam) checkRuntime() {
 
 // checkSocket connects and hangs up, and adds a check only if that fails.
 func (e *exam) checkSocket() (listens bool) {
-	conn, err := nri.Socket{Host: e.root, Path: e.cfg.NRISocket}.Dial()
+	conn, err := hostsocket.Socket{Host: e.root, Path: e.cfg.NRISocket}.Dial()
 	switch {
 	case errors.Is(err, fs.ErrPermission):
-		e.fail("nri", err.Error(), "run doctor as root")
+		e.fail("nri", "cannot connect to the NRI "+err.Error(), "run doctor as root")
 	case err != nil:
 		fix := e.system.enableNRI
 		if e.cfg.NRISocket != api.DefaultSocketPath {
 			fix = "first check --nri-socket, which is usually " + api.DefaultSocketPath + "; if it is right, " + fix
 		}
-		e.fail("nri", err.Error(), fix)
+		e.fail("nri", "cannot connect to the NRI "+err.Error(), fix)
 	default:
 		defer conn.Close()
 		// NRI waits for the plugin to speak, where gRPC greets at once.
@@ -76,7 +76,7 @@ func (e *exam) checkCRI(ctx context.Context) {
 	if !e.cfg.KubernetesAPI && e.cfg.CRISocket == "" {
 		return
 	}
-	if _, err := (cri.Runtime{Host: e.root, Socket: e.cfg.CRISocket}).Live(ctx); err != nil {
+	if _, err := (cri.Runtime{Host: e.root, Path: e.cfg.CRISocket}).Live(ctx); err != nil {
 		e.explain("cri", Warn, problem.Extend(err, "so nothing is restarted, and some Events are lost"))
 	} else {
 		e.pass("cri", "the runtime answers")

@@ -3,7 +3,6 @@ package doctor
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"path"
 	"regexp"
@@ -15,15 +14,12 @@ import (
 	"nri-nvidia-driver/internal/publish"
 )
 
-const maxTreeEntries = 4096
-
 // What a container does with each kind of file.
 var (
-	listing   = selinux.Access{Class: "dir", Permissions: []string{"search", "open", "read"}}
-	following = selinux.Access{Class: "lnk_file", Permissions: []string{"read"}}
-	reading   = selinux.Access{Class: "file", Permissions: []string{"getattr", "open", "read"}}
-	loading   = selinux.Access{Class: "file", Permissions: []string{"getattr", "open", "read", "map", "execute"}}
-	running   = selinux.Access{Class: "file", Permissions: []string{"getattr", "open", "read", "map", "execute", "execute_no_trans"}}
+	listing = selinux.Access{Class: "dir", Permissions: []string{"search", "open", "read"}}
+	reading = selinux.Access{Class: "file", Permissions: []string{"getattr", "open", "read"}}
+	loading = selinux.Access{Class: "file", Permissions: []string{"getattr", "open", "read", "map", "execute"}}
+	running = selinux.Access{Class: "file", Permissions: []string{"getattr", "open", "read", "map", "execute", "execute_no_trans"}}
 )
 
 // use is a container's need of one file.
@@ -79,11 +75,7 @@ func (e *exam) findDenials(policy selinux.Policy, container selinux.Label) (deni
 			return nil, err
 		}
 	}
-	uses, err := e.uses()
-	if err != nil {
-		return nil, err
-	}
-	for _, use := range uses {
+	for _, use := range e.uses() {
 		label, err := selinux.LabelOf(e.root, use.path)
 		if err != nil {
 			return nil, err
@@ -99,49 +91,31 @@ func (e *exam) findDenials(policy selinux.Policy, container selinux.Label) (deni
 	return denials, nil
 }
 
-// uses lists the published tree, or before there is one the files that it will bind.
-func (e *exam) uses() (uses []use, err error) {
-	if g := e.outcome.Generation; g != nil {
-		return e.usesUnder(g, g.Sources(), "usr")
+// uses lists the files that are bound into the published tree, or will be. Its own files have the label of its top.
+func (e *exam) uses() (uses []use) {
+	g := e.outcome.Generation
+	if g != nil {
+		uses = append(uses, use{path: g.Tree(), access: listing})
+	} else if e.outcome.Install == nil {
+		return nil
 	}
-	if e.outcome.Install != nil {
-		sources := publish.Sources(e.outcome.Install)
-		for _, name := range slices.Sorted(maps.Keys(sources)) {
-			uses = append(uses, use{sources[name], sources[name], accessTo(name, 0)})
+	files := publish.Contents(e.outcome.Install)
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		need := use{files[name].Source, files[name].Source, reading}
+		if path.Dir(name) == path.Join("usr", layout.Bin) {
+			need.access = running
+		} else if strings.Contains(path.Base(name), ".so") {
+			need.access = loading
 		}
-	}
-	return uses, nil
-}
-
-func (e *exam) usesUnder(g *publish.Generation, sources map[string]string, dir string) ([]use, error) {
-	uses := []use{{path: path.Join(g.Dir, dir), access: listing}}
-	entries, err := e.root.ReadDir(path.Join(g.Dir, dir), maxTreeEntries)
-	for _, entry := range entries {
-		name := path.Join(dir, entry.Name())
-		if !entry.IsDir() {
-			uses = append(uses, use{path.Join(g.Dir, name), sources[name], accessTo(name, entry.Type())})
+		if g != nil && g.IsBound(name) {
+			// The host's file may have been replaced since.
+			need.path = path.Join(g.Dir, name)
+		} else if g != nil || files[name].Content != nil {
 			continue
 		}
-		below, err := e.usesUnder(g, sources, name)
-		if err != nil {
-			return nil, err
-		}
-		uses = append(uses, below...)
+		uses = append(uses, need)
 	}
-	return uses, err
-}
-
-// accessTo takes a path in a generation.
-func accessTo(name string, fileType fs.FileMode) selinux.Access {
-	switch {
-	case fileType == fs.ModeSymlink:
-		return following
-	case path.Dir(name) == path.Join("usr", layout.Bin):
-		return running
-	case strings.Contains(path.Base(name), ".so"):
-		return loading
-	}
-	return reading
+	return uses
 }
 
 // judgeDenials has one check for our own files and one for the host's, as their fixes differ.

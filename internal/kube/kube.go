@@ -33,7 +33,6 @@ const (
 	maxAnswer = 3 << 20
 )
 
-// Client is safe for concurrent use.
 type Client struct {
 	kubeconfig string
 	report     func(error)

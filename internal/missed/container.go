@@ -13,7 +13,6 @@ import (
 // restartAnnotation lets a pod say whether its missed containers may be refused or killed.
 const restartAnnotation = "nri-nvidia-driver/restart-missed"
 
-// The reasons of our Events.
 const (
 	ReasonRefused   = "GPUDriverRefused"
 	reasonMissed    = "GPUDriverMissed"
@@ -31,12 +30,10 @@ type Container struct {
 	Spec *api.Container
 }
 
-// Events queues Kubernetes Events.
 type Events interface {
 	Warn(pod kube.Pod, container, reason, message string)
 }
 
-// Names returns how people know it.
 func (c Container) Names() status.Names {
 	return status.Names{Namespace: c.Pod.GetNamespace(), Pod: c.Pod.GetName(), Container: c.Spec.GetName()}
 }

@@ -34,7 +34,7 @@ type Config struct {
 	}
 	Runtime interface {
 		Kill(ctx context.Context, id string, approve func() error) error
-		Lives(ctx context.Context, id string) (bool, error)
+		HasEnded(ctx context.Context, id string) bool
 	}
 	ClaimRestart func(podUID, container string) (first bool, err error)
 	// Events may be nil, and so may CheckRestart unless containers are restarted.
@@ -62,7 +62,6 @@ type Healer struct {
 	refused map[slot]bool
 }
 
-// NewHealer returns one that does not run yet.
 func NewHealer(config Config) *Healer {
 	return &Healer{
 		Config: config, wake: make(chan struct{}, 1),

@@ -15,7 +15,7 @@ import (
 
 	"nri-nvidia-driver/internal/driver/presence"
 	"nri-nvidia-driver/internal/kube"
-	"nri-nvidia-driver/internal/monitor"
+	"nri-nvidia-driver/internal/status"
 	"nri-nvidia-driver/pkg/cdi"
 	"nri-nvidia-driver/pkg/discover"
 	"nri-nvidia-driver/pkg/inject"
@@ -23,16 +23,16 @@ import (
 
 // world is a node with one container, which by default is to be restarted.
 type world struct {
-	settings Settings
+	restart  bool
 	snapshot inject.Snapshot
 	pod      *api.PodSandbox
 	spec     *api.Container
 
-	sight           presence.Inspection
-	lookErr, apiErr error
-	blocked, slow   chan struct{}
-	prospect        kube.Prospect
-	podSets, ended  bool
+	found              presence.Inspection
+	inspectErr, apiErr error
+	blocked, slow      chan struct{}
+	check              kube.RestartCheck
+	ended              bool
 	// duringAPI runs while the API is asked.
 	duringAPI       func(*Healer)
 	unsteady, noAPI bool
@@ -47,14 +47,14 @@ func newWorld() *world {
 	driver.Root = "/driver"
 	driver.Libraries = []discover.File{{Name: "libnvidia-ml.so.1", Source: "/driver/lib/libnvidia-ml.so.1.0"}}
 	return &world{
-		settings: Settings{Restart: true, MaxAge: 10 * time.Minute, StateDir: "/state"},
+		restart:  true,
 		snapshot: inject.Snapshot{Catalog: cdi.Describe(driver, "/state/generations/1/usr", "/hook")},
 		pod:      &api.PodSandbox{Id: "pod", Name: "pod", Namespace: "team"},
 		spec: &api.Container{
 			Id: "id", PodSandboxId: "pod", Name: "main", State: api.ContainerState_CONTAINER_RUNNING,
 			Linux: &api.LinuxContainer{Devices: []*api.LinuxDevice{{Type: "c", Major: 195}}},
 		},
-		sight: presence.Inspection{Started: time.Now().Add(-time.Minute)},
+		found: presence.Inspection{Started: time.Now().Add(-time.Minute)},
 	}
 }
 
@@ -62,14 +62,14 @@ func newWorld() *world {
 func (w *world) byVariable(namespace string, values ...string) {
 	w.spec.Linux, w.pod.Namespace = nil, namespace
 	for _, value := range values {
-		w.spec.Env = append(w.spec.Env, visibleVariable+"="+value)
+		w.spec.Env = append(w.spec.Env, inject.VisibleDevices+"="+value)
 	}
 }
 
 // privileged has the GPU's node only as it has every other.
 func (w *world) privileged(value string) {
 	w.spec.Linux.Resources = &api.LinuxResources{Devices: []*api.LinuxDeviceCgroup{{Allow: true, Access: "rwm"}}}
-	w.spec.Env = []string{visibleVariable + "=" + value}
+	w.spec.Env = []string{inject.VisibleDevices + "=" + value}
 }
 
 func (w *world) servedOptionally(value string) {
@@ -78,7 +78,7 @@ func (w *world) servedOptionally(value string) {
 }
 
 func (w *world) optIn() {
-	w.pod.Annotations, w.prospect.Annotations = optOut("true"), optOut("true")
+	w.pod.Annotations, w.check.Annotations = optOut("true"), optOut("true")
 }
 
 func (w *world) note(what string) {
@@ -95,7 +95,7 @@ func (w *world) Inspect(presence.Target) (presence.Inspection, error) {
 	if w.slow != nil {
 		<-w.slow
 	}
-	return w.sight, w.lookErr
+	return w.found, w.inspectErr
 }
 
 func (w *world) Kill(_ context.Context, _ string, approve func() error) error {
@@ -106,9 +106,7 @@ func (w *world) Kill(_ context.Context, _ string, approve func() error) error {
 	return err
 }
 
-func (w *world) Lives(context.Context, string) (bool, error) { return !w.ended, nil }
-
-func (w *world) PodSets(context.Context, string, string) (bool, error) { return w.podSets, nil }
+func (w *world) HasEnded(context.Context, string) bool { return w.ended }
 
 func (w *world) ClaimRestart(string, string) (first bool, err error) {
 	first, w.claimed = !w.claimed, true
@@ -117,42 +115,33 @@ func (w *world) ClaimRestart(string, string) (first bool, err error) {
 
 func (w *world) Warn(_ kube.Pod, _, reason, _ string) { w.note(reason) }
 
-// withHealer lets the API call back.
-type withHealer struct {
-	*world
-	healer *Healer
-}
-
-func (w *withHealer) AfterKill(context.Context, kube.Pod, string) (kube.Prospect, error) {
-	if w.duringAPI != nil {
-		w.duringAPI(w.healer)
-	}
-	return w.prospect, w.apiErr
-}
-
 // play returns what has happened a minute after some calls, and why the container is still missed.
 func play(t *testing.T, change func(*world), calls func(*world, *Healer)) (summary string) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld()
 		change(w)
 		log, _ := test.NewNullLogger()
-		access := &withHealer{world: w}
-		node := Node{
+		h := NewHealer(Config{
+			Restart: w.restart, MaxAge: 10 * time.Minute, StateDir: "/state",
 			Policy:    inject.Policy{TrustedNamespaces: []string{"trusted"}, SharedGPUNamespaces: []string{"shared"}},
 			Snapshot:  func() inject.Snapshot { return w.snapshot },
-			Processes: w, Runtime: w, Memory: w, Monitor: monitor.New("test", nil), Log: log,
-		}
+			Processes: w, Runtime: w, ClaimRestart: w.ClaimRestart, Monitor: status.NewMonitor("test", log, nil), Log: log,
+		})
 		if !w.noAPI {
-			node.API = access
+			h.Events = w
+			h.CheckRestart = func(context.Context, kube.Pod, string) (kube.RestartCheck, error) {
+				if w.duringAPI != nil {
+					w.duringAPI(h)
+				}
+				return w.check, w.apiErr
+			}
 		}
-		h := New(w.settings, node)
-		access.healer = h
 		h.SetSteady(!w.unsteady)
 		calls(w, h)
 		go h.Run(t.Context())
 		time.Sleep(time.Minute)
 		synctest.Wait()
-		for _, missed := range h.Monitor.Status().Missed {
+		for _, missed := range h.Monitor.Report().Missed {
 			w.note("missed: " + missed.Why)
 		}
 		if summary = strings.Join(w.happened, ", "); w.blocked != nil {
@@ -171,8 +160,10 @@ func requireSummary(t *testing.T, name, got, want string) {
 
 var errTest = errors.New("it failed")
 
+func (w *world) container() Container { return Container{w.pod, w.spec} }
+
 func start(w *world, h *Healer) {
-	if err := h.Starting(w.pod, w.spec); err != nil {
+	if err := h.Starting(w.container(), h.decide(w.container())); err != nil {
 		w.note(fmt.Sprintf("%.25s", err))
 		h.Ended(w.spec.GetId())
 	}

@@ -93,13 +93,13 @@ func (c *Connector) saveBackoff(b SyncBackoff, syncing bool) {
 
 // backOff returns when the wait is over, or something has changed that makes a try worth its cost.
 func (c *Connector) backOff(ctx context.Context) {
-	socket, large := c.Socket.identity(), c.measure(ctx)
+	socket, large := c.Socket.Identity(), c.measure(ctx)
 	retry, bulk := c.backoff.retryAt(large), totalBytes(large)
 	c.failing = true
 	c.showKeptOut(retry, large)
 	for counted := time.Now(); ctx.Err() == nil && time.Now().Before(retry); c.sleep(ctx, redialInterval) {
 		// After a crash the new socket is our own doing, and the next try would make another.
-		if c.backoff.Crashes == 0 && c.Socket.identity() != socket {
+		if c.backoff.Crashes == 0 && c.Socket.Identity() != socket {
 			return
 		}
 		if len(large) == 0 || time.Since(counted) < recountInterval {
@@ -128,7 +128,7 @@ func (c *Connector) measure(ctx context.Context) []cri.Container {
 		if err == nil || ctx.Err() != nil || (!up.IsZero() && time.Since(up) > criTimeout) {
 			return large
 		}
-		if up.IsZero() && c.Socket.listens(c.Socket.identity()) {
+		if up.IsZero() && c.Socket.Listens(c.Socket.Identity()) {
 			if c.backoff.Crashes == 0 {
 				return nil
 			}

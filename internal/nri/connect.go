@@ -13,6 +13,7 @@ import (
 
 	"nri-nvidia-driver/internal/kube"
 	"nri-nvidia-driver/internal/kube/cri"
+	"nri-nvidia-driver/internal/linux/hostsocket"
 	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/status"
 )
@@ -46,7 +47,7 @@ type Runtime interface {
 // Connector keeps a plugin registered.
 type Connector struct {
 	*Plugin
-	Socket Socket
+	Socket hostsocket.Socket
 	Saved  interface {
 		Load() *SyncBackoff
 		Save(*SyncBackoff)
@@ -63,10 +64,9 @@ type Connector struct {
 	backoff SyncBackoff
 	// failing is set from a session that did not last until one does. All of that is one failure.
 	failing    bool
-	lastSocket socketIdentity
+	lastSocket hostsocket.Identity
 }
 
-// Serve dials until ctx ends.
 func (c *Connector) Serve(ctx context.Context) {
 	for ctx.Err() == nil {
 		c.awaitHardware(ctx)
@@ -96,14 +96,14 @@ func (c *Connector) dial(ctx context.Context) net.Conn {
 		if err == nil {
 			return conn
 		}
-		c.show(status.Link{}, problem.Wrap(err,
+		c.show(status.Link{}, problem.Wrap(fmt.Errorf("cannot connect to the NRI %w", err),
 			`we wait for it; check the plugin's --nri-socket, or turn NRI on as "nri-nvidia-driver doctor" says`))
 	}
 	return nil
 }
 
 func (c *Connector) attempt(ctx context.Context, conn net.Conn) {
-	socket := c.Socket.identity()
+	socket := c.Socket.Identity()
 	// A new runtime has not dropped us yet.
 	c.failing, c.lastSocket = c.failing && socket == c.lastSocket, socket
 	s := newSession(conn)
@@ -134,7 +134,7 @@ func (c *Connector) attempt(ctx context.Context, conn net.Conn) {
 	if reached == steady {
 		return
 	}
-	crashed := !c.Socket.listens(socket)
+	crashed := !c.Socket.Listens(socket)
 	if crashed && reached == synchronized {
 		// It ended after the Synchronize, so not because of that.
 		c.backoff = SyncBackoff{}

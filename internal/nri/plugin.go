@@ -58,7 +58,6 @@ type Plugin struct {
 	skipped map[string]status.Skipped
 }
 
-// New returns a plugin that is not connected yet.
 func New(config Config) *Plugin {
 	// An alert on the first failure needs the series to exist before it.
 	for _, reason := range []inject.Reason{inject.ReasonDriverRootMount, inject.ReasonAnnotation, inject.ReasonPrivileged,

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"nri-nvidia-driver/internal/kube/cri"
+	"nri-nvidia-driver/internal/linux/hostsocket"
 	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/status"
 )
@@ -40,15 +41,15 @@ func (c *Connector) watchRuntime(ctx context.Context, s *session) {
 			c.runtimeConfig.Store(&config)
 			configured = err == nil || errors.Is(err, cri.ErrNoConfig)
 		}
-		socket := c.Socket.identity()
+		socket := c.Socket.Identity()
 		// A runtime that has started us is ours for good.
-		taken := s.socket != socketIdentity{} && socket != s.socket
+		taken := s.socket != hostsocket.Identity{} && socket != s.socket
 		if (taken && socket != last) || (look%looksPerQuestion == 0 && (onOther || taken || c.Runtime.Several())) {
 			other, unused := c.compareRuntimes(ctx)
 			switch {
 			case ctx.Err() != nil:
 			// There is no way back, as ours has lost the path.
-			case taken && (other || (unused && c.Runtime.KubeletsStartedLast())) && c.Socket.listens(socket):
+			case taken && (other || (unused && c.Runtime.KubeletsStartedLast())) && c.Socket.Listens(socket):
 				s.end(errMoved)
 				return
 			case other:

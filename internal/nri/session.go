@@ -8,6 +8,8 @@ import (
 	"path"
 	"time"
 
+	"nri-nvidia-driver/internal/linux/hostsocket"
+
 	"github.com/containerd/nri/pkg/api"
 	nrilog "github.com/containerd/nri/pkg/log"
 	"github.com/containerd/nri/pkg/stub"
@@ -43,7 +45,7 @@ type session struct {
 	*Plugin
 	conn net.Conn
 	// socket is the one that was dialled, if any.
-	socket    socketIdentity
+	socket    hostsocket.Identity
 	configure func(ctx context.Context, config string) error
 	// ready, if it is set, is closed once there is a first snapshot.
 	ready <-chan struct{}

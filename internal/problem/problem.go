@@ -7,7 +7,6 @@ import (
 	"strings"
 )
 
-// Error is a cause and its fix.
 type Error struct {
 	Cause, Fix string
 }

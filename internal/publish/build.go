@@ -46,7 +46,7 @@ func (p Publisher) build(g *Generation) error {
 			bind.Close()
 		}
 	}()
-	for name, file := range contents(&g.Install) {
+	for name, file := range Contents(&g.Install) {
 		if err := writeEntry(files, name, file); err != nil {
 			return err
 		}

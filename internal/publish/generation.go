@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"path"
 
 	"github.com/sirupsen/logrus"
@@ -79,8 +78,8 @@ func (g *Generation) Tree() string { return path.Join(g.Dir, "usr") }
 // NVML returns the host path of the published libnvidia-ml.
 func (g *Generation) NVML() string { return path.Join(g.Tree(), layout.Lib, g.Install.NVML().Name) }
 
-// contents maps paths in a generation to the files that belong there.
-func contents(install *discover.Install) map[string]discover.File {
+// Contents maps paths in a generation to the files that belong there.
+func Contents(install *discover.Install) map[string]discover.File {
 	files := map[string]discover.File{}
 	for dir, list := range map[string][]discover.File{
 		layout.Bin: install.Programs, layout.Lib: install.Libraries, layout.Share: install.Data,
@@ -93,26 +92,8 @@ func contents(install *discover.Install) map[string]discover.File {
 	return files
 }
 
-// Sources maps the paths in a generation of an install to the host's files that are bound there.
-func Sources(install *discover.Install) map[string]string {
-	sources := map[string]string{}
-	for name, file := range contents(install) {
-		if file.Content == nil {
-			sources[name] = file.Source
-		}
-	}
-	return sources
-}
-
-// Sources is that of g, whose record does not keep the contents of manifests.
-func (g *Generation) Sources() map[string]string {
-	sources := Sources(&g.Install)
-	maps.DeleteFunc(sources, func(name, _ string) bool {
-		_, bound := g.Binds[name]
-		return !bound
-	})
-	return sources
-}
+// IsBound reports whether a path in g is a mount of a host file, and not a manifest that we wrote.
+func (g *Generation) IsBound(name string) bool { return g.Binds[name] != identity{} }
 
 // Generations lists the host paths of all generations, sound or not.
 func (p Publisher) Generations() ([]string, error) {
@@ -127,7 +108,6 @@ func (p Publisher) Generations() ([]string, error) {
 	return dirs, nil
 }
 
-// Release unmounts and removes a generation.
 func (p Publisher) Release(dir string) error {
 	if err := mount.DetachAll(p.Host, dir); err != nil {
 		return err
@@ -173,7 +153,7 @@ func (g *Generation) check(host *rootfs.Root, dir string) error {
 	if err := checkMountFlags(host, path.Join(dir, "usr")); err != nil {
 		return err
 	}
-	for name, file := range contents(&g.Install) {
+	for name, file := range Contents(&g.Install) {
 		published := path.Join(dir, name)
 		info, err := host.Lstat(published)
 		if want, bound := g.Binds[name]; err == nil && bound {

@@ -23,7 +23,6 @@ import (
 // stableHookNames lead to the elected writer's hook. The second is for NVIDIA_CDI_HOOK_PATH.
 var stableHookNames = []string{layout.HookName, "nvidia-cdi-hook"}
 
-// Hook is the hook that came with this program.
 type Hook struct {
 	source string
 	size   uint64

@@ -54,7 +54,6 @@ func (p Publisher) Nodes() []string {
 	})
 }
 
-// RemoveNodes removes some of those.
 func (p Publisher) RemoveNodes(hostPaths []string) (failure error) {
 	for _, hostPath := range hostPaths {
 		failure = errors.Join(failure, p.RemoveNode(hostPath))

@@ -1,135 +1,223 @@
 package publish
 
 import (
-	"context"
-	"encoding/json"
 	"errors"
-	"io/fs"
-	"path"
-	"slices"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
 	"testing"
 
+	logtest "github.com/sirupsen/logrus/hooks/test"
 	"golang.org/x/sys/unix"
 
+	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/driver/relay"
 	"nri-nvidia-driver/internal/linux/rootfs"
+	"nri-nvidia-driver/internal/publish/specdir"
+	"nri-nvidia-driver/internal/state"
+	"nri-nvidia-driver/pkg/cdi"
 	"nri-nvidia-driver/pkg/discover"
+	"nri-nvidia-driver/test/fixture/elftest"
+	"nri-nvidia-driver/test/fixture/hosttest"
 	. "nri-nvidia-driver/test/fixture/roottest"
+	"nri-nvidia-driver/test/fixture/userns"
 )
 
-// plainState is a state directory that is no mount, which is enough for all but mounting.
-func plainState(t *testing.T, files Files) (s *State, top string) {
-	top = New(t, Files{"state/": ""}, files)
+// node is a host with a driver and an open state directory.
+type node struct {
+	*testing.T
+	Publisher
+	top string
+}
+
+// onNode runs a test in a user namespace.
+func onNode(t *testing.T, test func(n node)) {
+	if !userns.Enter(t) {
+		return
+	}
+	top := userns.Host(t, hosttest.Module(), hosttest.Install(), Files{"run/": "", "usr/bin/nvidia-debugdump": program("1")})
 	host, err := rootfs.Open(top)
 	Must(t, err)
-	root, err := host.Sub("/state")
+	s, err := state.Dir{Host: host, Path: "/run/state"}.Open()
 	Must(t, err)
-	s = &State{host: host, dir: "/state", root: root}
-	t.Cleanup(func() { s.Close(); host.Close() })
-	return s, top
+	hook, err := FindHook()
+	Must(t, err)
+	log, _ := logtest.NewNullLogger()
+	test(node{t, Publisher{State: s, Specs: specdir.Dir{Host: host, Path: "/run/cdi"}, Hook: hook, Log: log}, top})
 }
 
-func TestCompareTellsWhatBecameOfEachFile(t *testing.T) {
-	const dir = "/state/generations/1"
-	file := func(name string) discover.File { return discover.File{Name: name, Source: "/host/" + name} }
-	manifest := func(name, source, content string) discover.File {
-		return discover.File{Name: name, Source: source, Content: []byte(content)}
+func program(text string) string { return string(elftest.Library{Text: text}.Bytes()) }
+
+func (n node) find() *discover.Install {
+	driver, err := discover.Find(n.Context(), discover.Options{HostRoot: n.top, NVML: discover.NVMLOff})
+	Must(n, err)
+	return &driver.Install
+}
+
+// publish builds the only generation.
+func (n node) publish() *Generation {
+	dirs, _ := n.Generations()
+	for _, dir := range dirs {
+		Must(n, n.Release(dir))
 	}
-	s, top := plainState(t, nil)
-	g := &Generation{Dir: dir, Version: "1.0", Binds: map[string]identity{}, Install: discover.Install{
-		Programs:  []discover.File{file("a-smi"), file("b-same"), file("c-copy"), file("d-other"), file("e-gone")},
-		Libraries: []discover.File{file("lib.so.1.0")},
-		Data:      []discover.File{manifest("changed", "", "old"), manifest("removed", "/removed", "old")},
-	}}
-	for name, file := range contents(&g.Install) {
-		Files{path.Join(dir, name): "old"}.Write(t, top)
-		if file.Content == nil {
-			Files{file.Source: "old"}.Write(t, top)
-			info, err := s.Host.Stat(file.Source)
-			Must(t, err)
-			g.Binds[name] = identify(info)
+	Must(n, n.Build(Generation{Version: hosttest.Version, Install: *n.find()}))
+	dirs, _ = n.Generations()
+	if len(dirs) != 1 {
+		n.Fatalf("the generations are %v", dirs)
+	}
+	g, err := n.Read(dirs[0])
+	Must(n, err)
+	return g
+}
+
+func (n node) read(hostPath string) string {
+	content, _ := n.Host.ReadFile(hostPath, 1<<20)
+	return string(content)
+}
+
+func TestGenerationIsReadOnlyOutlivesTheHostsFilesAndShowsDamage(t *testing.T) {
+	onNode(t, func(n node) {
+		g, source := n.publish(), "/usr/lib64/libcuda.so."+hosttest.Version
+		want := n.read(source)
+		Must(t, n.Host.Remove(source))
+		if Must(t, n.Check(g)); n.read(g.Tree()+"/lib64/libcuda.so.1") != want || n.Outdated(g) {
+			t.Error("the published library is not the host's")
 		}
-	}
-	Files{"host/a-smi": "newer", "host/d-other": "newer", "host/lib.so.1.0": "newer"}.Write(t, top)
-	g.Binds["usr/bin/c-copy"] = identity{}
-	var got []Change
-	for _, c := range s.Compare(&discover.Install{
-		Programs: append(slices.Clone(g.Install.Programs[:4]), file("f-new")), Libraries: g.Install.Libraries,
-		Data: []discover.File{manifest("changed", "/changed", "new"), manifest("removed", "", "fallback")},
-	}, g) {
-		got = append(got, c.Change)
-	}
-	want := []Change{Renewed, Unchanged, Renewed, Altered, Gone, Added, Renewed, Renewed, Unchanged}
-	if !slices.Equal(got, want) {
-		t.Errorf("got %v, want %v", got, want)
-	}
+		for _, file := range []string{"/bin/nvidia-smi", "/bin/new"} {
+			if err := os.WriteFile(n.top+g.Tree()+file, nil, 0o644); !errors.Is(err, unix.EROFS) {
+				t.Errorf("writing %s: %v", file, err)
+			}
+		}
+		Must(t, n.Host.Detach(g.Tree()+"/bin/nvidia-smi"))
+		WantError(t, n.Check(g), "is not the file that was published")
+		Must(t, unix.Mount("", n.top+g.Dir, "", unix.MS_BIND|unix.MS_REMOUNT, ""))
+		WantError(t, n.Check(g), "mount flags")
+	})
 }
 
-func TestLockOnADirectoryThatWasTakenAwayIsRefused(t *testing.T) {
-	s, top := plainState(t, nil)
-	Must(t, unix.Rename(top+"/state", top+"/unmounted"))
-	Files{"state/": ""}.Write(t, top)
-	if err := s.acquire(); !errors.Is(err, fs.ErrNotExist) {
-		t.Errorf("got %v", err)
-	}
+func TestWhichFilesSupersedeAGeneration(t *testing.T) {
+	const dump, encoder = "usr/bin/nvidia-debugdump", "usr/lib64/libnvidia-encode.so." + hosttest.Version
+	onNode(t, func(n node) {
+		for _, c := range []struct {
+			name    string
+			written []Files
+			removed string
+			want    string
+		}{
+			{"nothing", nil, "", "false <nil>"},
+			{"a library more", []Files{{encoder: string(elftest.Library{SONAME: "libnvidia-encode.so.1"}.Bytes())}}, "", "true <nil>"},
+			{"a library less", nil, encoder, `false the host's "/` + encoder + `" is gone`},
+			{"the same program again", []Files{{dump: program("1")}}, "", "true <nil>"},
+			{"a program that names no version", []Files{{dump: program("22")}}, "", `false the host's "/` + dump + `" has changed`},
+			{"the same in a whole rebuild", []Files{hosttest.Install(), {dump: program("333")}}, "", "true <nil>"},
+		} {
+			g := n.publish()
+			for _, files := range c.written {
+				files.Write(t, n.top)
+			}
+			if c.removed != "" {
+				Must(t, n.Host.Remove(c.removed))
+			}
+			if newer, err := n.Supersedes(n.find(), g); !strings.HasPrefix(fmt.Sprint(newer, " ", err), c.want) {
+				t.Errorf("%s: got %t, %v", c.name, newer, err)
+			}
+		}
+	})
 }
 
-func TestDaemonSeesOthersAndNotItself(t *testing.T) {
-	s, _ := plainState(t, nil)
-	own, err := s.Announce()
-	Must(t, err)
-	defer own.Close()
-	alone := !OtherDaemon(s.Host, s.Path, own)
-	other, err := s.Announce()
-	Must(t, err)
-	inCompany := OtherDaemon(s.Host, s.Path, own)
-	if other.Close(); !alone || !inCompany || !s.DaemonRunning() {
-		t.Errorf("alone %t, in company %t, running %t", alone, inCompany, s.DaemonRunning())
-	}
+func TestOperatorRootShowsOurTreeAndLeavesAnothersAlone(t *testing.T) {
+	onNode(t, func(n node) {
+		g := n.publish()
+		require := func(want OperatorRoot) {
+			t.Helper()
+			if got, err := InspectOperatorRoot(n.Host); err != nil || got.Ours != want.Ours || got.Taken != want.Taken {
+				t.Errorf("got %+v, %v, want %+v", got, err, want)
+			}
+		}
+		Must(t, errors.Join(n.Expose(g), n.CheckExposed(g)))
+		require(OperatorRoot{Ours: true})
+		Must(t, unix.Mount("driver", n.top+layout.OperatorRoot, "tmpfs", 0, ""))
+		require(OperatorRoot{Taken: true})
+		WantError(t, checkNotCovered(n.Host), "stop its driver container")
+		Must(t, errors.Join(n.Host.Detach(layout.OperatorRoot), n.Withdraw()))
+		require(OperatorRoot{})
+		Files{OperatorTree + "/theirs": ""}.Write(t, n.top)
+		require(OperatorRoot{Taken: true})
+	})
 }
 
-func TestOnlyLinksThatAreStillOursAreRemoved(t *testing.T) {
-	s, top := plainState(t, Files{"dev/char/195:2": "-> theirs"})
-	for minor := range uint32(3) {
-		Must(t, s.makeCharLink(discover.Node{Path: "/dev/gpu", Major: 195, Minor: minor}))
-	}
-	Files{"dev/char/195:1": "-> replaced"}.Write(t, top)
-	Must(t, s.RemoveNodes(s.Nodes()))
-	if left, _ := s.Host.ReadDir("/dev/char", 9); len(left) != 2 || left[0].Name() != "195:1" || len(s.Nodes()) > 0 {
-		t.Errorf("left %v, and recorded %v", left, s.Nodes())
-	}
+func TestEachBuildCallsItsOwnHookUntilTheWriterLinksAllNames(t *testing.T) {
+	onNode(t, func(old node) {
+		require := func(n node, want string) {
+			t.Helper()
+			installed, linked, err := n.InspectHook()
+			if got := fmt.Sprint(installed, linked, err, " ", n.read(n.Join(n.Hook.Name)), ", ", n.read(n.Join("bin/nvidia-cdi-hook"))); got != want {
+				t.Errorf("got %q, want %q", got, want)
+			}
+		}
+		Must(t, old.InstallHook())
+		userns.SetHook(t, "the next")
+		next := old
+		next.Hook, _ = FindHook()
+		Must(t, next.InstallHook())
+		require(old, "true true <nil> a hook, a hook")
+		require(next, "true false <nil> the next, a hook")
+		Must(t, next.LinkHook())
+		require(old, "false false <nil> the next, the next")
+		require(next, "true true <nil> the next, the next")
+
+		Must(t, unix.Mount("", old.top+old.Path, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_NOEXEC, ""))
+		noexec := HookIsNoexec(old.Dir)
+		if Must(t, next.AllowHook()); !noexec || HookIsNoexec(old.Dir) {
+			t.Errorf("noexec was %t", noexec)
+		}
+	})
 }
 
-func TestAnswerIsKeptAndADamagedOneIsNone(t *testing.T) {
-	s, top := plainState(t, nil)
-	Must(t, s.SaveAnswer(&Answer{Load: 7, Serial: 2, Module: discover.Module{CUDAVersion: "12.4"}}))
-	if got := s.Answer(); got.Load != 7 || got.Serial != 2 || got.Module.CUDAVersion != "12.4" {
-		t.Errorf("got %+v", got)
-	}
-	if (Files{"state/" + answerFile: `{"load": 7, "module": `}).Write(t, top); s.Answer() != nil {
-		t.Errorf("got %+v", s.Answer())
-	}
+func TestRelayFollowsADaemonsSocket(t *testing.T) {
+	onNode(t, func(n node) {
+		const dir = "/run/" + relay.Persistenced
+		running := []discover.Share{{Source: dir, Destination: "/var" + dir}}
+		Must(t, n.Host.MkdirAll(dir))
+		for _, shares := range [][]discover.Share{running, running, nil} {
+			if Must(t, n.Host.Remove(dir+"/socket")); shares != nil {
+				Must(t, unix.Mknod(n.top+dir+"/socket", unix.S_IFSOCK|0o666, 0))
+			}
+			stale := n.StaleRelays(shares)
+			if len(stale) != 1 {
+				t.Fatalf("stale: %v", stale)
+			}
+			Must(t, n.UpdateRelay(stale[0]))
+			if relay.Identify(n.Host, relay.Dir(n.Path, relay.Persistenced, false), "socket") != relay.Identify(n.Host, dir, "socket") || n.StaleRelays(shares) != nil {
+				t.Errorf("the relay does not match %v", shares)
+			}
+		}
+	})
 }
 
-func TestDirectoryOfALaterReleaseOrOfNoneIsNotOpened(t *testing.T) {
-	s, _ := plainState(t, Files{"later/format": "2\n"})
-	if _, err := Inspect(s.Host, "/later"); !errors.Is(err, ErrNewerFormat) {
-		t.Errorf("got %v", err)
-	}
-	if _, err := Inspect(s.Host, "/state"); !errors.Is(err, fs.ErrNotExist) {
-		t.Errorf("got %v", err)
-	}
-	if lock, free := LockNVML(context.Background(), s.Host, "/state"); lock != nil || !free {
-		t.Errorf("got %v, %t", lock, free)
-	}
-}
+func TestCleanupRemovesOursAndOnlyThat(t *testing.T) {
+	onNode(t, func(n node) {
+		Files{"dev/char/195:2": "-> theirs"}.Write(t, n.top)
+		// A user namespace can make no node, but the links are made all the same.
+		WantError(t, n.MakeNodes([]discover.Node{{Path: "/dev/a", Major: 195}, {Path: "/dev/b", Major: 195, Minor: 1}, {Path: "/dev/c", Major: 195, Minor: 2}}), "cannot create /dev/a")
+		Files{"dev/char/195:1": "-> replaced"}.Write(t, n.top)
+		Must(t, errors.Join(n.Expose(n.publish()), n.WriteSpec(cdi.KindGPU, []byte("{}"))))
+		daemon := state.Election{Host: n.Host}
+		Must(t, daemon.Join(n.State))
+		n.Close()
 
-func TestGenerationThatIsNoReadOnlyMountIsDamaged(t *testing.T) {
-	record, err := json.Marshal(Generation{Install: discover.Install{Libraries: []discover.File{{Name: "libnvidia-ml.so.1"}}}})
-	Must(t, err)
-	s, _ := plainState(t, Files{"state/generations/1/" + recordFile: string(record), "state/generations/1/usr/": ""})
-	dirs, err := s.Generations()
-	Must(t, err)
-	g, err := s.Read(dirs[0])
-	Must(t, err)
-	WantError(t, s.Check(g), "mount flags")
+		_, err := Cleanup(n.Dir, nil)
+		WantError(t, err, "still running")
+		daemon.Close()
+		_, err = Cleanup(state.Dir{Host: n.Host, Path: "/run/other"}, nil)
+		WantError(t, err, `--state-dir "/run/state"`)
+		_, err = Cleanup(n.Dir, nil)
+		Must(t, err)
+		left, _ := filepath.Glob(n.top + "/[dr][eu][vn]/*")
+		links, _ := filepath.Glob(n.top + "/dev/char/*")
+		if got := strings.ReplaceAll(fmt.Sprint(left, links), n.top, ""); got != "[/dev/char] [/dev/char/195:1 /dev/char/195:2]" {
+			t.Errorf("left: %s", got)
+		}
+	})
 }

@@ -98,7 +98,7 @@ func (in *instance) Published(driver plan.Driver) (seen plan.Published) {
 		if driver.Module != nil && g.record.Fits(driver.Module) && !g.damaged {
 			found.Usable, found.Outdated, found.Exposed = true, g.record.Revision < publish.Revision, g == in.exposed && !in.operatorBusy
 			if driver.Install != nil && g.files != in.hostFiles() {
-				found.Files = []publish.Comparison{{Change: publish.Renewed, Versioned: true}}
+				found.Superseded = true
 			}
 		}
 		seen.Generations = append(seen.Generations, found)

@@ -99,7 +99,6 @@ func (n *Node) Close() {
 	n.Dir.Host.Close()
 }
 
-// Begin implements [Host].
 func (n *Node) Begin() (seen plan.Driver) {
 	n.state, n.stateErr = n.openState()
 	seen.Writer = n.role != Daemon || n.election.MayWrite()
@@ -142,24 +141,20 @@ func (n *Node) openState() (*state.State, error) {
 	return s, nil
 }
 
-// Stand implements [Host].
 func (n *Node) Stand(servesDriver bool) { n.election.Stand(n.state, servesDriver && n.role == Daemon) }
 
-// Publisher implements [Host].
 func (n *Node) Publisher() plan.Publisher { return n.publisher() }
 
 func (n *Node) publisher() publish.Publisher {
 	return publish.Publisher{State: n.state, Specs: n.Specs, Hook: n.hook, Log: n.log}
 }
 
-// End implements [Host].
 func (n *Node) End() {
 	if n.state != nil {
 		n.state.Close()
 	}
 }
 
-// Changed implements [Host].
 func (n *Node) Changed() bool {
 	return n.Driver.Changed() || n.published.Changed() || n.election.WriterLeft() || publish.HookIsNoexec(n.runtimesView) != n.hookNoexec
 }

@@ -13,7 +13,6 @@ import (
 	"nri-nvidia-driver/pkg/discover"
 )
 
-// Published implements [Host]. Each path is watched before it is read.
 func (n *Node) Published(driver plan.Driver) (seen plan.Published) {
 	n.published.Reset()
 	for _, name := range []string{".", state.HookDir, n.hook.Name, state.GenerationsDir, state.AnswerFile} {
@@ -89,7 +88,7 @@ func (n *Node) readGeneration(dir string, driver plan.Driver, root publish.Opera
 	}
 	g.Usable, g.Outdated = true, published.Outdated(g.Record)
 	if driver.Install != nil {
-		g.Files = published.Compare(driver.Install, g.Record)
+		g.Superseded, g.FilesErr = published.Supersedes(driver.Install, g.Record)
 	}
 	g.Shares = n.Driver.Shares(g.Record.Install.Root)
 	g.StaleRelays = published.StaleRelays(g.Shares)

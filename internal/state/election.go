@@ -59,7 +59,6 @@ func (e *Election) WriterLeft() bool { return e.writersLock != "" && !isHeld(e.H
 // Joined reports whether Join has ever succeeded.
 func (e *Election) Joined() bool { return e.running != nil }
 
-// Close leaves the election.
 func (e *Election) Close() {
 	e.elected.Close()
 	e.running.Close()

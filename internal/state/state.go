@@ -36,8 +36,7 @@ const (
 	BackoffFile = "setback.json"
 	// StatusDir has a socket for each daemon, which doctor asks.
 	StatusDir = "daemons"
-	// HookDir has the hook.
-	HookDir = "bin"
+	HookDir   = "bin"
 	// GenerationsDir has a read-only mount for each published driver.
 	GenerationsDir = "generations"
 )

@@ -25,7 +25,6 @@ const StillLooking = "still looking at the driver"
 // Loop names one that must not get stuck.
 type Loop string
 
-// The daemon's two loops.
 const (
 	Watcher Loop = "the driver watcher"
 	NRILoop Loop = "the NRI loop"
@@ -73,7 +72,6 @@ func (c *connections) track(conn net.Conn, state http.ConnState) {
 	}
 }
 
-// Handler serves the metrics and the two probes.
 func (m *Monitor) Handler() http.Handler {
 	mux := http.NewServeMux()
 	// A compressor would hold about a megabyte for a page of a few kilobytes.

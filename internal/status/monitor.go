@@ -12,7 +12,6 @@ import (
 	"nri-nvidia-driver/internal/problem"
 )
 
-// Driver is the state of the host's driver.
 type Driver struct {
 	// Loaded is set if the kernel module is, and Absent if it is known not to be.
 	Loaded, Absent bool
@@ -52,10 +51,8 @@ func set[T any](m *Monitor, field *T, value T) {
 	*field = value
 }
 
-// SetDriver records the state of the driver.
 func (m *Monitor) SetDriver(driver Driver) { set(m, &m.driver, driver) }
 
-// SetLink records the state of the NRI connection.
 func (m *Monitor) SetLink(link Link) { set(m, &m.report.Link, link) }
 
 // SetMissed records all containers that are missed now.

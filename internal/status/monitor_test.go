@@ -8,14 +8,11 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/sirupsen/logrus/hooks/test"
 
-	"nri-nvidia-driver/internal/reconcile/plan"
-	"nri-nvidia-driver/internal/status"
-	"nri-nvidia-driver/pkg/cdi"
-	"nri-nvidia-driver/pkg/discover"
 	"nri-nvidia-driver/test/fixture/roottest"
 )
 
@@ -25,63 +22,64 @@ func fetch(m *Monitor, page string) string {
 	return recorder.Body.String()
 }
 
-func serving(version string) *plan.Outcome {
-	return &plan.Outcome{
-		Catalog: &cdi.Catalog{},
-		Module:  &discover.Module{UVM: true, Version: version, GPUs: []discover.GPU{{}, {Fault: "lost"}}},
-	}
+func newMonitor() (*Monitor, *test.Hook) {
+	log, lines := test.NewNullLogger()
+	return NewMonitor("test", log, func() uint64 { return 0 }), lines
 }
 
-func TestReadinessFollowsTheOutcome(t *testing.T) {
-	awaiting := serving("1.0")
-	awaiting.NVML.NamesAwaited = true
+func TestReadinessNeedsTheDriverAndTheRuntime(t *testing.T) {
+	m, _ := newMonitor()
+	if got := fetch(m, "/readyz"); got != StillLooking+"\n" {
+		t.Errorf("at first: %q", got)
+	}
 	for _, c := range []struct {
-		outcome   *plan.Outcome
-		connected bool
-		want      string
+		driver Driver
+		link   Link
+		want   string
 	}{
-		{&plan.Outcome{}, true, "still looking"},
-		{&plan.Outcome{Err: discover.ErrNoModule}, false, "ok"},
-		{&plan.Outcome{Err: errors.New("unreadable")}, true, "cannot tell whether"},
-		{&plan.Outcome{Module: &discover.Module{UVM: true}, Err: plan.ErrNotYet}, true, "the kernel module is loaded but"},
-		{awaiting, true, "still looking"},
-		{serving("1.0"), false, "not connected"},
-		{serving("1.0"), true, "ok"},
+		{Driver{Absent: true, Unready: "no module"}, Link{}, "ok"},
+		{Driver{Unready: "unusable"}, Link{Connected: true}, "unusable"},
+		{Driver{}, Link{Deferred: true}, "the old instance serves"},
+		{Driver{}, Link{}, "not connected"},
+		{Driver{}, Link{Connected: true}, "ok"},
 	} {
-		m := New("test", func() uint64 { return 0 })
-		m.Show(c.outcome)
-		if m.SetLink(status.Link{Connected: c.connected}); !strings.HasPrefix(fetch(m, "/readyz"), c.want) {
+		m.SetDriver(c.driver)
+		if m.SetLink(c.link); !strings.HasPrefix(fetch(m, "/readyz"), c.want) {
 			t.Errorf("%+v: got %q", c, fetch(m, "/readyz"))
 		}
 	}
 }
 
 func TestHealthFailsOnlyWithoutABeat(t *testing.T) {
-	m := New("test", func() uint64 { return 0 })
-	m.now = func() time.Time { return time.Now().Add(stuckAfter + time.Second) }
-	stuck := fetch(m, "/healthz")
-	if m.Beat(); !strings.Contains(stuck, "stuck") || fetch(m, "/healthz") != "ok\n" {
-		t.Errorf("got %q, then %q", stuck, fetch(m, "/healthz"))
-	}
+	synctest.Test(t, func(t *testing.T) {
+		m, _ := newMonitor()
+		time.Sleep(stuckAfter + time.Second)
+		stuck := fetch(m, "/healthz")
+		if m.Beat(Watcher); stuck != "the driver watcher is stuck\n" || fetch(m, "/healthz") != "ok\n" {
+			t.Errorf("got %q, then %q", stuck, fetch(m, "/healthz"))
+		}
+	})
 }
 
-func TestMetricsTellOfTheLatestOutcomeAndOfEachFailureOnce(t *testing.T) {
-	m := New("test", func() uint64 { return 0 })
-	log, lines := test.NewNullLogger()
-	reporter := NewReporter(m, log)
-	m.Show(serving("1.0"))
-	m.Show(serving("2.0"))
+func TestMetricsTellOfThePresentAndOfEachFailureOnce(t *testing.T) {
+	m, lines := newMonitor()
+	m.SetDriver(Driver{Version: "1.0"})
+	m.SetDriver(Driver{Loaded: true, Version: "2.0", Healthy: 2, Faulty: 1})
+	twin := Missed{Names: Names{"team", "pod", "bad\xff"}}
+	m.SetMissed([]Missed{twin, twin})
 	for _, err := range []error{nil, errors.New("full"), errors.New("full"), nil} {
-		reporter.Report(plan.PartCDI, err)
+		m.SetPart("cdi", err)
+		m.SetAPI(err)
 	}
 	page := fetch(m, "/metrics")
 	for _, want := range []string{"serving 1", "module_loaded 1", `driver_info{version="2.0"} 1`, `gpus{state="faulty"} 1`,
-		`gpus{state="healthy"} 1`, `errors_total{part="cdi"} 1`, `failing{part="cdi"} 0`} {
+		`gpus{state="healthy"} 2`, `errors_total{part="cdi"} 1`, `failing{part="cdi"} 0`, "kubernetes_api_errors_total 2",
+		"missed_containers 2", `missed_container_info{container_name="bad?",pod_name="pod",pod_namespace="team"} 1`} {
 		if !strings.Contains(page, prefix+want+"\n") {
 			t.Errorf("the metrics lack %s", want)
 		}
 	}
-	if strings.Contains(page, `version="1.0"`) || len(lines.Entries) != 2 {
+	if strings.Contains(page, `version="1.0"`) || len(lines.Entries) != 3 {
 		t.Errorf("%d lines were logged, and the metrics are\n%s", len(lines.Entries), page)
 	}
 }
@@ -91,7 +89,8 @@ func TestIdleConnectionsAreCappedAndKeepNoProbeOut(t *testing.T) {
 	roottest.Must(t, err)
 	address := free.Addr().String()
 	free.Close()
-	server, err := New("test", func() uint64 { return 0 }).Serve(address)
+	m, _ := newMonitor()
+	server, err := m.Serve(address)
 	roottest.Must(t, err)
 	defer server.Close()
 	var idle []net.Conn

@@ -46,13 +46,11 @@ func (n Names) String() string {
 	return fmt.Sprintf("container %q of pod %q in namespace %q", n.Container, n.Pod, n.Namespace)
 }
 
-// Compare orders by namespace, pod and container.
 func (n Names) Compare(other Names) int {
 	return cmp.Or(cmp.Compare(n.Namespace, other.Namespace), cmp.Compare(n.Pod, other.Pod),
 		cmp.Compare(n.Container, other.Container))
 }
 
-// Fields are for the log.
 func (n Names) Fields() logrus.Fields {
 	return logrus.Fields{"namespace": n.Namespace, "pod": n.Pod, "container": n.Container}
 }
@@ -62,7 +60,6 @@ func (n Names) Recreate() string {
 	return fmt.Sprintf("recreate the pod, which ends its work; if a controller owns it: kubectl delete pod --namespace %q %q", n.Namespace, n.Pod)
 }
 
-// Large is a container with the size of its spec.
 type Large struct {
 	Names
 	Bytes int `json:"bytes"`

@@ -45,7 +45,7 @@ func (s *Server) Keep() error {
 	}
 	others, _ := sockets(s.Dir)
 	for _, other := range others {
-		if conn, err := hostsocket.Dial(s.Host, other); err == nil {
+		if conn, err := (hostsocket.Socket{Host: s.Host, Path: other}).Dial(); err == nil {
 			conn.Close()
 		} else if errors.Is(err, unix.ECONNREFUSED) {
 			_ = s.Host.Remove(other)
@@ -83,7 +83,6 @@ func (s *Server) serve(listener net.Listener) {
 	}
 }
 
-// Close removes the socket.
 func (s *Server) Close() {
 	if s.listener != nil {
 		_ = s.Host.Remove(s.socket)
@@ -123,7 +122,7 @@ func Ask(dir state.Dir) (best *Report, failure error) {
 }
 
 func ask(host *rootfs.Root, socket string) (*Report, error) {
-	conn, err := hostsocket.Dial(host, socket)
+	conn, err := hostsocket.Socket{Host: host, Path: socket}.Dial()
 	if err != nil {
 		return nil, err
 	}

@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 
+	"nri-nvidia-driver/internal/nvml/probe"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -49,7 +51,7 @@ func (g *GPU) Err() error {
 	}
 	return &Error{
 		Cause: fmt.Sprintf("GPU %d at %s is unusable (%s)", g.Index, g.BusID, g.Fault),
-		Fix:   "reset it or reboot the node, and " + CheckKernelLog,
+		Fix:   "reset it or reboot the node, and " + probe.WhereToLook,
 	}
 }
 
@@ -193,7 +195,7 @@ func (h *Host) numbered(dir, prefix string) []int {
 // HasHardware is false only for a host that is known to have neither an NVIDIA GPU on its PCI
 // bus nor the module. Call it after Module.
 func (h *Host) HasHardware() bool {
-	if h.root == nil || h.root.Has(sysfsDir, unix.S_IFDIR) || h.root.Has(procDir, unix.S_IFDIR) || !h.root.Has("/sys/bus", unix.S_IFDIR) {
+	if h.root.Has(sysfsDir, unix.S_IFDIR) || h.root.Has(procDir, unix.S_IFDIR) || !h.root.Has("/sys/bus", unix.S_IFDIR) {
 		return true
 	}
 	return slices.ContainsFunc(h.seen.KernelDir(pciDir), func(address string) bool {

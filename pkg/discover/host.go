@@ -15,6 +15,7 @@ package discover
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -60,10 +61,7 @@ type Driver struct {
 // It has a Cause and a Fix.
 type Error = problem.Error
 
-// errNotOpen is what the zero Host answers.
-var errNotOpen = &Error{Cause: "the host is not open", Fix: "get it from discover.Open"}
-
-// Host reads one host. Only AskNVML may run beside another of its methods.
+// Host reads one host, and comes from [Open]. Only AskNVML may run beside another of its methods.
 type Host struct {
 	options Options
 	root    *rootfs.Root
@@ -105,13 +103,51 @@ func Open(options Options) (*Host, error) {
 
 // Close releases the host.
 func (h *Host) Close() {
-	if h.root != nil {
-		unpin(h.pinned)
-		h.pinned = nil
-		h.root.Close()
-	}
+	unpin(h.pinned)
+	h.pinned = nil
+	h.root.Close()
 }
 
 // Changed cheaply reports whether anything read since the last call of Module
 // may be different now. It reads no file that takes the driver's locks.
-func (h *Host) Changed() bool { return h.root != nil && (h.procfs.Changed() || h.seen.Changed()) }
+func (h *Host) Changed() bool { return h.procfs.Changed() || h.seen.Changed() }
+
+// Find returns the driver of the loaded module. If NVML is withheld or fails, the
+// GPUs are from procfs alone and the last warning says why. If the host has no usable
+// driver, the error holds an [*Error], and with no module it matches ErrNoModule.
+// If ctx ends first, the error is its.
+func Find(ctx context.Context, options Options) (*Driver, error) {
+	host, err := Open(options)
+	if err != nil {
+		return nil, err
+	}
+	defer host.Close()
+	module, err := host.Module()
+	if err != nil {
+		return nil, err
+	}
+	install, err := host.Install(module.Version)
+	if err != nil {
+		return nil, err
+	}
+	driver := &Driver{Module: *module, Install: *install, Shares: host.Shares(install.Root)}
+	for _, file := range module.Unreadable {
+		driver.Warnings = append(driver.Warnings, file+" cannot be read, so what it describes is left out")
+	}
+
+	answered, err := host.AskNVML(ctx, module, NVMLOptions{Library: install.NVML().Source})
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
+	if err == nil {
+		driver.Module = *answered
+		return driver, nil
+	}
+	driver.Warnings = append(driver.Warnings, "the GPUs are from procfs alone, as "+err.Error())
+	if errors.Is(err, probe.ErrNoGPU) {
+		for i := range driver.GPUs {
+			driver.GPUs[i].Fault = probe.NotFound
+		}
+	}
+	return driver, nil
+}

@@ -64,9 +64,6 @@ func (i *Install) NVML() File {
 
 // Install finds the files of a driver version. Its error is an [*Error].
 func (h *Host) Install(version string) (*Install, error) {
-	if h.root == nil {
-		return nil, errNotOpen
-	}
 	layouts := knownLayouts
 	if len(h.options.DriverRoots) > 0 {
 		layouts = nil

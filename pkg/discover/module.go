@@ -61,9 +61,6 @@ type Module struct {
 // Module reads the loaded module from procfs and sysfs, without opening a GPU.
 // Only an error that matches ErrNoModule says that there is none.
 func (h *Host) Module() (*Module, error) {
-	if h.root == nil {
-		return nil, errNotOpen
-	}
 	h.seen.Reset()
 	defer unpin(h.pinned)
 	h.unreadable, h.pinned = nil, nil
@@ -75,7 +72,7 @@ func (h *Host) Module() (*Module, error) {
 }
 
 func stateUnknown(err error) error {
-	return (&Error{"cannot tell the state of the kernel module: " + err.Error(), rootfs.TransientFix}).Matching(err)
+	return (&Error{Cause: "cannot tell the state of the kernel module: " + err.Error(), Fix: rootfs.TransientFix}).Matching(err)
 }
 
 func (h *Host) readModule() (*Module, error) {

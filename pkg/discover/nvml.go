@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"time"
@@ -31,8 +32,6 @@ const (
 // NVMLWithheld returns why AskNVML would not run NVML on this host, or nil.
 func (h *Host) NVMLWithheld() error {
 	switch mode := h.options.NVML; {
-	case h.root == nil:
-		return errNotOpen
 	case mode == NVMLOff:
 		return &Error{Cause: "NVML is turned off", Fix: "set --nvml=auto if you need MIG names"}
 	case mode != NVMLOn && h.confidential():
@@ -143,4 +142,27 @@ func merge(module *Module, report *probe.Report) (*Module, error) {
 	}
 	slices.SortFunc(merged.GPUs, func(a, b GPU) int { return a.Index - b.Index })
 	return &merged, nil
+}
+
+// guestMarks exist only in a confidential virtual machine. A GPU's own mode shows
+// only once it is initialised, but the driver allows that mode nowhere else.
+var guestMarks = []string{
+	"/sys/bus/platform/devices/sev-guest", "/dev/sev-guest", // AMD SEV-SNP
+	"/dev/tdx_guest", // Intel TDX
+}
+
+// firstCPUSize covers the first processor in /proc/cpuinfo.
+const firstCPUSize = 8 << 10
+
+func (h *Host) confidential() bool {
+	if slices.ContainsFunc(guestMarks, func(mark string) bool { _, err := h.root.Lstat(mark); return err == nil }) {
+		return true
+	}
+	file, _, err := h.root.OpenRegular("/proc/cpuinfo")
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	text, _ := io.ReadAll(io.LimitReader(file, firstCPUSize))
+	return slices.Contains(strings.Fields(string(text)), "tdx_guest")
 }

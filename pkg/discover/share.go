@@ -33,9 +33,6 @@ var knownShares = []struct {
 // Shares finds what the driver's daemons offer, on the host or under the root
 // of an install.
 func (h *Host) Shares(installRoot string) []Share {
-	if h.root == nil {
-		return nil
-	}
 	clear(h.lstats)
 	var shares []Share
 	for _, known := range knownShares {

@@ -18,20 +18,6 @@ func TestZeroOptionsOpenThisHost(t *testing.T) {
 	}
 }
 
-func TestZeroHostSaysThatItIsNotOpen(t *testing.T) {
-	var host Host
-	defer host.Close()
-	_, moduleErr := host.Module()
-	_, installErr := host.Install(version)
-	_, nvmlErr := host.AskNVML(t.Context(), nil, NVMLOptions{})
-	if host.Changed() || host.Shares("/") != nil {
-		t.Error("it found something")
-	}
-	WantError(t, moduleErr, "discover.Open")
-	WantError(t, installErr, "discover.Open")
-	WantError(t, nvmlErr, "not loaded")
-}
-
 func TestBadOptionsHaveACauseAndAFix(t *testing.T) {
 	root := New(t, hosttest.Module(), hosttest.Install())
 	for _, options := range []Options{

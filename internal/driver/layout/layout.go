@@ -45,7 +45,6 @@ const (
 	// NixDriverDir is where programs that Nix builds look for a graphics driver.
 	NixDriverDir = "/run/opengl-driver"
 
-	// HookName is the file name of the hook.
 	HookName = "nri-nvidia-hook"
 	// OptionalFlag lets a container start without the driver where the hook cannot add it.
 	OptionalFlag = "--optional"

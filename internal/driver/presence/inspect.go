@@ -44,9 +44,8 @@ type Host struct{ Root *rootfs.Root }
 
 // Target is a container to look into.
 type Target struct {
-	ID  string
-	PID uint32
-	// LibraryPath is its LD_LIBRARY_PATH.
+	ID          string
+	PID         uint32
 	LibraryPath string
 	// Version is the module's, if it is known. Libraries of another version do not count.
 	Version string
@@ -57,7 +56,6 @@ type Target struct {
 	DriverPaths []string
 }
 
-// Inspection is what was found.
 type Inspection struct {
 	Started   time.Time
 	HasDriver bool

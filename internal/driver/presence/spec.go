@@ -12,7 +12,6 @@ import (
 	"nri-nvidia-driver/internal/driver/layout"
 )
 
-// Hook is an OCI hook.
 type Hook struct {
 	Path string
 	Args []string

@@ -93,5 +93,4 @@ func (s *Socket) Bind(root *rootfs.Root, unsafeTarget string, writable bool) err
 	return root.Bind(s.fd, unsafeTarget, attr)
 }
 
-// Close releases the handle.
 func (s *Socket) Close() { _ = unix.Close(s.fd) }

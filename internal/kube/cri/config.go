@@ -51,16 +51,17 @@ func (c Config) IsNVIDIA(handler string) bool {
 var ErrNoConfig = errors.New("the runtime's status does not show its config")
 
 // Config reads it from the runtime's status, which unlike its files has every drop-in and default applied.
-func (r Runtime) Config(ctx context.Context) (config Config, err error) {
-	read := func(ctx context.Context, client api.RuntimeServiceClient, _ []*api.Container) error {
-		response, err := client.Status(ctx, &api.StatusRequest{Verbose: true})
-		if err == nil {
-			config, err = parseConfig(response.GetInfo()["config"])
-		}
-		return err
+func (r Runtime) Config(ctx context.Context) (Config, error) {
+	s, err := r.open(ctx, "")
+	defer s.close()
+	if err != nil {
+		return Config{}, err
 	}
-	err = r.askOr(ctx, "", read, read)
-	return config, err
+	response, err := s.client.Status(s.ctx, &api.StatusRequest{Verbose: true})
+	if err != nil {
+		return Config{}, err
+	}
+	return parseConfig(response.GetInfo()["config"])
 }
 
 func parseConfig(text string) (Config, error) {

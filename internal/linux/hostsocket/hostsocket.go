@@ -3,23 +3,52 @@ package hostsocket
 
 import (
 	"errors"
-	"io/fs"
+	"fmt"
 	"net"
+	"syscall"
+	"time"
 
 	"nri-nvidia-driver/internal/linux/rootfs"
 )
 
-// Dial connects to a socket. It goes by descriptor, since the path may be longer than an address holds.
-func Dial(root *rootfs.Root, unsafePath string) (conn net.Conn, err error) {
-	err = root.WithHandle(unsafePath, func(fd int) error {
+// Socket is a path under a root.
+type Socket struct {
+	Host *rootfs.Root
+	Path string
+}
+
+// Identity differs for each start of a socket's server. It is zero while there is no socket.
+type Identity struct {
+	File rootfs.FileID
+	Made time.Time
+}
+
+// Dial goes by descriptor, since the path may be longer than an address holds.
+func (s Socket) Dial() (conn net.Conn, err error) {
+	err = s.Host.WithHandle(s.Path, func(fd int) error {
 		conn, err = net.Dial("unix", rootfs.ProcPath(fd))
 		return err
 	})
-	for errors.Unwrap(err) != nil {
-		err = errors.Unwrap(err)
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		err = fmt.Errorf("socket %q: %w", s.Path, errno)
 	}
+	return conn, err
+}
+
+func (s Socket) Identity() Identity {
+	info, err := s.Host.Stat(s.Path)
 	if err != nil {
-		return nil, &fs.PathError{Op: "connect to", Path: unsafePath, Err: err}
+		return Identity{}
 	}
-	return conn, nil
+	return Identity{info.ID(), info.Changed()}
+}
+
+// Listens reports whether the server that made a socket still lives.
+func (s Socket) Listens(known Identity) bool {
+	conn, err := s.Dial()
+	if err != nil {
+		return false
+	}
+	conn.Close()
+	return s.Identity() == known
 }

@@ -22,10 +22,10 @@ func TestDialFollowsAbsoluteLinksAndLongPaths(t *testing.T) {
 	root, err := rootfs.Open(".")
 	roottest.Must(t, err)
 	defer root.Close()
-	conn, err := Dial(root, long)
+	conn, err := (Socket{root, long}).Dial()
 	roottest.Must(t, err)
 	conn.Close()
-	if _, err := Dial(root, "/missing"); !errors.Is(err, fs.ErrNotExist) || strings.Contains(err.Error(), "/proc") {
+	if _, err := (Socket{root, "/missing"}).Dial(); !errors.Is(err, fs.ErrNotExist) || strings.Contains(err.Error(), "/proc") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -70,7 +70,6 @@ func Flags(root *rootfs.Root, file string) (flags int64, err error) {
 	return flags, err
 }
 
-// DetachAll unmounts all that is mounted at a path.
 func DetachAll(root *rootfs.Root, target string) error {
 	for {
 		if info, err := root.Lstat(target); err != nil || !info.IsMountRoot() {

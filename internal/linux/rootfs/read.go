@@ -17,7 +17,6 @@ import (
 
 const statMask = unix.STATX_BASIC_STATS | unix.STATX_MNT_ID
 
-// Info describes a file.
 type Info struct{ unix.Statx_t }
 
 // Is reports whether the file has the given type, such as unix.S_IFREG.
@@ -35,7 +34,6 @@ func (i *Info) Changed() time.Time { return time.Unix(i.Ctime.Sec, int64(i.Ctime
 // FileID is a device and an inode number.
 type FileID struct{ Device, Inode uint64 }
 
-// Stat describes the file that a path leads to.
 func (r *Root) Stat(unsafePath string) (*Info, error) { return r.stat(unsafePath, 0) }
 
 // Lstat is Stat, but describes a final link itself.
@@ -58,7 +56,6 @@ func (r *Root) stat(unsafePath string, flags int) (*Info, error) {
 	return &info, nil
 }
 
-// Readlink returns the target of a link.
 func (r *Root) Readlink(unsafePath string) (target string, err error) {
 	err = r.with(unsafePath, unix.O_PATH|unix.O_NOFOLLOW, func(fd int) error {
 		var buffer [unix.PathMax]byte
@@ -120,7 +117,6 @@ func (r *Root) ReadDir(unsafePath string, limit int) ([]fs.DirEntry, error) {
 	return entries, err
 }
 
-// ByName orders directory entries.
 func ByName(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) }
 
 // ReadDirUnsorted is ReadDir for callers that keep few of many entries.

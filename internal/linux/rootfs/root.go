@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -30,7 +31,6 @@ type Root struct {
 	made    *[]string
 }
 
-// Open opens dir as a root.
 func Open(dir string) (*Root, error) {
 	fd, err := unix.Open(dir, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
@@ -85,7 +85,6 @@ func (r *Root) Recording(made *[]string) *Root {
 // FD returns the root's descriptor, for system calls that take a directory.
 func (r *Root) FD() int { return r.fd }
 
-// Close releases the root.
 func (r *Root) Close() { _ = unix.Close(r.fd) }
 
 // WithHandle calls use with an O_PATH descriptor for the path.
@@ -128,4 +127,15 @@ func (r *Root) open(unsafePath string, flags int) (int, error) {
 			return -1, &fs.PathError{Op: "open", Path: unsafePath, Err: err}
 		}
 	}
+}
+
+const TransientFix = "if this lasts, check the node's memory, its limit of open files and the kernel log"
+
+var transient = []error{
+	unix.EMFILE, unix.ENFILE, unix.ENOMEM, unix.ENOBUFS, unix.EAGAIN, unix.EINTR, unix.EIO, unix.ETIMEDOUT,
+}
+
+// IsTransient reports whether an error says only that we could not look, and nothing of what is there.
+func IsTransient(err error) bool {
+	return slices.ContainsFunc(transient, func(known error) bool { return errors.Is(err, known) })
 }

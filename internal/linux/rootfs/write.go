@@ -23,7 +23,6 @@ func (r *Root) InParent(op, unsafePath string, use func(dir int, name string) er
 	})
 }
 
-// MkdirAll makes a directory and its missing parents.
 func (r *Root) MkdirAll(unsafePath string) error {
 	err := r.with(unsafePath, unix.O_PATH|unix.O_DIRECTORY, func(int) error { return nil })
 	if !errors.Is(err, fs.ErrNotExist) {

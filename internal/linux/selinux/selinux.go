@@ -32,7 +32,6 @@ type Label string
 // Shared is for files that every container may read and run, and none may change.
 const Shared Label = "system_u:object_r:container_ro_file_t:s0"
 
-// Type returns the label's type field.
 func (l Label) Type() string {
 	if parts := strings.Split(string(l), ":"); len(parts) > 2 {
 		return parts[2]
@@ -67,7 +66,6 @@ type Access struct {
 	Permissions []string
 }
 
-// Loaded returns the host's policy.
 func Loaded(host *rootfs.Root) Policy {
 	enforce, _ := host.ReadFile(selinuxfs+"/enforce", maxAnswer)
 	switch {

@@ -62,7 +62,6 @@ func (r *Reader) Forget(path string) {
 	}
 }
 
-// Reset drops all that was read.
 func (r *Reader) Reset() { clear(r.reads) }
 
 // Changed reports, once, that a read that timed out has ended.

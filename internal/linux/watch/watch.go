@@ -55,7 +55,6 @@ type Set struct {
 	err  error
 }
 
-// New returns an empty set.
 func New(root *rootfs.Root) *Set { return &Set{root: root, seen: map[subject]state{}} }
 
 // Path watches a file or directory, which need not exist. Call it before reading.
@@ -85,7 +84,6 @@ func (s *Set) KernelDir(path string) []string {
 // Err returns the first failure to read a kernel file or directory that may exist.
 func (s *Set) Err() error { return s.err }
 
-// Reset empties the set.
 func (s *Set) Reset() {
 	clear(s.seen)
 	s.racy, s.err = false, nil

@@ -69,7 +69,6 @@ type GPU struct {
 	MIG          []MIG
 }
 
-// MIG is one MIG device.
 type MIG struct {
 	Index, GPUInstance, ComputeInstance int
 	UUID                                string

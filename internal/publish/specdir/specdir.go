@@ -20,7 +20,6 @@ const (
 	maxSpecFiles = 1 << 16
 )
 
-// Kinds lists the kinds that we write.
 var Kinds = []string{cdi.KindGPU, cdi.KindManagement}
 
 // runtimeDirs are where runtimes look by default. The CDI library has them too, but would add its file watcher to our start.
@@ -37,7 +36,6 @@ type Dir struct {
 	Path string
 }
 
-// File is a spec on the host.
 type File struct {
 	Kind, Path string
 	// Foreign is set for a spec that another program wrote.
@@ -46,7 +44,6 @@ type File struct {
 	Content []byte
 }
 
-// Paths returns where our specs go.
 func (d Dir) Paths() (paths []string) {
 	for _, kind := range Kinds {
 		paths = append(paths, d.File(kind))

@@ -1,9 +1,12 @@
 package specdir
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"testing"
+
+	cdilib "tags.cncf.io/container-device-interface/pkg/cdi"
 
 	"nri-nvidia-driver/internal/linux/rootfs"
 	"nri-nvidia-driver/internal/problem"
@@ -39,26 +42,17 @@ func TestOnlySpecsOfOurKindsAreForeignAndEveryCandidateIsWatched(t *testing.T) {
 	}
 }
 
-func TestOursTellTheTreeThatTheyMount(t *testing.T) {
+func TestOursAreWrittenReadAndRemoved(t *testing.T) {
 	dir := openDir(t, nil)
-	Must(t, dir.Write(cdi.KindGPU, []byte(`{"containerEdits": {"hooks": [{"args": ["nri-nvidia-hook", "install", "--tree", "/state/usr"]}]}}`)))
-	Must(t, dir.Write(cdi.KindManagement, []byte(`{"containerEdits": {"hooks": [null]}}`)))
-	files, err := dir.Ours(func(string) {})
-	if err != nil || len(files) != 2 || files[0].Tree != "/state/usr" || files[1].Tree != "" {
-		t.Errorf("got %+v, %v", files, err)
-	}
-	Must(t, dir.Remove(cdi.KindGPU))
-	if files, _ := dir.Ours(func(string) {}); len(files) != 1 || files[0].Kind != cdi.KindManagement {
-		t.Errorf("left: %+v", files)
+	Must(t, errors.Join(dir.Write(cdi.KindGPU, []byte("a")), dir.Write(cdi.KindManagement, []byte("b")), dir.Write(cdi.KindGPU, nil)))
+	if files, err := dir.Ours(func(string) {}); len(files) != 1 || files[0].Kind != cdi.KindManagement || string(files[0].Content) != "b" {
+		t.Errorf("left: %+v, %v", files, err)
 	}
 }
 
-func TestOutlineHasNamesAndNumbers(t *testing.T) {
-	got := OutlineOf([]byte(`{
-		"containerEdits": {"hooks": [{"args": ["nri-nvidia-hook", "install", "--tree", "/usr"]}], "deviceNodes": [{"path": "/ctl", "major": 1, "minor": 2}]},
-		"devices": [{"name": "0", "containerEdits": {"deviceNodes": [null, {"path": "/gpu", "major": 3}]}}]}`))
-	if want := "{/usr [0] map[/ctl:{1 2}] map[/gpu:{3 0}]}"; fmt.Sprint(got) != want {
-		t.Errorf("got %v, want %s", got, want)
+func TestRuntimeDirsAreTheLibrarys(t *testing.T) {
+	if !slices.Equal(runtimeDirs, cdilib.DefaultSpecDirs) {
+		t.Errorf("the library has %v", cdilib.DefaultSpecDirs)
 	}
 }
 

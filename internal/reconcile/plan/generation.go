@@ -70,9 +70,8 @@ func (p *pass) build(adopted *Generation) error {
 	record := publish.Generation{Version: module.Version, Load: module.Load, Install: *install}
 	if adopted != nil {
 		// Only the writer follows the host's files, or daemons with different driver roots would take turns.
-		newer, err := supersedes(adopted.Files, module.Version)
-		if wanted := adopted.Outdated || (newer && p.seen.Writer); err != nil || !wanted {
-			return err
+		if wanted := adopted.Outdated || (adopted.Superseded && p.seen.Writer); adopted.FilesErr != nil || !wanted {
+			return adopted.FilesErr
 		}
 		record.Serial = adopted.Record.Serial + 1
 	}
@@ -81,34 +80,6 @@ func (p *pass) build(adopted *Generation) error {
 		return nil
 	}
 	return p.schedule(PartFiles, desired, func(host Publisher) error { return host.Build(record) })
-}
-
-// supersedes reports whether the host's files should replace a generation. They must include all
-// of its files, and add or reinstall at least one; the kernel binds no deleted file by itself.
-// A partial set means that an upgrade is under way, and the error names a missing or altered file.
-func supersedes(files []publish.Comparison, version string) (bool, error) {
-	// Once every library with a version is new, the rest is a rebuild of that version too.
-	reinstalled := !slices.ContainsFunc(files, func(file publish.Comparison) bool {
-		return file.Versioned && (file.Change == publish.Unchanged || file.Change == publish.Linked)
-	})
-	for _, obstacle := range []struct {
-		change  publish.Change
-		applies bool
-		how     string
-	}{
-		{publish.Gone, true, "is gone or no longer fits"},
-		{publish.Altered, !reinstalled, "has changed and may not fit"},
-	} {
-		for _, file := range files {
-			if obstacle.applies && file.Change == obstacle.change {
-				return false, &problem.Error{
-					Cause: fmt.Sprintf("the host's %q %s the loaded module %s", file.Source, obstacle.how, version),
-					Fix:   "reboot the node, or install all of " + version + " again",
-				}
-			}
-		}
-	}
-	return slices.ContainsFunc(files, func(file publish.Comparison) bool { return file.Change != publish.Unchanged }), nil
 }
 
 // releaseUnused lets other generations go after a while, since a container that is

@@ -69,8 +69,9 @@ type Generation struct {
 	Usable, Outdated bool
 	// Exposed is set if the operator's driver root shows it whole.
 	Exposed bool
-	// Files compares it with Install, if there is one.
-	Files       []publish.Comparison
+	// Superseded is set if the host has newer files, and FilesErr if those no longer fit the module.
+	Superseded  bool
+	FilesErr    error
 	Shares      []discover.Share
 	StaleRelays []publish.Relay
 }

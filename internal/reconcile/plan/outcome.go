@@ -1,7 +1,7 @@
 package plan
 
 import (
-	"fmt"
+	"cmp"
 	"slices"
 	"time"
 
@@ -33,7 +33,6 @@ const (
 	PartRelease      Part = "release"
 )
 
-// Parts lists them all.
 var Parts = []Part{
 	PartDriver, PartFiles, PartRead, PartHook, PartNVML, PartUVM, PartSockets, PartCDI, PartNodes, PartOperatorRoot, PartRelease,
 }
@@ -60,8 +59,7 @@ type Outcome struct {
 	NVML  nvml.Status
 	// NVMLLibrary is the host path of the NVML to ask, if there is one.
 	NVMLLibrary string
-	// Problems has the parts that are failing.
-	Problems map[Part]error
+	Problems    map[Part]error
 
 	// Work is what to do, in this order.
 	Work []Task
@@ -96,25 +94,17 @@ func (o *Outcome) CountGPUs() (healthy, faulty int) {
 	if o.Catalog == nil {
 		return 0, faulty
 	}
-	for _, gpu := range o.Module.GPUs {
-		if gpu.Fault == "" && !o.NVML.FoundNone {
-			healthy++
-		}
+	if !o.NVML.FoundNone {
+		healthy = len(o.Module.GPUs) - len(o.Faults())
 	}
 	return healthy, faulty + len(o.Module.GPUs) - healthy
 }
 
 // Faults has an error for each GPU that is refused to containers.
 func (o *Outcome) Faults() (faults []error) {
-	if o.Module == nil {
-		return nil
-	}
-	for _, gpu := range o.Module.GPUs {
+	for _, gpu := range cmp.Or(o.Module, &discover.Module{}).GPUs {
 		if gpu.Fault != "" {
-			faults = append(faults, &problem.Error{
-				Cause: fmt.Sprintf("GPU %d at %s is unusable: %s", gpu.Index, gpu.BusID, gpu.Fault),
-				Fix:   "reset it or reboot the node, and " + probe.WhereToLook,
-			})
+			faults = append(faults, gpu.Err())
 		}
 	}
 	return faults

@@ -14,7 +14,6 @@ import (
 	"nri-nvidia-driver/pkg/discover"
 )
 
-// Settings are the caller's.
 type Settings struct {
 	// StateDir and Hook are host paths.
 	StateDir, Hook string

@@ -3,37 +3,13 @@ package plan
 import (
 	"errors"
 	"fmt"
-	"strings"
 	"testing"
 	"time"
 
-	"nri-nvidia-driver/internal/publish"
 	"nri-nvidia-driver/pkg/discover"
 )
 
 // The tests of package reconcile drive the planner through the real loop.
-
-func TestWhichFilesSupersedeAGeneration(t *testing.T) {
-	for _, c := range []struct {
-		library, other publish.Change
-		want           string
-	}{
-		{publish.Unchanged, publish.Unchanged, "false"},
-		{publish.Unchanged, publish.Added, "true"},
-		{publish.Unchanged, publish.Renewed, "true"},
-		{publish.Renewed, publish.Altered, "true"},
-		{publish.Unchanged, publish.Altered, `false the host's "other" has changed`},
-		{publish.Renewed, publish.Gone, `false the host's "other" is gone`},
-		{publish.Gone, publish.Added, `false the host's "library" is gone`},
-	} {
-		wanted, err := supersedes([]publish.Comparison{
-			{Source: "library", Change: c.library, Versioned: true}, {Source: "other", Change: c.other},
-		}, "1.0")
-		if got := fmt.Sprint(wanted, " ", err); !strings.HasPrefix(got, c.want) || (err != nil) != (len(c.want) > 5) {
-			t.Errorf("%+v: got %s", c, got)
-		}
-	}
-}
 
 func unpublished() Observation {
 	module := &discover.Module{Version: "1.0"}

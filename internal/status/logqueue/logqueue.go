@@ -17,30 +17,20 @@ const (
 
 // Queue is a writer that never blocks. It loses lines instead.
 type Queue struct {
-	entries chan entry
+	lines   chan []byte
 	bytes   atomic.Int64
-	dropped atomic.Uint64
-}
-
-// entry is a line, or a mark that is closed when all before it have been written.
-type entry struct {
-	line []byte
-	mark chan struct{}
+	Dropped atomic.Uint64
 }
 
 // New starts to pass lines on, for as long as the process lives.
 func New(output io.Writer) *Queue {
-	q := &Queue{entries: make(chan entry, maxLines)}
+	q := &Queue{lines: make(chan []byte, maxLines)}
 	go func() {
-		for e := range q.entries {
-			if e.mark != nil {
-				close(e.mark)
-				continue
+		for line := range q.lines {
+			if _, err := output.Write(line); err != nil {
+				q.Dropped.Add(1)
 			}
-			if _, err := output.Write(e.line); err != nil {
-				q.dropped.Add(1)
-			}
-			q.bytes.Add(-int64(len(e.line)))
+			q.bytes.Add(-int64(len(line)))
 		}
 	}()
 	return q
@@ -49,29 +39,19 @@ func New(output io.Writer) *Queue {
 func (q *Queue) Write(line []byte) (int, error) {
 	if q.bytes.Add(int64(len(line))) <= maxBytes {
 		select {
-		case q.entries <- entry{line: bytes.Clone(line)}:
+		case q.lines <- bytes.Clone(line):
 			return len(line), nil
 		default:
 		}
 	}
 	q.bytes.Add(-int64(len(line)))
-	q.dropped.Add(1)
+	q.Dropped.Add(1)
 	return len(line), nil
 }
 
-// Dropped counts the lines that were lost.
-func (q *Queue) Dropped() uint64 { return q.dropped.Load() }
-
 // Flush waits a moment for the lines that are queued.
 func (q *Queue) Flush() {
-	mark, late := make(chan struct{}), time.After(flushTimeout)
-	select {
-	case q.entries <- entry{mark: mark}:
-	case <-late:
-		return
-	}
-	select {
-	case <-mark:
-	case <-late:
+	for start := time.Now(); q.bytes.Load() > 0 && time.Since(start) < flushTimeout; {
+		time.Sleep(time.Millisecond)
 	}
 }

@@ -14,8 +14,8 @@ func TestLinesArriveInOrder(t *testing.T) {
 	for i := range 3 {
 		fmt.Fprintln(q, i)
 	}
-	if q.Flush(); got.String() != "0\n1\n2\n" || q.Dropped() != 0 {
-		t.Errorf("got %q, and lost %d", got.String(), q.Dropped())
+	if q.Flush(); got.String() != "0\n1\n2\n" || q.Dropped.Load() != 0 {
+		t.Errorf("got %q, and lost %d", got.String(), q.Dropped.Load())
 	}
 }
 
@@ -28,11 +28,11 @@ func TestBlockedLogLosesLinesAndHoldsUpNobody(t *testing.T) {
 				_, _ = q.Write(make([]byte, size))
 				synctest.Wait()
 			}
-			if q.Flush(); q.Dropped() != 10 {
-				t.Errorf("%d lines of %d bytes were lost", q.Dropped(), size)
+			if q.Flush(); q.Dropped.Load() != 10 {
+				t.Errorf("%d lines of %d bytes were lost", q.Dropped.Load(), size)
 			}
 			reader.Close()
-			close(q.entries)
+			close(q.lines)
 		})
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"nri-nvidia-driver/internal/linux/rootfs"
+	"nri-nvidia-driver/internal/state"
 	"nri-nvidia-driver/test/fixture/roottest"
 )
 
@@ -11,15 +12,16 @@ func TestAskPrefersTheDaemonThatIsConnected(t *testing.T) {
 	host, err := rootfs.Open(t.TempDir())
 	roottest.Must(t, err)
 	defer host.Close()
+	dir := state.Dir{Host: host, Path: "/state"}
 	requireAnswer := func(when string, want *Link) {
 		t.Helper()
-		report, err := Ask(host, "/state")
+		report, err := Ask(dir)
 		if err != nil || (report == nil) != (want == nil) || (want != nil && report.Link.Connected != want.Connected) {
 			t.Errorf("%s: got %+v, %v", when, report, err)
 		}
 	}
 	start := func(connected bool) *Server {
-		s := &Server{Host: host, StateDir: "/state", Report: func() Report { return Report{Link: Link{Connected: connected}} }}
+		s := &Server{Dir: dir, Report: func() Report { return Report{Link: Link{Connected: connected}} }}
 		roottest.Must(t, s.Keep())
 		return s
 	}
@@ -33,7 +35,7 @@ func TestAskPrefersTheDaemonThatIsConnected(t *testing.T) {
 	roottest.Must(t, waiting.Keep())
 	requireAnswer("after a repair", &Link{})
 	waiting.Close()
-	if left, _ := sockets(host, "/state"); len(left) > 0 {
+	if left, _ := sockets(dir); len(left) > 0 {
 		t.Errorf("left: %v", left)
 	}
 }

@@ -1,0 +1,74 @@
+//go:build cgo
+
+package probe
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/NVIDIA/go-nvml/pkg/nvml"
+	"github.com/NVIDIA/go-nvml/pkg/nvml/mock"
+
+	"nri-nvidia-driver/test/fixture/roottest"
+)
+
+// library has one GPU with a +gfx MIG device at "good", and answers other bus IDs from a table.
+func library(results map[string]nvml.Return) nvml.Interface {
+	number := func(n int) func() (int, nvml.Return) { return func() (int, nvml.Return) { return n, nvml.SUCCESS } }
+	name := func(uuid string) func() (string, nvml.Return) {
+		return func() (string, nvml.Return) { return uuid, nvml.SUCCESS }
+	}
+	mig := &mock.Device{GetUUIDFunc: name("MIG-a"), GetGpuInstanceIdFunc: number(5), GetComputeInstanceIdFunc: number(6)}
+	gpu := &mock.Device{
+		GetIndexFunc: number(1), GetMinorNumberFunc: number(2), GetUUIDFunc: name("GPU-a"), GetMaxMigDeviceCountFunc: number(7),
+		GetBrandFunc:                 func() (nvml.BrandType, nvml.Return) { return nvml.BRAND_TESLA, nvml.SUCCESS },
+		GetCudaComputeCapabilityFunc: func() (int, int, nvml.Return) { return 8, 6, nvml.SUCCESS },
+		GetMigModeFunc:               func() (int, int, nvml.Return) { return nvml.DEVICE_MIG_ENABLE, nvml.DEVICE_MIG_DISABLE, nvml.SUCCESS },
+		GetMigDeviceHandleByIndexFunc: func(index int) (nvml.Device, nvml.Return) {
+			if index != 3 {
+				return nil, nvml.ERROR_NOT_FOUND
+			}
+			return mig, nvml.SUCCESS
+		},
+		GetGpuInstanceByIdFunc: func(int) (nvml.GpuInstance, nvml.Return) {
+			return &mock.GpuInstance{GetInfoFunc: func() (nvml.GpuInstanceInfo, nvml.Return) {
+				return nvml.GpuInstanceInfo{ProfileId: 100 + nvml.GPU_INSTANCE_PROFILE_2_SLICE_GFX}, nvml.SUCCESS
+			}}, nvml.SUCCESS
+		},
+		GetGpuInstanceProfileInfoFunc: func(kind int) (nvml.GpuInstanceProfileInfo, nvml.Return) {
+			return nvml.GpuInstanceProfileInfo{Id: uint32(100 + kind)}, nvml.SUCCESS
+		},
+	}
+	return &mock.Interface{
+		InitFunc:                       func() nvml.Return { return results["init"] },
+		SystemGetCudaDriverVersionFunc: number(12040),
+		DeviceGetHandleByPciBusIdFunc:  func(busID string) (nvml.Device, nvml.Return) { return gpu, results[busID] },
+	}
+}
+
+func TestQueryTellsAFaultyGPUFromOneThatItCannotJudge(t *testing.T) {
+	results := map[string]nvml.Return{"lost": nvml.ERROR_GPU_IS_LOST, "busy": nvml.ERROR_IN_USE, "absent": nvml.ERROR_NOT_FOUND, "denied": nvml.ERROR_NOT_FOUND}
+	for busIDs, want := range map[string]string{
+		"good":        "{ false 12.4 map[good:{ 1 2 GPU-a tesla 8.6 true [{3 5 6 MIG-a true}]}]} <nil>",
+		"lost":        "false 12.4 map[lost:{ERROR_GPU_IS_LOST",
+		"busy":        "false 12.4 map[]",
+		"absent":      "true 12.4 map[absent:{" + NotFound,
+		"absent good": "false 12.4 map[absent:{" + NotFound,
+		"denied":      "NVML cannot open /no/node",
+		"denied good": "false 12.4 map[good:",
+	} {
+		request := Request{GPUs: map[string]string{}}
+		for busID := range strings.FieldsSeq(busIDs) {
+			if request.GPUs[busID] = os.DevNull; busID == "denied" {
+				request.GPUs[busID] = "/no/node"
+			}
+		}
+		if got := fmt.Sprint(queryLibrary(library(results), request)); !strings.Contains(got, want) {
+			t.Errorf("%s: got %s", busIDs, got)
+		}
+	}
+	_, err := queryLibrary(library(map[string]nvml.Return{"init": nvml.ERROR_DRIVER_NOT_LOADED}), Request{})
+	roottest.WantError(t, err, "did not initialise", "DRIVER_NOT_LOADED")
+}
