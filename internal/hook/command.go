@@ -18,33 +18,74 @@ import (
 	"time"
 
 	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/hook/cdihook"
+	"nri-nvidia-driver/internal/hook/container"
+	"nri-nvidia-driver/internal/hook/daemons"
+	"nri-nvidia-driver/internal/hook/devices"
+	"nri-nvidia-driver/internal/hook/ldso"
 )
 
 const purpose = "a container runtime runs this program as a hook, and it only needs to be installed beside nri-nvidia-driver"
 
-// A command declares its flags and returns what to do once they are parsed.
-type command func(flags *flag.FlagSet) func(c *container) error
+// An action is a subcommand whose flags are parsed.
+type action func(c *container.Container) error
 
-func lookup(name string) command {
+// subcommand declares the flags of a subcommand and returns its action, or nil if there is none of that name.
+func subcommand(name string, flags *flag.FlagSet) action {
 	switch name {
 	case "install":
-		return installCommand
+		hostTree := flags.String("tree", "", "")
+		// Without it, the image's forward-compatibility libraries are not considered.
+		compatFor := flags.String("cuda-compat-for", "", "")
+		share := shareCommand(flags)
+		return func(c *container.Container) error { return install(c, *hostTree, *compatFor, share) }
 	case "share":
-		return shareCommand
+		return shareCommand(flags)
 	case "create-symlinks":
-		return createSymlinks
+		links := repeated(flags, "link")
+		return func(c *container.Container) error { return cdihook.CreateSymlinks(c, *links) }
 	case "update-ldcache":
-		return updateLDCache
+		folders := repeated(flags, "folder")
+		flags.String("ldconfig-path", "", "") // we run no ldconfig
+		return func(c *container.Container) error { return cdihook.UpdateLDCache(c, *folders) }
 	case "enable-cuda-compat":
-		return enableCUDACompat
+		dir := flags.String("cuda-compat-container-root", ldso.DefaultCompatDir, "")
+		hostDriver := flags.String("host-driver-version", "", "")
+		hostCUDA := flags.String("host-cuda-version", "", "")
+		return func(c *container.Container) error { return cdihook.EnableCUDACompat(c, *dir, *hostDriver, *hostCUDA) }
 	case "chmod":
-		return chmod
+		paths := repeated(flags, "path")
+		mode := flags.String("mode", "", "")
+		return func(c *container.Container) error { return cdihook.Chmod(c, *mode, *paths) }
 	case "disable-device-node-modification":
-		return disableDeviceNodeModification
+		return neverFails(devices.FreezeGPUNodes)
 	case "update-application-profile":
-		return updateApplicationProfile
+		return neverFails(devices.WriteProfile)
 	}
 	return nil
+}
+
+func shareCommand(flags *flag.FlagSet) action {
+	stateDir := flags.String("state-dir", "", "")
+	// These are NAME=HOST_DIR and PATH=HOST_PATH.
+	sockets, files := repeated(flags, "daemon"), repeated(flags, "read-only")
+	return neverFails(func(c *container.Container) {
+		for _, pair := range *sockets {
+			daemon, source, _ := strings.Cut(pair, "=")
+			daemons.ShareSockets(c, *stateDir, daemon, source)
+		}
+		for _, pair := range *files {
+			place, source, _ := strings.Cut(pair, "=")
+			daemons.ShareReadOnly(c, place, source)
+		}
+	})
+}
+
+func neverFails(step func(c *container.Container)) action {
+	return func(c *container.Container) error {
+		step(c)
+		return nil
+	}
 }
 
 // Run carries out a command line for the container whose OCI state is on stdin.
@@ -57,8 +98,9 @@ func Run(argv []string, stdin io.Reader, stderr io.Writer) error {
 	if len(args) == 0 || args[0] == "--help" || args[0] == "-h" {
 		return errors.New("no subcommand; " + purpose)
 	}
-	declare := lookup(args[0])
-	if declare == nil {
+	flags := flag.NewFlagSet(args[0], flag.ContinueOnError)
+	act := subcommand(args[0], flags)
+	if act == nil {
 		if path.Base(argv[0]) == layout.HookName {
 			return fmt.Errorf("unknown subcommand %q; %s", args[0], purpose)
 		}
@@ -66,28 +108,26 @@ func Run(argv []string, stdin io.Reader, stderr io.Writer) error {
 		_, _ = fmt.Fprintf(stderr, "%s: skipping unknown subcommand %q\n", layout.HookName, args[0])
 		return nil
 	}
-	flags := flag.NewFlagSet(args[0], flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	stateFile := flags.String("container-spec", "", "")
 	optional := flags.Bool(strings.TrimLeft(layout.OptionalFlag, "-"), false, "")
-	action := declare(flags)
 	if err := flags.Parse(args[1:]); err != nil {
 		return fmt.Errorf("%s: %w", args[0], err)
 	}
-	c, err := openContainer(*stateFile, stdin)
+	c, err := container.Open(*stateFile, stdin)
 	if err == nil {
-		defer c.withVolumes.Close()
-		if c.optional = *optional; c.optional {
-			c.deadline = time.Now().Add(optionalTime)
+		defer c.WithVolumes.Close()
+		if *optional {
+			c.Deadline = time.Now().Add(container.OptionalTimeout)
 		}
-		err = c.explainLimit(action(c))
+		err = c.ExplainLimit(act(c))
 	}
 	if err == nil || !*optional {
 		return err
 	}
 	// The runtime shows nothing of a hook that succeeds, so the plugin reads the reason from the container.
 	if c != nil {
-		if root, file, done := c.writable(layout.HookErrorFile); root != c.root {
+		if root, file, done := c.Writable(layout.HookErrorFile); root != c.Image {
 			defer done()
 			_ = root.WriteFile(file, fmt.Appendln(nil, err), 0o444)
 		}

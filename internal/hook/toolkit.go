@@ -7,28 +7,29 @@ import (
 	"strings"
 
 	"nri-nvidia-driver/internal/driver/presence"
+	"nri-nvidia-driver/internal/hook/container"
 )
 
 // servedByToolkit reports whether NVIDIA's runtime, or a plugin after us, has given the container a
 // driver. Both act after our decision, so only here is it certain, whatever the runtime's config says.
-func (c *container) servedByToolkit() bool {
-	var toolkits []presence.Hook
-	for _, hooks := range c.spec.Hooks {
-		toolkits = append(toolkits, slices.DeleteFunc(hooks, func(hook presence.Hook) bool { return !hook.IsToolkits() })...)
+func servedByToolkit(c *container.Container) bool {
+	var toolkitHooks []presence.Hook
+	for _, hooks := range c.Spec.Hooks {
+		toolkitHooks = append(toolkitHooks, slices.DeleteFunc(hooks, func(hook presence.Hook) bool { return !hook.IsToolkits() })...)
 	}
 	// Without the spec, which always names a root, the mounts alone decide.
-	if c.spec.Root.Path == "" {
-		toolkits = []presence.Hook{{Path: "nvidia-container-runtime-hook"}}
+	if c.Spec.Root.Path == "" {
+		toolkitHooks = []presence.Hook{{Path: "nvidia-container-runtime-hook"}}
 	}
-	return len(toolkits) > 0 && presence.InSpec(toolkits, c.mountPoints())
+	return len(toolkitHooks) > 0 && presence.InSpec(toolkitHooks, mountPoints(c))
 }
 
 // mountPoints returns those of the spec, and those that a hook has made on the root.
-func (c *container) mountPoints() (points []string) {
-	for _, mount := range c.spec.Mounts {
+func mountPoints(c *container.Container) (points []string) {
+	for _, mount := range c.Spec.Mounts {
 		points = append(points, mount.Destination)
 	}
-	root, err := c.root.Stat("/")
+	root, err := c.Image.Stat("/")
 	if err != nil {
 		return points
 	}

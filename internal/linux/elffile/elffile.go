@@ -29,15 +29,45 @@ const (
 )
 
 var (
-	// ErrNotELF marks a file of another format, such as a linker script.
-	ErrNotELF = errors.New("not an ELF file")
 	// ErrForeign marks a file for another machine.
 	ErrForeign = errors.New("built for another machine or word size")
 
+	errNotELF    = errors.New("not an ELF file")
 	errTruncated = errors.New("ELF file is cut short or damaged")
 
 	le = binary.LittleEndian
 )
+
+// class tells where a 32-bit or a 64-bit file keeps its fields.
+type class struct {
+	id                   byte
+	wordSize, headerSize int
+	segments, sections   headerTable
+}
+
+// headerTable is a table whose offset and length are in the file's header.
+type headerTable struct{ offsetAt, countAt, entrySize int }
+
+var (
+	class32 = class{id: 1, wordSize: 4, headerSize: 52, segments: headerTable{28, 44, 32}, sections: headerTable{32, 48, 40}}
+	class64 = class{id: 2, wordSize: 8, headerSize: 64, segments: headerTable{32, 56, 56}, sections: headerTable{40, 60, 64}}
+)
+
+func (t headerTable) in(f *File) (offset uint64, count uint16) {
+	return f.word(f.header[t.offsetAt:]), le.Uint16(f.header[t.countAt:])
+}
+
+func (c class) word(data []byte) uint64 {
+	if c.wordSize == 4 {
+		return uint64(le.Uint32(data))
+	}
+	return le.Uint64(data)
+}
+
+// extent returns a segment's place in the file and in memory, and its size in the file.
+func (c class) extent(segment []byte) (offset, address, size uint64) {
+	return c.word(segment[c.wordSize:]), c.word(segment[2*c.wordSize:]), c.word(segment[4*c.wordSize:])
+}
 
 // File is an open little-endian ELF file.
 type File struct {
@@ -60,12 +90,13 @@ func Read(reader io.ReaderAt, size int64, machines ...Machine) (*File, error) {
 	f := &File{reader: reader, size: uint64(size), class: class64}
 	var err error
 	if f.header, err = f.bytes(0, min(f.size, uint64(class64.headerSize))); err != nil || !bytes.HasPrefix(f.header, []byte("\x7fELF")) {
-		return nil, ErrNotELF
+		return nil, errNotELF
 	}
 	if len(f.header) < 20 {
 		return nil, errTruncated
 	}
-	if f.Machine = Machine(le.Uint16(f.header[18:])); f.Machine == I386 {
+	f.Machine = Machine(le.Uint16(f.header[18:]))
+	if f.Machine == I386 {
 		f.class = class32
 	}
 	if f.header[4] != f.id || f.header[5] != 1 || !slices.Contains(machines, f.Machine) {
@@ -75,7 +106,7 @@ func Read(reader io.ReaderAt, size int64, machines ...Machine) (*File, error) {
 		return nil, errTruncated
 	}
 	// Section headers come last, so they show a file that is still being copied.
-	if offset, count := f.sections.in(f); !f.holds(offset, uint64(count)*uint64(f.sections.entrySize)) {
+	if offset, count := f.sections.in(f); !f.contains(offset, uint64(count)*uint64(f.sections.entrySize)) {
 		return nil, errTruncated
 	}
 	f.Shared = le.Uint16(f.header[16:]) == typeShared
@@ -106,7 +137,7 @@ func (f *File) readDynamic() error {
 	for _, segment := range segments {
 		offset, _, size := f.extent(segment)
 		switch kind := le.Uint32(segment); {
-		case kind == segmentLoad && !f.holds(offset, size):
+		case kind == segmentLoad && !f.contains(offset, size):
 			return errTruncated
 		case kind == segmentDynamic && size > maxDynamicSize:
 			return fmt.Errorf("ELF dynamic section is over the limit of %d bytes", maxDynamicSize)
@@ -170,25 +201,17 @@ func (f *File) text(offset uint64) (string, error) {
 
 func (f *File) table(place headerTable) ([][]byte, error) {
 	offset, count := place.in(f)
-	entrySize := place.entrySize
 	if count > maxHeaders {
 		return nil, fmt.Errorf("ELF file is over the limit of %d headers", maxHeaders)
 	}
-	data, err := f.bytes(offset, uint64(count)*uint64(entrySize))
-	if err != nil {
-		return nil, err
-	}
-	entries := make([][]byte, count)
-	for i := range entries {
-		entries[i] = data[i*entrySize:][:entrySize]
-	}
-	return entries, nil
+	data, err := f.bytes(offset, uint64(count)*uint64(place.entrySize))
+	return slices.AppendSeq(make([][]byte, 0, count), slices.Chunk(data, place.entrySize)), err
 }
 
-func (f *File) holds(offset, size uint64) bool { return offset <= f.size && size <= f.size-offset }
+func (f *File) contains(offset, size uint64) bool { return offset <= f.size && size <= f.size-offset }
 
 func (f *File) bytes(offset, size uint64) ([]byte, error) {
-	if !f.holds(offset, size) {
+	if !f.contains(offset, size) {
 		return nil, errTruncated
 	}
 	data := make([]byte, size)

@@ -16,7 +16,7 @@ const (
 // ErrDamaged marks a file that is no well-formed cache.
 var ErrDamaged = errors.New("damaged loader cache")
 
-// Cache is a view of a sound file. It copies nothing, since the hook runs within
+// Cache is a view of a valid file. It copies nothing, since the hook runs within
 // the container's memory limit. The zero value is empty.
 type Cache struct {
 	file []byte
@@ -50,8 +50,9 @@ func Parse(file []byte) (Cache, error) {
 	// The budget stops many entries that share one long string from multiplying it.
 	budget := MaxSize - c.count*entrySize
 	for i := range c.count {
-		entry, sound := c.entry(i)
-		if budget -= entry.textSize() + len(entry.HWCapsDir); !sound || budget < 0 {
+		entry, valid := c.entry(i)
+		budget -= entry.textSize() + len(entry.HWCapsDir)
+		if !valid || budget < 0 {
 			return Cache{}, ErrDamaged
 		}
 	}
@@ -73,11 +74,11 @@ func (c *Cache) All() iter.Seq[Entry] {
 	}
 }
 
-func (c *Cache) entry(i int) (entry Entry, sound bool) {
-	sound = true
+func (c *Cache) entry(i int) (entry Entry, valid bool) {
+	valid = true
 	stringAt := func(at int) string {
 		text, _, terminated := strings.Cut(c.from(c.base+c.word(at)), "\x00")
-		sound = sound && terminated
+		valid = valid && terminated
 		return text
 	}
 	at := c.table + i*c.entrySize
@@ -88,9 +89,9 @@ func (c *Cache) entry(i int) (entry Entry, sound bool) {
 	if index := int(entry.HWCap & indexMask); entry.HWCap&namedHWCaps != 0 {
 		entry.HWCap &^= namedHWCaps | indexMask
 		entry.HWCapsDir = stringAt(c.hwcaps.at + 4*index)
-		sound = sound && index < c.hwcaps.size/4 && entry.HWCapsDir != ""
+		valid = valid && index < c.hwcaps.size/4 && entry.HWCapsDir != ""
 	}
-	return entry, sound
+	return entry, valid
 }
 
 // from returns the rest of the file, which is nothing past its end.

@@ -1,4 +1,6 @@
-package hook
+package ldso
+
+// Which libcuda wins: the host's, or the forward-compatibility one of the image.
 
 import (
 	"encoding/json"
@@ -8,42 +10,40 @@ import (
 	"strconv"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"nri-nvidia-driver/internal/driver/dotted"
 	"nri-nvidia-driver/internal/linux/elffile"
 	"nri-nvidia-driver/internal/linux/ldcache"
 )
 
-// defaultCompatDir holds a CUDA image's forward-compatibility libraries: a
+// DefaultCompatDir holds a CUDA image's forward-compatibility libraries: a
 // newer libcuda that runs on some older kernel modules.
-const defaultCompatDir = "/usr/local/cuda/compat"
+const DefaultCompatDir = "/usr/local/cuda/compat"
 
 // maxCompatFiles is several times what such a directory has.
 const maxCompatFiles = 128
 
-// compatNote is what such a libcuda says of itself.
+// compatNote is the ELF note of such a libcuda.
 type compatNote struct {
 	CUDAVersion string `json:"CUDA Version"`
 	// Drivers lists the host driver branches that it runs on.
 	Drivers []int `json:"Driver"`
 }
 
-// preferCompat puts the image's forward-compatibility libraries into a set, if they help.
-// Those that the container's variable names come first.
-func (c *container) preferCompat(set *librarySet, hostDriver string) {
-	named := c.pathsIn("LD_LIBRARY_PATH")
-	for i, dir := range append(named, defaultCompatDir) {
-		chosen := i < len(named)
-		if (chosen && !c.isCompatDir(dir)) || !c.compatHelps(dir, hostDriver, "", chosen) || len(c.list(dir)) > maxCompatFiles {
+// PreferCompat puts the image's forward-compatibility libraries into a set, if they win over
+// the host's. Those in LD_LIBRARY_PATH are tried first.
+func (l *Loader) PreferCompat(set *Libraries, hostDriver string) {
+	named := l.EnvPaths("LD_LIBRARY_PATH")
+	for i, dir := range append(named, DefaultCompatDir) {
+		inLibraryPath := i < len(named)
+		if (inLibraryPath && !l.isCompatDir(dir)) || !l.CompatWins(dir, hostDriver, "", inLibraryPath) || len(l.List(dir)) > maxCompatFiles {
 			continue
 		}
-		entries := c.compatEntries(dir, func(bare string) bool { return set.files[bare] != "" })
+		entries := l.CompatEntries(dir, set.Has)
 		for _, entry := range entries {
 			set.files[entry.Name] = entry.Path
 		}
 		// With these beside the host's, a later ldconfig points no link back at the older file.
-		for _, file := range c.list(dir) {
+		for _, file := range l.List(dir) {
 			if file.Type().IsRegular() && isCompatLibrary(file.Name()) {
 				set.files[file.Name()] = path.Join(dir, file.Name())
 			}
@@ -58,18 +58,18 @@ func isCompatLibrary(name string) bool {
 }
 
 // isCompatDir is false of a whole driver, which has NVML, and of a directory that has other libraries too.
-func (c *container) isCompatDir(unsafeDir string) bool {
-	return c.root.Has(unsafeDir+"/libcuda.so.1", unix.S_IFREG) && !slices.ContainsFunc(c.list(unsafeDir), func(entry fs.DirEntry) bool {
+func (l *Loader) isCompatDir(unsafeDir string) bool {
+	return l.HasFile(unsafeDir+"/libcuda.so.1") && !slices.ContainsFunc(l.List(unsafeDir), func(entry fs.DirEntry) bool {
 		name := entry.Name()
-		return isLibraryName(name) && (!isCompatLibrary(name) || strings.HasPrefix(name, "libnvidia-ml."))
+		return IsLibraryName(name) && (!isCompatLibrary(name) || strings.HasPrefix(name, "libnvidia-ml."))
 	})
 }
 
-// compatHelps reports whether the libcuda in an image directory should win over
+// CompatWins reports whether the libcuda in an image directory should win over
 // the host's. The host's CUDA version is used only without its driver version.
-func (c *container) compatHelps(unsafeDir, hostDriver, hostCUDA string, chosen bool) bool {
+func (l *Loader) CompatWins(unsafeDir, hostDriver, hostCUDA string, inLibraryPath bool) bool {
 	var versions []string
-	for _, entry := range c.list(unsafeDir) {
+	for _, entry := range l.List(unsafeDir) {
 		if version, ok := strings.CutPrefix(entry.Name(), "libcuda.so."); ok && strings.Contains(version, ".") {
 			versions = append(versions, version)
 		}
@@ -77,13 +77,13 @@ func (c *container) compatHelps(unsafeDir, hostDriver, hostCUDA string, chosen b
 	if len(versions) != 1 || !dotted.Valid(versions[0]) {
 		return false
 	}
-	note, usable := c.readCompatNote(path.Join(unsafeDir, "libcuda.so."+versions[0]))
+	note, usable := l.readCompatNote(path.Join(unsafeDir, "libcuda.so."+versions[0]))
 	switch {
 	case !usable:
 		return false
 	case !dotted.Valid(hostDriver):
 		return note != nil && dotted.Valid(hostCUDA) && dotted.Valid(note.CUDAVersion) && dotted.Compare(note.CUDAVersion, hostCUDA) > 0
-	case note == nil && chosen:
+	case note == nil && inLibraryPath:
 		return dotted.Compare(versions[0], hostDriver) > 0
 	case note == nil:
 		// Older libraries do not say; only a later branch can add anything.
@@ -93,14 +93,14 @@ func (c *container) compatHelps(unsafeDir, hostDriver, hostCUDA string, chosen b
 	return slices.Contains(note.Drivers, branch) && dotted.Compare(versions[0], hostDriver) > 0
 }
 
-// compatEntries lists a directory's libraries. It adds the wanted linker's names
-// that the directory lacks, so that a linker comes upon the same version.
-func (c *container) compatEntries(unsafeDir string, wanted func(bare string) bool) []ldcache.Entry {
-	entries := slices.DeleteFunc(c.scan(unsafeDir, "", nil), func(entry ldcache.Entry) bool {
-		return !isCompatLibrary(entry.Name) || entry.Flags != ldcache.Flags(c.machine)
+// CompatEntries lists a directory's libraries. It adds the wanted unversioned names
+// that the directory lacks, so that a linker finds the same version.
+func (l *Loader) CompatEntries(unsafeDir string, wanted func(linkerName string) bool) []ldcache.Entry {
+	entries := slices.DeleteFunc(l.scan(unsafeDir, "", nil), func(entry ldcache.Entry) bool {
+		return !isCompatLibrary(entry.Name) || entry.Flags != ldcache.Flags(l.Machine)
 	})
 	for _, entry := range entries {
-		entry.Name = linkerName(entry.Name)
+		entry.Name = LinkerName(entry.Name)
 		if wanted(entry.Name) && !slices.ContainsFunc(entries, func(known ldcache.Entry) bool { return known.Name == entry.Name }) {
 			entries = append(entries, entry)
 		}
@@ -108,14 +108,14 @@ func (c *container) compatEntries(unsafeDir string, wanted func(bare string) boo
 	return entries
 }
 
-// readCompatNote returns a nil note for a sound library that has none.
-func (c *container) readCompatNote(unsafePath string) (note *compatNote, usable bool) {
-	file, size, err := c.root.OpenRegular(unsafePath)
+// readCompatNote returns a nil note for a valid library that has none.
+func (l *Loader) readCompatNote(unsafePath string) (note *compatNote, usable bool) {
+	file, size, err := l.Image.OpenRegular(unsafePath)
 	if err != nil {
 		return nil, false
 	}
 	defer file.Close()
-	elf, err := elffile.Read(file, size, c.machine)
+	elf, err := elffile.Read(file, size, l.Machine)
 	if err != nil || elf.SONAME != "libcuda.so.1" {
 		return nil, false
 	}

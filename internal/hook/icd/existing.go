@@ -1,6 +1,6 @@
-package hook
+package icd
 
-// Recognising the container's own manifests for NVIDIA.
+// Recognising the manifests for NVIDIA that the image or a volume already has.
 
 import (
 	"bytes"
@@ -12,15 +12,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/hook/container"
+	"nri-nvidia-driver/internal/hook/ldso"
 	"nri-nvidia-driver/internal/linux/rootfs"
 )
 
-const (
-	maxManifestSize = 64 << 10
-	// maxManifestReads leaves room for each search to read each file twice.
-	maxManifestReads = 2048
-)
+// maxManifestReads leaves room for each search to read each file twice.
+const maxManifestReads = 2048
 
 // resembles tells by its name alone whether a file is meant to be this manifest.
 func (m *manifest) resembles(unsafePath string) bool {
@@ -41,33 +39,34 @@ func (m *manifest) hasOurName(unsafePath string) bool {
 	return m.resembles(unsafePath) && stem(unsafePath) == stem(m.name)
 }
 
-// manifestCopy is a file of the container's that does the job of one of ours.
-type manifestCopy struct {
+// existing is a file of the container's that does the job of one of ours.
+type existing struct {
 	path string
-	// sound is set if it can stay as it is.
-	sound, onVolume bool
+	// usable is set if it can stay as it is.
+	usable, onVolume bool
 }
 
-func (c *container) findCopies(m *manifest, unsafeFiles []string) (copies []manifestCopy) {
+func (m *manifest) findExisting(unsafeFiles []string) (copies []existing) {
 	for _, file := range unsafeFiles {
-		if c.manifestReads++; c.manifestReads > maxManifestReads {
-			c.noteLimit(fmt.Errorf("%q brings the search for manifests %w of %d reads", file, rootfs.ErrLimit, maxManifestReads))
+		m.reads++
+		if m.reads > maxManifestReads {
+			m.RecordLimit(fmt.Errorf("%q brings the search for manifests %w of %d reads", file, rootfs.ErrLimit, maxManifestReads))
 			return nil
 		}
-		if found, ok := c.examine(m, file); ok {
+		if found, ok := m.examine(file); ok {
 			copies = append(copies, found)
 		}
 	}
 	return copies
 }
 
-func (c *container) filesIn(unsafePlaces []string, extension string) (unsafeFiles []string) {
+func (m *manifest) filesIn(unsafePlaces []string, extension string) (unsafeFiles []string) {
 	for _, place := range unsafePlaces {
 		if path.Ext(place) == extension {
 			unsafeFiles = append(unsafeFiles, place)
 			continue
 		}
-		entries := c.listThrough(c.withVolumes, place)
+		entries := m.ListIn(m.WithVolumes, place)
 		for _, entry := range slices.SortedFunc(slices.Values(entries), rootfs.ByName) {
 			if path.Ext(entry.Name()) == extension {
 				unsafeFiles = append(unsafeFiles, path.Join(place, entry.Name()))
@@ -77,11 +76,12 @@ func (c *container) filesIn(unsafePlaces []string, extension string) (unsafeFile
 	return unsafeFiles
 }
 
-func (c *container) examine(m *manifest, unsafeFile string) (found manifestCopy, isCopy bool) {
-	root := c.root
+func (m *manifest) examine(unsafeFile string) (found existing, isCopy bool) {
+	root := m.Image
 	info, err := root.Lstat(unsafeFile)
-	if found.onVolume = onVolume(err); found.onVolume {
-		root = c.withVolumes
+	found = existing{path: unsafeFile, onVolume: container.IsOnVolume(err)}
+	if found.onVolume {
+		root = m.WithVolumes
 		// Reading one of the kernel's files can block or have effects. Those take up no blocks.
 		if info, err = root.Stat(unsafeFile); err == nil && info.Blocks == 0 {
 			return found, false
@@ -90,34 +90,26 @@ func (c *container) examine(m *manifest, unsafeFile string) (found manifestCopy,
 	if err != nil {
 		return found, false
 	}
-	found.path = unsafeFile
-	content, _ := root.ReadFile(unsafeFile, maxManifestSize)
+	content, _ := root.ReadFile(unsafeFile, container.MaxManifestSize)
 	ourKey, ours := libraryIn(m.content)
 	key, theirs := libraryIn(content)
 	if !strings.Contains(theirs, ".so") {
 		// A mount leaves an empty file in an image that was saved from a container, and NVIDIA's template has a placeholder.
-		blank := m.hasOurName(unsafeFile) && c.isVacant(unsafeFile)
+		blank := m.hasOurName(unsafeFile) && m.CanOverwrite(unsafeFile)
 		damaged := path.Base(unsafeFile) == path.Base(m.name) && path.Ext(m.name) == ".json" && bytes.HasPrefix(content, []byte("{")) && !json.Valid(content)
 		template := m.resembles(unsafeFile) && key == ourKey && strings.HasPrefix(theirs, "__NV_")
 		return found, !found.onVolume && !info.Is(unix.S_IFDIR) && (blank || damaged || template)
 	}
 	// Vulkan's driver is in both, and a headless image may choose EGL's.
 	family := strings.NewReplacer("libEGL_nvidia", "libGLX_nvidia").Replace
-	isCopy = key == ourKey && family(linkerName(path.Base(theirs))) == family(linkerName(ours))
+	isCopy = key == ourKey && family(ldso.LinkerName(path.Base(theirs))) == family(ldso.LinkerName(ours))
 	if found.onVolume {
-		found.sound = m.set.files[theirs] != "" || c.willExist(m.set, theirs)
-		return found, isCopy && found.sound
+		found.usable = m.Libraries.Has(theirs) || m.WillExist(m.Libraries, theirs)
+		return found, isCopy && found.usable
 	}
 	// A link may lead to another copy, which is about to go. library_arch ties it to one word size.
-	found.sound = info.Is(unix.S_IFREG) && m.set.files[theirs] != "" && !bytes.Contains(content, []byte("library_arch"))
+	found.usable = info.Is(unix.S_IFREG) && m.Libraries.Has(theirs) && !bytes.Contains(content, []byte("library_arch"))
 	return found, isCopy
-}
-
-// willExist reports whether a path leads to a library once all are linked.
-func (c *container) willExist(set *librarySet, unsafePath string) bool {
-	dir := path.Dir(unsafePath)
-	linked := dir == layout.GKEDir+"/lib64" || c.sameFile(dir, c.defaultDir(c.machine)) || slices.Contains(c.otherLibDirs(set), dir)
-	return (linked && set.files[path.Base(unsafePath)] != "") || c.withVolumes.Has(unsafePath, unix.S_IFREG)
 }
 
 // libraryIn returns the library that a manifest names, and under which key.

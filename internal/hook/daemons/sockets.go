@@ -1,43 +1,22 @@
-package hook
-
-// What a container shares with the host's daemons. It can do without each, so nothing here fails it.
+// Package daemons gives a container the sockets and files of the host's daemons. It can do without each, so nothing here fails.
+package daemons
 
 import (
-	"errors"
-	"flag"
 	"fmt"
-	"io/fs"
 	"os"
 	"path"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"nri-nvidia-driver/internal/driver/layout"
 	"nri-nvidia-driver/internal/driver/relay"
+	"nri-nvidia-driver/internal/hook/container"
 	"nri-nvidia-driver/internal/linux/rootfs"
 )
 
-func shareCommand(flags *flag.FlagSet) func(*container) error {
-	stateDir := flags.String("state-dir", "", "")
-	// These are NAME=HOST_DIR and PATH=HOST_PATH.
-	daemons, files := repeated(flags, "daemon"), repeated(flags, "read-only")
-	return func(c *container) error {
-		for _, pair := range *daemons {
-			daemon, source, _ := strings.Cut(pair, "=")
-			c.shareDaemon(*stateDir, daemon, source)
-		}
-		for _, pair := range *files {
-			place, source, _ := strings.Cut(pair, "=")
-			c.shareReadOnly(place, source)
-		}
-		return nil
-	}
-}
-
-// shareDaemon mounts a daemon's relay, if that has ever run.
-func (c *container) shareDaemon(stateDir, daemon, source string) {
+// ShareSockets mounts the relay directory of a daemon's sockets, if the daemon has ever run.
+func ShareSockets(c *container.Container, stateDir, daemon, source string) {
 	if _, err := os.Stat(relay.Dir(stateDir, daemon, false)); err != nil {
 		return
 	}
@@ -53,47 +32,48 @@ func (c *container) shareDaemon(stateDir, daemon, source string) {
 			live[name] = socket
 		}
 	}
-	place, writable := "/var/run/"+daemon, c.mayNest(live)
+	place, writable := "/var/run/"+daemon, allowsWritableSockets(c, live)
 	if daemon == relay.MPS {
 		place = relay.MPSDir
 	}
-	root, dir, done := c.writable(place)
+	root, dir, done := c.Writable(place)
 	defer done()
 	// A nested runtime passes a socket on at its real path. But a mount there would hide what the container has
 	// there, and fail one that clears its /tmp, or that knows nothing of us and runs that daemon itself.
-	if _, err := root.Lstat(dir); !errors.Is(err, fs.ErrNotExist) || daemon == relay.MPS || c.optional {
+	if !container.IsAbsent(root, dir) || daemon == relay.MPS || c.IsOptional() {
 		place = path.Join(layout.SocketDir, daemon)
 		linkSockets(daemon, place, root, dir)
-		root, dir = c.root, place
+		root, dir = c.Image, place
 	}
-	// As a slave it gets the next socket, and passes nothing back.
-	if makeMountPoint(root, dir) != nil || bindFromHost(relay.Dir(stateDir, daemon, writable), root, dir, unix.MS_SLAVE) != nil {
+	// As a slave mount it gets the socket of a restarted daemon, and propagates nothing to the host.
+	if container.MakeMountPoint(root, dir) != nil || container.BindFromHost(relay.Dir(stateDir, daemon, writable), root, dir, unix.MS_SLAVE) != nil {
 		return
 	}
 	for name, socket := range live {
 		// The plugin may be behind, or not run at all.
-		if file := path.Join(place, name); relay.Identify(c.withVolumes, place, name) != socket.ID {
-			_ = c.withVolumes.Detach(file)
-			_ = socket.Bind(c.withVolumes, file, writable)
+		if relay.Identify(c.WithVolumes, place, name) != socket.ID {
+			file := path.Join(place, name)
+			_ = c.WithVolumes.Detach(file)
+			_ = socket.Bind(c.WithVolumes, file, writable)
 		}
 	}
 }
 
-// mayNest reports whether the sockets' mounts may be writable, as a runtime in the container needs to pass
+// allowsWritableSockets reports whether the sockets' mounts may be writable, as a runtime in the container needs to pass
 // them on. That holds for a container that is trusted with mounts, or that has no means to change a socket's mode.
-func (c *container) mayNest(sockets map[string]*relay.Socket) bool {
-	process := &c.spec.Process
+func allowsWritableSockets(c *container.Container, sockets map[string]*relay.Socket) bool {
+	process := &c.Spec.Process
 	// A program's file capabilities can give a user any of the bounding set.
-	powerless := len(sockets) > 0 && process.NoNewPrivileges && process.User.UID != 0 &&
+	harmless := len(sockets) > 0 && process.NoNewPrivileges && process.User.UID != 0 &&
 		!slices.ContainsFunc(process.Capabilities.Bounding, func(name string) bool { return name != "CAP_NET_BIND_SERVICE" })
 	for _, socket := range sockets {
-		powerless = powerless && socket.UID != process.User.UID
+		harmless = harmless && socket.UID != process.User.UID
 	}
-	return powerless || c.mayMount()
+	return harmless || canMount(c)
 }
 
-func (c *container) mayMount() bool {
-	return slices.Contains(c.spec.Process.Capabilities.Bounding, "CAP_SYS_ADMIN")
+func canMount(c *container.Container) bool {
+	return slices.Contains(c.Spec.Process.Capabilities.Bounding, "CAP_SYS_ADMIN")
 }
 
 func linkSockets(daemon, relayed string, root *rootfs.Root, unsafeDir string) {
@@ -103,7 +83,7 @@ func linkSockets(daemon, relayed string, root *rootfs.Root, unsafeDir string) {
 	}
 	if missing != nil && daemon == relay.MPS {
 		// Any user could have made it in /tmp.
-		_ = root.WithHandle(unsafeDir, func(fd int) error { return unix.Chmod(rootfs.ProcPath(fd), 0o777) })
+		_ = container.Chmod(root, unsafeDir, 0o777)
 	}
 }
 
@@ -113,23 +93,24 @@ func isEmpty(root *rootfs.Root, unsafeDir string) bool {
 	return err == nil
 }
 
-func (c *container) shareReadOnly(place, source string) {
-	root, target, done := c.writable(place)
+// ShareReadOnly mounts a file or a directory of the host.
+func ShareReadOnly(c *container.Container, place, source string) {
+	root, target, done := c.Writable(place)
 	defer done()
 	info, err := os.Stat(source)
 	switch {
 	case err != nil:
 		return
 	case !info.IsDir():
-		if _, err := root.Lstat(target); errors.Is(err, fs.ErrNotExist) {
+		if container.IsAbsent(root, target) {
 			_ = root.WriteFile(target, nil, 0o444)
 		}
-	case makeMountPoint(root, target) != nil, !isEmpty(root, target):
+	case container.MakeMountPoint(root, target) != nil, !isEmpty(root, target):
 		return
-	case c.mayMount() && overlay(source, root, target) == nil:
+	case canMount(c) && overlay(source, root, target) == nil:
 		return
 	}
-	_ = bindFromHost(source, root, target, unix.MS_PRIVATE)
+	_ = container.BindFromHost(source, root, target, unix.MS_PRIVATE)
 }
 
 // overlay shows a host directory through an overlay with no upper layer, which unlike a bind cannot be remounted writable.

@@ -1,6 +1,6 @@
-package hook
+package ldso
 
-// What ldconfig would add to an image's cache, short of changing what a name loads.
+// What ldconfig would add to an image's cache, except where that would change which file a name loads.
 
 import (
 	"io/fs"
@@ -19,7 +19,31 @@ var legacySubdirs = []string{"tls", "x86_64", "haswell", "xeon_phi", "avx512_1",
 // candidate is a library in one of the image's directories, or in a subdirectory of it for some CPUs.
 type candidate struct {
 	ldcache.Entry
-	home rootfs.FileID
+	libDir rootfs.FileID
+}
+
+// missingFrom returns what ldconfig would add to a cache, given the directories in ld.so.conf.
+func (l *Loader) missingFrom(cache *ldcache.Cache, configured []string) (entries []ldcache.Entry) {
+	system := slices.Concat(l.BuiltInDirs(l.Machine), []string{"/lib", "/usr/lib"})
+	if l.BuiltInDirs(l.Machine) == nil {
+		system = l.Machine.SystemLibDirs()
+	}
+	known := coveredBy(cache, l.Machine)
+	var candidates []candidate
+	for _, dir := range l.distinct(slices.Concat(configured, system)) {
+		found := l.scanWithHWCaps(dir, known)
+		if set := l.filledWith(dir); set != nil {
+			for _, entry := range set.entries {
+				entries = append(entries, ldcache.Entry{Name: entry.Name, Path: dir + "/" + entry.Name, Flags: entry.Flags})
+			}
+			found = slices.DeleteFunc(found, func(shipped candidate) bool { return set.Has(shipped.Name) })
+		}
+		candidates = append(candidates, found...)
+	}
+	for _, machine := range l.Machine.WithCompanion() {
+		entries = append(entries, l.withoutShadowing(machine, candidates)...)
+	}
+	return entries
 }
 
 // covered holds the native names in the image's cache, and the paths of its other entries.
@@ -40,11 +64,7 @@ func coveredBy(cache *ldcache.Cache, machine elffile.Machine) covered {
 // describes reports whether the cache covers a file, as libz.so.1 covers
 // libz.so.1.3. Not opening those is most of the hook's speed.
 func (known covered) describes(dir string, entry fs.DirEntry) bool {
-	name := entry.Name()
-	for !known[name] {
-		if known[dir+"/"+name] {
-			break
-		}
+	for name := entry.Name(); !known[name] && !known[dir+"/"+name]; {
 		name = name[:strings.LastIndexByte(name, '.')]
 		if entry.Type() == fs.ModeSymlink || !strings.Contains(name, ".so.") {
 			return false
@@ -54,18 +74,18 @@ func (known covered) describes(dir string, entry fs.DirEntry) bool {
 }
 
 // scanWithHWCaps is scan for a directory and its glibc-hwcaps subdirectories, which come first.
-func (c *container) scanWithHWCaps(unsafeDir string, known covered) (found []candidate) {
-	home := c.identify(unsafeDir)
-	for _, level := range append(c.hwcapsLevels(unsafeDir), "") {
-		for _, entry := range c.scan(hwcapsDir(unsafeDir, level), level, known) {
-			found = append(found, candidate{entry, home})
+func (l *Loader) scanWithHWCaps(unsafeDir string, known covered) (found []candidate) {
+	libDir := l.FileID(unsafeDir)
+	for _, level := range append(l.hwcapsLevels(unsafeDir), "") {
+		for _, entry := range l.scan(hwcapsDir(unsafeDir, level), level, known) {
+			found = append(found, candidate{entry, libDir})
 		}
 	}
 	return found
 }
 
-func (c *container) hwcapsLevels(unsafeDir string) (levels []string) {
-	for _, entry := range c.list(unsafeDir + "/glibc-hwcaps") {
+func (l *Loader) hwcapsLevels(unsafeDir string) (levels []string) {
+	for _, entry := range l.List(unsafeDir + "/glibc-hwcaps") {
 		if name := entry.Name(); !strings.HasPrefix(name, ".") && !strings.Contains(name, ":") {
 			levels = append(levels, name)
 		}
@@ -83,22 +103,23 @@ func hwcapsDir(dir, level string) string {
 
 // scan returns the entries that ldconfig would make of a directory and the cache
 // lacks. Where ldconfig would make a missing link, the entry has the file itself.
-func (c *container) scan(unsafeDir, level string, known covered) (found []ldcache.Entry) {
+func (l *Loader) scan(unsafeDir, level string, known covered) (found []ldcache.Entry) {
 	var unknown []fs.DirEntry
-	for _, entry := range c.list(unsafeDir) {
-		if isLibraryName(entry.Name()) && !known.describes(unsafeDir, entry) {
+	for _, entry := range l.List(unsafeDir) {
+		if IsLibraryName(entry.Name()) && !known.describes(unsafeDir, entry) {
 			unknown = append(unknown, entry)
 		}
 	}
-	slices.SortFunc(unknown, func(a, b fs.DirEntry) int { return ldcache.CompareNames(c.machine, b.Name(), a.Name()) })
+	slices.SortFunc(unknown, func(a, b fs.DirEntry) int { return ldcache.CompareNames(l.Machine, b.Name(), a.Name()) })
 	position := map[string]int{}
 	for _, entry := range unknown {
-		if c.checkCacheSize(c.scannedBytes); !c.mayGoOn() {
+		l.checkCacheSize(l.scannedBytes)
+		if !l.WithinLimits() {
 			return nil
 		}
 		name := entry.Name()
 		file := unsafeDir + "/" + name
-		elf, ok := readLibrary(c.root, file, c.machine.WithCompanion()...)
+		elf, ok := ReadLibrary(l.Image, file, l.Machine.WithCompanion()...)
 		if !ok {
 			continue
 		}
@@ -108,9 +129,9 @@ func (c *container) scan(unsafeDir, level string, known covered) (found []ldcach
 		}
 		// The newest comes first. A file of that very name overrules it, except under glibc-hwcaps.
 		switch i, seen := position[soname]; {
-		case known[soname] && elf.Machine == c.machine, known[unsafeDir+"/"+soname]:
+		case known[soname] && elf.Machine == l.Machine, known[unsafeDir+"/"+soname]:
 		case !seen:
-			position[soname], c.scannedBytes = len(found), c.scannedBytes+max(len(file), len(soname))
+			position[soname], l.scannedBytes = len(found), l.scannedBytes+max(len(file), len(soname))
 			found = append(found, ldcache.Entry{Name: soname, Path: file, Flags: ldcache.Flags(elf.Machine), HWCapsDir: level})
 		case name == soname && level == "":
 			found[i].Path, found[i].Flags = file, ldcache.Flags(elf.Machine)
@@ -119,13 +140,14 @@ func (c *container) scan(unsafeDir, level string, known covered) (found []ldcach
 	return found
 }
 
-func isLibraryName(name string) bool {
+// IsLibraryName reports whether ldconfig would look at a file of this name.
+func IsLibraryName(name string) bool {
 	leftover := strings.Contains(name, ";") || strings.HasSuffix(name, ".dpkg-new") || strings.HasSuffix(name, ".dpkg-tmp")
 	return (strings.HasPrefix(name, "lib") || strings.HasPrefix(name, "ld-")) && strings.Contains(name, ".so") && !leftover
 }
 
-// readLibrary takes a library with no SONAME to have its file's name.
-func readLibrary(root *rootfs.Root, unsafePath string, machines ...elffile.Machine) (*elffile.File, bool) {
+// ReadLibrary reads a shared library's headers. Its SONAME defaults to its file name.
+func ReadLibrary(root *rootfs.Root, unsafePath string, machines ...elffile.Machine) (*elffile.File, bool) {
 	file, size, err := root.OpenRegular(unsafePath)
 	if err != nil {
 		return nil, false
@@ -141,9 +163,9 @@ func readLibrary(root *rootfs.Root, unsafePath string, machines ...elffile.Machi
 	return elf, true
 }
 
-// withoutTakeovers returns a machine's entries for the candidates. The cache is asked
-// before the built-in directories, so an entry could take a name from a file there.
-func (c *container) withoutTakeovers(machine elffile.Machine, candidates []candidate) (entries []ldcache.Entry) {
+// withoutShadowing returns a machine's entries for the candidates. The loader reads the cache
+// before the built-in directories, so a new entry could shadow a file there.
+func (l *Loader) withoutShadowing(machine elffile.Machine, candidates []candidate) (entries []ldcache.Entry) {
 	var names []string
 	byName := map[string][]candidate{}
 	for _, found := range candidates {
@@ -158,57 +180,57 @@ func (c *container) withoutTakeovers(machine elffile.Machine, candidates []candi
 	if len(names) == 0 {
 		return nil
 	}
-	incumbents := c.incumbents(machine, byName)
+	builtIn := l.builtInFiles(machine, byName)
 	for _, name := range names {
-		entries = append(entries, c.yieldTo(incumbents[name], byName[name])...)
+		entries = append(entries, l.keepBuiltInFirst(builtIn[name], byName[name])...)
 	}
 	return entries
 }
 
-// incumbents returns, for the wanted names, what lies in the first built-in directory that has the name.
-func (c *container) incumbents(machine elffile.Machine, wanted map[string][]candidate) map[string][]candidate {
+// builtInFiles returns, for the wanted names, the files in the first built-in directory that has the name.
+func (l *Loader) builtInFiles(machine elffile.Machine, wanted map[string][]candidate) map[string][]candidate {
 	found := map[string][]candidate{}
-	var visit func(dir, level string, home rootfs.FileID, depth int)
-	visit = func(dir, level string, home rootfs.FileID, depth int) {
-		for _, entry := range c.list(dir) {
+	var visit func(dir, level string, libDir rootfs.FileID, depth int)
+	visit = func(dir, level string, libDir rootfs.FileID, depth int) {
+		for _, entry := range l.List(dir) {
 			name := entry.Name()
-			if known := found[name]; wanted[name] != nil && (known == nil || known[0].home == home) {
-				found[name] = append(known, candidate{ldcache.Entry{Path: dir + "/" + name, HWCapsDir: level}, home})
+			if known := found[name]; wanted[name] != nil && (known == nil || known[0].libDir == libDir) {
+				found[name] = append(known, candidate{ldcache.Entry{Path: dir + "/" + name, HWCapsDir: level}, libDir})
 			} else if depth > 0 && slices.Contains(legacySubdirs, name) {
 				// No entry of ours has this level, so the name stays with the loader's own search.
-				visit(dir+"/"+name, "legacy", home, depth-1)
+				visit(dir+"/"+name, "legacy", libDir, depth-1)
 			}
 		}
 	}
-	for _, dir := range c.distinct(c.builtInDirs(machine)) {
-		home := c.identify(dir)
-		for _, level := range c.hwcapsLevels(dir) {
-			visit(hwcapsDir(dir, level), level, home, 0)
+	for _, dir := range l.distinct(l.BuiltInDirs(machine)) {
+		libDir := l.FileID(dir)
+		for _, level := range l.hwcapsLevels(dir) {
+			visit(hwcapsDir(dir, level), level, libDir, 0)
 		}
 		const maxLegacyDepth = 4
-		visit(dir, "", home, maxLegacyDepth)
+		visit(dir, "", libDir, maxLegacyDepth)
 	}
 	return found
 }
 
-// yieldTo orders the entries of one name so that the loader takes the file that it
+// keepBuiltInFirst orders the entries of one name so that the loader takes the file that it
 // takes without them. If no order does that, it returns none.
-func (c *container) yieldTo(incumbents, candidates []candidate) []ldcache.Entry {
+func (l *Loader) keepBuiltInFirst(builtIn, candidates []candidate) []ldcache.Entry {
 	var first, rest []ldcache.Entry
 	for _, found := range candidates {
 		switch {
-		case incumbents == nil && found.HWCapsDir != "", incumbents != nil && found.home == incumbents[0].home:
+		case builtIn == nil && found.HWCapsDir != "", builtIn != nil && found.libDir == builtIn[0].libDir:
 			first = append(first, found.Entry)
 		case found.HWCapsDir == "":
 			rest = append(rest, found.Entry)
 		}
 	}
-	if incumbents == nil {
+	if builtIn == nil {
 		slices.SortStableFunc(first, func(a, b ldcache.Entry) int { return strings.Compare(a.HWCapsDir, b.HWCapsDir) })
 		return append(first, rest...)
 	}
-	if !slices.EqualFunc(first, incumbents, func(entry ldcache.Entry, incumbent candidate) bool {
-		return entry.HWCapsDir == incumbent.HWCapsDir && c.sameFile(entry.Path, incumbent.Path)
+	if !slices.EqualFunc(first, builtIn, func(entry ldcache.Entry, file candidate) bool {
+		return entry.HWCapsDir == file.HWCapsDir && l.SameFile(entry.Path, file.Path)
 	}) {
 		return nil
 	}
@@ -220,10 +242,10 @@ func (c *container) yieldTo(incumbents, candidates []candidate) []ldcache.Entry 
 }
 
 // distinct keeps the first name of each directory that the image has.
-func (c *container) distinct(unsafeDirs []string) []string {
+func (l *Loader) distinct(unsafeDirs []string) []string {
 	seen := map[rootfs.FileID]bool{{}: true}
 	return slices.DeleteFunc(slices.Clone(unsafeDirs), func(dir string) bool {
-		id := c.identify(dir)
+		id := l.FileID(dir)
 		repeated := seen[id]
 		seen[id] = true
 		return repeated

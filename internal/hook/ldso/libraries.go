@@ -1,4 +1,4 @@
-package hook
+package ldso
 
 import (
 	"errors"
@@ -13,8 +13,8 @@ import (
 	"nri-nvidia-driver/internal/linux/ldcache"
 )
 
-// librarySet is the driver's libraries for one machine, in one version.
-type librarySet struct {
+// Libraries is the driver's libraries for one machine, in one version.
+type Libraries struct {
 	machine elffile.Machine
 	// dirs hold them, and entries are what ldconfig would find there. In both, the first wins.
 	dirs    []string
@@ -25,9 +25,9 @@ type librarySet struct {
 	sonames map[string]string
 }
 
-// readSets returns the published libraries, the native ones first.
-func (c *container) readSets(published fs.FS) (sets []*librarySet, err error) {
-	for i, machine := range c.machine.WithCompanion() {
+// ReadPublished returns the published libraries, the native ones first.
+func ReadPublished(published fs.FS, native elffile.Machine) (sets []*Libraries, err error) {
+	for i, machine := range native.WithCompanion() {
 		dir := []string{layout.Lib, layout.Lib32}[i]
 		set, err := readSet(published, dir, machine)
 		if i > 0 && errors.Is(err, fs.ErrNotExist) {
@@ -40,14 +40,14 @@ func (c *container) readSets(published fs.FS) (sets []*librarySet, err error) {
 	return sets, nil
 }
 
-// readSet opens no file: in our tree, a link with a version is a SONAME, and a file without one is its own.
-func readSet(published fs.FS, subdir string, machine elffile.Machine) (*librarySet, error) {
+// readSet opens no file: in our tree, a link with a version is a SONAME, and a file without such a link is its own SONAME.
+func readSet(published fs.FS, subdir string, machine elffile.Machine) (*Libraries, error) {
 	entries, err := fs.ReadDir(published, subdir)
 	if err != nil {
 		return nil, err
 	}
 	dir := path.Join(layout.ContainerDir, subdir)
-	set := &librarySet{machine: machine, dirs: []string{dir}, files: make(map[string]string, len(entries)), sonames: map[string]string{}}
+	set := &Libraries{machine: machine, dirs: []string{dir}, files: make(map[string]string, len(entries)), sonames: map[string]string{}}
 	var files []string
 	links := map[string][]string{}
 	for _, entry := range entries {
@@ -60,8 +60,8 @@ func readSet(published fs.FS, subdir string, machine elffile.Machine) (*libraryS
 	for _, file := range files {
 		listed := slices.DeleteFunc(slices.Clone(links[file]), func(link string) bool { return link == layout.IndirectGLX })
 		soname := file
-		if i := slices.IndexFunc(listed, func(link string) bool { return link != linkerName(link) }); i >= 0 {
-			soname, set.sonames[linkerName(file)] = listed[i], listed[i]
+		if i := slices.IndexFunc(listed, func(link string) bool { return link != LinkerName(link) }); i >= 0 {
+			soname, set.sonames[LinkerName(file)] = listed[i], listed[i]
 		} else {
 			listed = append(listed, file)
 		}
@@ -75,25 +75,19 @@ func readSet(published fs.FS, subdir string, machine elffile.Machine) (*libraryS
 	return set, nil
 }
 
+// Has reports whether one of the libraries has this name.
+func (s *Libraries) Has(name string) bool { return s.files[name] != "" }
+
 // replacement returns the set's file for one of its names, or for another version's file of one of its libraries.
-func (s *librarySet) replacement(name string) string {
-	if stem, version, _ := strings.Cut(name, ".so."); s.files[name] == "" && strings.Contains(version, ".") {
+func (s *Libraries) replacement(name string) string {
+	if stem, version, _ := strings.Cut(name, ".so."); !s.Has(name) && strings.Contains(version, ".") {
 		name = s.sonames[stem+".so"]
 	}
 	return s.files[name]
 }
 
-// entriesIn returns what ldconfig would find in a directory of links to the set.
-func (s *librarySet) entriesIn(dir string) []ldcache.Entry {
-	entries := make([]ldcache.Entry, len(s.entries))
-	for i, entry := range s.entries {
-		entries[i] = ldcache.Entry{Name: entry.Name, Path: dir + "/" + entry.Name, Flags: entry.Flags}
-	}
-	return entries
-}
-
-// linkerName returns a library's name without its version.
-func linkerName(name string) string {
+// LinkerName returns a library's name without its version.
+func LinkerName(name string) string {
 	stem, _, _ := strings.Cut(name, ".so")
 	return stem + ".so"
 }

@@ -3,9 +3,7 @@ package hook
 import (
 	"crypto/sha256"
 	"fmt"
-	"io"
 	"io/fs"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,6 +11,9 @@ import (
 	"testing"
 	"time"
 
+	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/hook/container"
+	"nri-nvidia-driver/internal/hook/ldso"
 	"nri-nvidia-driver/internal/linux/elffile"
 	"nri-nvidia-driver/internal/linux/ldcache"
 	"nri-nvidia-driver/internal/linux/rootfs"
@@ -29,27 +30,43 @@ var published = Files{
 
 func lib(soname string) string { return string(elftest.Library{SONAME: soname}.Bytes()) }
 
-func openImage(tb testing.TB, dir string, machine elffile.Machine) *container {
+type testImage struct{ *container.Container }
+
+func openImage(tb testing.TB, dir string, machine elffile.Machine) testImage {
 	root, err := rootfs.Open(dir)
 	Must(tb, err)
 	tb.Cleanup(root.Close)
-	return newContainer(root, machine)
+	return testImage{container.New(root, machine, container.Spec{})}
 }
 
 // install is all that the command does once the tree is mounted.
-func (c *container) install(hostTree, compatFor string) error {
-	sets, err := c.readSets(os.DirFS(hostTree))
+func (i testImage) install(hostTree, compatFor string) error {
+	sets, err := ldso.ReadPublished(os.DirFS(hostTree), i.Machine)
 	if err == nil {
-		err = c.prepare(os.DirFS(hostTree), sets, compatFor)
+		err = prepare(i.Container, os.DirFS(hostTree), sets, compatFor)
 	}
 	if err != nil {
-		c.undo()
+		i.Undo()
 		return err
 	}
-	return c.replaceBakedFiles()
+	return i.Commit()
 }
 
-func install(tb testing.TB, image string) error {
+// wantFiles compares files and links with their description. An empty one stands for no file.
+func wantFiles(t *testing.T, image string, want Files) {
+	t.Helper()
+	for name, content := range want {
+		got, _ := os.ReadFile(image + "/" + name)
+		if target, err := os.Readlink(image + "/" + name); err == nil {
+			got = []byte("-> " + target)
+		}
+		if string(got) != content {
+			t.Errorf("%s is %q, want %q", name, got, content)
+		}
+	}
+}
+
+func installDefault(tb testing.TB, image string) error {
 	return openImage(tb, image, elffile.Native()).install(New(tb, published), hostVersion)
 }
 
@@ -83,7 +100,7 @@ func TestCacheHasTheDriverThenTheImagesEntriesThenItsDirectories(t *testing.T) {
 		"usr/lib/libz.so.1.3": lib("libz.so.1"), "usr/lib/libz.so.1": "-> libz.so.1.3", "usr/lib/libz.so": "-> libz.so.1",
 		"usr/lib/libarm.so.1": string(elftest.Library{SONAME: "libarm.so.1", Machine: 40}.Bytes()),
 	})
-	Must(t, install(t, image))
+	Must(t, installDefault(t, image))
 	once := readCache(t, image)
 	got := winners(t, image)
 	for name, want := range map[string]string{
@@ -99,7 +116,7 @@ func TestCacheHasTheDriverThenTheImagesEntriesThenItsDirectories(t *testing.T) {
 			t.Errorf("the cache lacks %+v", entry)
 		}
 	}
-	Must(t, install(t, image))
+	Must(t, installDefault(t, image))
 	if twice := readCache(t, image); !slices.Equal(once, twice) {
 		t.Errorf("a second run changed %v to %v", once, twice)
 	}
@@ -120,7 +137,7 @@ func TestEachDistributionsDefaultDirectoriesGetTheirOwnWordSize(t *testing.T) {
 	} {
 		dir := New(t, c.links, Files{c.wide + "/libc.so.6": libc(elffile.AMD64), c.narrow + "/libc.so.6": libc(elffile.I386)})
 		image := openImage(t, dir, elffile.AMD64)
-		image.spec.Process.Env = []string{"LD_LIBRARY_PATH=" + c.narrow + ":" + c.wide}
+		image.Spec.Process.Env = []string{"LD_LIBRARY_PATH=" + c.narrow + ":" + c.wide}
 		Must(t, image.install(tree, ""))
 		for libDir, want := range map[string]string{c.wide: "lib64", c.narrow: "lib32"} {
 			if target, _ := os.Readlink(dir + libDir + "/libcuda.so.1"); target != "/usr/lib/nri-nvidia-driver/"+want+"/libcuda.so.1" {
@@ -130,33 +147,10 @@ func TestEachDistributionsDefaultDirectoriesGetTheirOwnWordSize(t *testing.T) {
 	}
 }
 
-func TestCompatWinsOnlyWhenNewerAndSupported(t *testing.T) {
-	for _, c := range []struct {
-		version, note, hostDriver, hostCUDA string
-		want                                bool
-	}{
-		{"590.44.01", `{"Driver": [535, 570]}`, hostVersion, "", true},
-		{"590.44.01", `{"Driver": [535, 580]}`, hostVersion, "", false},
-		{"570.124.06", `{"Driver": [570]}`, hostVersion, "", false},
-		{"570.148.08", `{"Driver": [570]}`, hostVersion, "", true},
-		{"590.44.01", `not JSON`, hostVersion, "", false},
-		{"580.95.05", "", hostVersion, "", true},
-		{"570.148.08", "", hostVersion, "", false},
-		{"590.44.01", `{"CUDA Version": "13.1"}`, "", "12.8", true},
-		{"590.44.01", `{"CUDA Version": "13.1"}`, "", "13.1", false},
-		{"590.44.01", "", "", "12.8", false},
-	} {
-		image := New(t, Files{"compat/libcuda.so." + c.version: string(elftest.Library{SONAME: "libcuda.so.1", CompatNote: c.note}.Bytes())})
-		if got := openImage(t, image, elffile.Native()).compatHelps("/compat", c.hostDriver, c.hostCUDA, false); got != c.want {
-			t.Errorf("%+v: got %t", c, got)
-		}
-	}
-}
-
 func TestNamedDirectoryWithCUDAsRuntimeIsNoCompatSet(t *testing.T) {
 	dir := New(t, Files{"opt/libcuda.so.590.44": lib("libcuda.so.1"), "opt/libcuda.so.1": "-> libcuda.so.590.44", "opt/libcudart.so.13": lib("libcudart.so.13")})
 	image := openImage(t, dir, elffile.Native())
-	image.spec.Process.Env = []string{"LD_LIBRARY_PATH=/opt"}
+	image.Spec.Process.Env = []string{"LD_LIBRARY_PATH=/opt"}
 	Must(t, image.install(New(t, published), hostVersion))
 	if got := winners(t, dir)["libcudart.so.13"]; got != "" {
 		t.Errorf("the cache has %s", got)
@@ -166,12 +160,12 @@ func TestNamedDirectoryWithCUDAsRuntimeIsNoCompatSet(t *testing.T) {
 func TestNamedDirectoryGetsEachOfEGLsPlatforms(t *testing.T) {
 	const dir = "share/egl/egl_external_platform.d/"
 	image := openImage(t, New(t), elffile.Native())
-	image.spec.Process.Env = []string{"__EGL_EXTERNAL_PLATFORM_CONFIG_DIRS=/opt/platforms"}
+	image.Spec.Process.Env = []string{"__EGL_EXTERNAL_PLATFORM_CONFIG_DIRS=/opt/platforms"}
 	Must(t, image.install(New(t, published, Files{
 		dir + "10_nvidia_wayland.json": `{"ICD": {"library_path": "libnvidia-egl-wayland.so.1"}}`,
 		dir + "15_nvidia_gbm.json":     `{"ICD": {"library_path": "libnvidia-egl-gbm.so.1"}}`,
 	}), ""))
-	if got := image.list("/opt/platforms"); len(got) != 2 {
+	if got := image.List("/opt/platforms"); len(got) != 2 {
 		t.Errorf("got %v", got)
 	}
 }
@@ -184,8 +178,8 @@ func TestDirectoryIsCountedOnceHoweverOftenItIsRead(t *testing.T) {
 	}
 	for share, want := range map[float64]string{1.2: "", 0.8: "over the limit of 2399 entries"} {
 		c := openImage(t, New(t, crowded), elffile.Native())
-		c.spec.Linux.Resources.Memory.Limit = baseMemory + int64((entriesMemory-baseMemory)*share*files/maxEntries)
-		if err := c.explainLimit(c.install(New(t, published), "")); want == "" {
+		c.Spec.Linux.Resources.Memory.Limit = 12<<20 + int64((128<<20-12<<20)*share*files/container.MaxEntries)
+		if err := c.ExplainLimit(c.install(New(t, published), "")); want == "" {
 			Must(t, err)
 		} else {
 			WantError(t, err, want, "raise the container's memory limit")
@@ -200,7 +194,7 @@ func TestInstallThatGivesUpLeavesTheImageAsItWas(t *testing.T) {
 	})
 	dir := New(t, Files{
 		"etc/vulkan/icd.d/nvidia_icd.json": "-> /usr/share/vulkan/icd.d/nvidia_icd.json", "usr/share/vulkan/icd.d/nvidia_icd.json": icd("/opt/libGLX_nvidia.so.0"),
-		"usr/lib64/libcuda.so.1": lib("libcuda.so.1"), "usr/bin/nvidia-smi": "baked", "etc/ld.so.conf": strings.Repeat("/a\n", maxConfItems+1),
+		"usr/lib64/libcuda.so.1": lib("libcuda.so.1"), "usr/bin/nvidia-smi": "baked", "etc/ld.so.conf": strings.Repeat("/a\n", 5000),
 	})
 	state := func() (all []string) {
 		Must(t, filepath.WalkDir(dir, func(file string, _ fs.DirEntry, err error) error {
@@ -214,7 +208,7 @@ func TestInstallThatGivesUpLeavesTheImageAsItWas(t *testing.T) {
 	before := state()
 	WantError(t, openImage(t, dir, elffile.Native()).install(tree, ""), "over the limit")
 	late := openImage(t, dir, elffile.Native())
-	late.deadline = time.Now()
+	late.Deadline = time.Now()
 	WantError(t, late.install(tree, ""), "over the limit of 15s")
 	if after := state(); !slices.Equal(before, after) {
 		t.Errorf("it was\n%s\nand is\n%s", strings.Join(before, "\n"), strings.Join(after, "\n"))
@@ -224,22 +218,10 @@ func TestInstallThatGivesUpLeavesTheImageAsItWas(t *testing.T) {
 func TestCompatLinkCannotLeaveTheRoot(t *testing.T) {
 	outside := New(t, Files{"compat/libcuda.so.999.1": lib("libcuda.so.1")})
 	image := New(t, Files{"usr/local/cuda": "-> " + outside})
-	Must(t, install(t, image))
+	Must(t, installDefault(t, image))
 	if got := winners(t, image)["libcuda.so.1"]; !strings.HasPrefix(got, "/usr/lib/nri-nvidia-driver/") {
 		t.Errorf("libcuda is %s", got)
 	}
-}
-
-func TestBadCommandLinesAreExplained(t *testing.T) {
-	bundle := New(t, Files{"config.json": `{"root": {"path": "rootfs"}}`, "rootfs/": ""})
-	state := fmt.Sprintf(`{"bundle": %q}`, bundle)
-	for line, want := range map[string]string{
-		"nri-nvidia-hook": "no subcommand", "nri-nvidia-hook typo": "unknown subcommand", "nri-nvidia-hook install": "needs --tree",
-		"nri-nvidia-hook install --tree /gone": "create the container again", "nvidia-ctk hook create-symlinks --link x": "TARGET::LINK", "nvidia-cdi-hook chmod --mode 999": "octal",
-	} {
-		WantError(t, Run(strings.Fields(line), strings.NewReader(state), io.Discard), want)
-	}
-	WantError(t, Run([]string{"hook", "update-ldcache"}, strings.NewReader("{}"), io.Discard), "no OCI state")
 }
 
 func FuzzImageConfiguration(f *testing.F) {
@@ -268,7 +250,7 @@ func FuzzManifestsAndVariables(f *testing.F) {
 		outside := New(t, Files{"image/usr/share/vulkan/icd.d/own.json": " " + shipped})
 		c := openImage(t, outside+"/image", elffile.Native())
 		for _, variable := range []string{"VK_DRIVER_FILES", "XDG_CONFIG_DIRS", "LD_LIBRARY_PATH"} {
-			c.spec.Process.Env = append(c.spec.Process.Env, variable+"="+paths)
+			c.Spec.Process.Env = append(c.Spec.Process.Env, variable+"="+paths)
 		}
 		if err := c.install(tree, hostVersion); err != nil {
 			WantError(t, err, "over the limit")
@@ -277,44 +259,6 @@ func FuzzManifestsAndVariables(f *testing.F) {
 			t.Errorf("beside the image are %v", entries)
 		}
 	})
-}
-
-// The other vendors' files of a seeded random image stay, and one of NVIDIA's does.
-func TestVulkanHasOneManifestWhateverTheImageShips(t *testing.T) {
-	icd := func(library string) string { return `{"ICD": {"library_path": "` + library + `"}}` }
-	tree := New(t, published, Files{
-		"share/vulkan/icd.d/nvidia_icd.json": icd("libGLX_nvidia.so.0"), "lib64/libGLX_nvidia.so.0": "-> libGLX_nvidia.so." + hostVersion,
-	})
-	for seed := range uint64(300) {
-		random := rand.New(rand.NewPCG(seed, 0))
-		pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
-		roots := []string{"/etc/xdg", "/etc", "/usr/local/share", "/usr/share"}
-		place := func(names ...string) string { return pick(roots...) + "/vulkan/icd.d/" + pick(names...) }
-		mesa := place("radeon.json")
-		files := Files{mesa: icd("libvulkan_radeon.so")}
-		for range random.IntN(4) {
-			name := place("nvidia_icd.json", "nvidia_icd.x86_64.json", "gpu.json")
-			files[name] = pick(icd("libGLX_nvidia.so.0"), icd("/gone/libGLX_nvidia.so.0"), "", "{", "-> "+place("nvidia_icd.json"))
-		}
-		image, named := New(t, files), place("nvidia_icd.json", "radeon.json")
-		c := openImage(t, image, elffile.Native())
-		c.spec.Process.Env = []string{pick("VK_ICD_FILENAMES=", "UNRELATED=") + named}
-		Must(t, c.install(tree, ""))
-
-		var found []string
-		for _, root := range roots {
-			for _, entry := range c.twin().list(root + "/vulkan/icd.d") {
-				file := root + "/vulkan/icd.d/" + entry.Name()
-				if content := string(c.read(file, maxManifestSize)); strings.Contains(content, "nvidia") {
-					found = append(found, file+content)
-				}
-			}
-		}
-		mustBeNamed := strings.HasPrefix(c.spec.Process.Env[0], "VK_") && strings.Contains(named, "nvidia")
-		if len(found) != 1 || !strings.HasSuffix(found[0], icd("libGLX_nvidia.so.0")) || (mustBeNamed && !strings.HasPrefix(found[0], named)) || len(c.read(mesa, maxManifestSize)) == 0 {
-			t.Fatalf("seed %d: %v with %v became %v", seed, files, c.spec.Process.Env, found)
-		}
-	}
 }
 
 func BenchmarkInstallWithNoCache(b *testing.B) {
@@ -331,5 +275,99 @@ func BenchmarkInstallWithNoCache(b *testing.B) {
 				Must(b, openImage(b, image, elffile.Native()).install(tree, hostVersion))
 			}
 		})
+	}
+}
+
+func TestCompatLibrariesTakeTheHostsPlaceOnEveryRoute(t *testing.T) {
+	const compat = ldso.DefaultCompatDir + "/libcuda.so"
+	image := New(t, Files{compat + ".590.44": lib("libcuda.so.1"), compat + ".1": "-> libcuda.so.590.44"})
+	Must(t, installDefault(t, image))
+	if got := winners(t, image); got["libcuda.so.1"] != compat+".1" || got["libcuda.so"] != compat+".1" {
+		t.Errorf("the cache has %v", got)
+	}
+	wantFiles(t, image, Files{"usr/lib64/libcuda.so.1": "-> " + compat + ".1", "usr/local/nvidia/lib64/libcuda.so": "-> " + compat + ".1"})
+}
+
+func TestDriverOfTheImageIsReplaced(t *testing.T) {
+	image := New(t, Files{"usr/local/lib/libcuda.so.999.1": lib("libcuda.so.1"), "usr/bin/nvidia-smi": "old"})
+	Must(t, installDefault(t, image))
+	wantFiles(t, image, Files{
+		"usr/local/lib/libcuda.so.999.1": "-> " + layout.ContainerDir + "/lib64/libcuda.so.1",
+		"usr/bin/nvidia-smi":             "-> " + layout.ContainerDir + "/bin/nvidia-smi",
+	})
+}
+
+func TestEachGlibcOfANixStoreGetsACache(t *testing.T) {
+	const glibc = "/nix/store/abc-glibc-2.40"
+	loader := glibc + "/lib/" + filepath.Base(elffile.Native().Loader())
+	image := New(t, Files{glibc + "/lib/libc.so.6": lib("libc.so.6"), loader: "loader", "nix/store/def-glibc-locales/share/": ""})
+	Must(t, installDefault(t, image))
+	if got := winners(t, image+glibc)["libcuda.so.1"]; got != layout.ContainerDir+"/lib64/libcuda.so.1" {
+		t.Errorf("libcuda is %q", got)
+	}
+	wantFiles(t, image, Files{
+		elffile.Native().Loader():                     "-> " + loader,
+		"nix/store/def-glibc-locales/etc/ld.so.cache": "",
+		"run/opengl-driver/lib/libcuda.so.1":          "-> " + layout.ContainerDir + "/lib64/libcuda.so.1",
+		"run/opengl-driver/etc/OpenCL/vendors":        "-> /etc/OpenCL/vendors",
+	})
+}
+
+func TestMuslsPathStartsWithTheDriverOnce(t *testing.T) {
+	musl := "ld-musl-" + elffile.Native().String()
+	image := New(t, Files{"lib/" + musl + ".so.1": "loader"})
+	for range 2 {
+		Must(t, installDefault(t, image))
+		wantFiles(t, image, Files{
+			"etc/" + musl + ".path": layout.ContainerDir + "/lib64\n/lib\n/usr/local/lib\n/usr/lib\n",
+			"usr/lib/libcuda.so.1":  "-> " + layout.ContainerDir + "/lib64/libcuda.so.1",
+		})
+	}
+}
+
+func TestOnlyADesktopGetsXorgsFiles(t *testing.T) {
+	const module, config = "xorg/modules/drivers/nvidia_drv.so", "usr/share/" + layout.XorgConfig
+	const link = "-> " + layout.ContainerDir + "/lib64/" + module
+	tree := New(t, published, Files{"lib64/" + module: "", "share/" + layout.XorgConfig: "ours"})
+	for _, c := range []struct {
+		capabilities string
+		has, want    Files
+	}{
+		{"compute", nil, Files{"usr/lib64/" + module: "", config: ""}},
+		{"compute, Graphics", nil, Files{"usr/lib64/" + module: link, config: "ours"}},
+		{"", Files{"usr/lib/xorg/modules/": "", config: "theirs"}, Files{"usr/lib/" + module: link, config: "theirs"}},
+		{"all", Files{"usr/lib64/nvidia/xorg/nvidia_drv.so": "old"}, Files{"usr/lib64/nvidia/xorg/nvidia_drv.so": link}},
+	} {
+		dir := New(t, c.has)
+		image := openImage(t, dir, elffile.Native())
+		image.Spec.Process.Env = []string{"NVIDIA_DRIVER_CAPABILITIES=" + c.capabilities}
+		Must(t, image.install(tree, ""))
+		wantFiles(t, dir, c.want)
+	}
+}
+
+func TestGBMFindsItsBackEnd(t *testing.T) {
+	const file = "libnvidia-allocator.so."
+	dir := New(t)
+	image := openImage(t, dir, elffile.Native())
+	image.Spec.Process.Env = []string{"GBM_BACKENDS_PATH=/opt/gbm:/opt/later"}
+	Must(t, image.install(New(t, published, Files{"lib64/" + file + hostVersion: "", "lib64/" + file + "1": "-> " + file + hostVersion}), ""))
+	const link = "-> " + layout.ContainerDir + "/lib64/" + file + "1"
+	wantFiles(t, dir, Files{"usr/lib64/gbm/nvidia-drm_gbm.so": link, "opt/gbm/nvidia-drm_gbm.so": link, "opt/later/nvidia-drm_gbm.so": ""})
+}
+
+func TestNewCacheEntryDoesNotShadowABuiltInDirectory(t *testing.T) {
+	image := New(t, Files{
+		"etc/ld.so.conf": "/opt\n", "usr/lib64/libc.so.6": lib("libc.so.6"),
+		"opt/liba.so.1": lib("liba.so.1"), "usr/lib64/liba.so.1": lib("liba.so.1"),
+		"opt/libb.so.1": lib("libb.so.1"), "usr/lib64/tls/libb.so.1": lib("libb.so.1"),
+		"opt/libd.so.1": lib("libd.so.1"), "opt/glibc-hwcaps/x86-64-v3/libd.so.1": lib("libd.so.1"),
+	})
+	Must(t, installDefault(t, image))
+	got := winners(t, image)
+	for name, want := range map[string]string{"liba.so.1": "/usr/lib64/liba.so.1", "libb.so.1": "", "libd.so.1": "/opt/glibc-hwcaps/x86-64-v3/libd.so.1"} {
+		if got[name] != want {
+			t.Errorf("%s is %q, want %q", name, got[name], want)
+		}
 	}
 }

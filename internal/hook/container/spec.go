@@ -1,0 +1,144 @@
+package container
+
+// Finding the container's OCI spec and root, and reading its environment.
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"nri-nvidia-driver/internal/driver/presence"
+	"nri-nvidia-driver/internal/linux/elffile"
+	"nri-nvidia-driver/internal/linux/rootfs"
+)
+
+// Spec is what we read of a bundle's config.json.
+type Spec struct {
+	Root    struct{ Path string }
+	Process struct {
+		Env             []string
+		User            struct{ UID uint32 }
+		NoNewPrivileges bool
+		Capabilities    struct{ Bounding []string }
+	}
+	Mounts []struct{ Destination string }
+	Linux  struct {
+		Resources struct{ Memory struct{ Limit int64 } }
+	}
+	// Hooks are by their stage.
+	Hooks map[string][]presence.Hook
+}
+
+// Open finds the container whose OCI state is in a file, or else on stdin.
+func Open(stateFile string, stdin io.Reader) (*Container, error) {
+	dir, spec, err := findRoot(stateFile, stdin)
+	if err != nil {
+		return nil, fmt.Errorf("cannot find the container's root: %w", err)
+	}
+	root, err := rootfs.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	host, hostErr := hostID("/")
+	if info, err := root.Stat("/"); err != nil || hostErr != nil || info.ID() == host {
+		root.Close()
+		return nil, fmt.Errorf("%q is the host's root and not a container's; run this as a createContainer hook", dir)
+	}
+	return New(root, elffile.Native(), spec), nil
+}
+
+// hostID identifies a file of the host, which is in view until the runtime changes the root.
+func hostID(hostPath string) (rootfs.FileID, error) {
+	var stat unix.Stat_t
+	err := unix.Stat(hostPath, &stat)
+	return rootfs.FileID{Device: stat.Dev, Inode: stat.Ino}, err
+}
+
+func findRoot(stateFile string, stdin io.Reader) (dir string, spec Spec, err error) {
+	// runc starts us in the root, which containerd keeps in the bundle. It often
+	// takes 10 ms to write the state, so we do not wait for that.
+	if stateFile == "" && decodeFile("../config.json", &spec) == nil && isWorkingDir(spec.rootIn("..")) {
+		return ".", spec, nil
+	}
+	spec = Spec{}
+	// Root is crun's addition.
+	var state struct{ Bundle, Root string }
+	if stateFile == "" || stateFile == "-" {
+		err = decode(stdin, &state)
+	} else {
+		err = decodeFile(stateFile, &state)
+	}
+	if err != nil || state.Bundle == "" {
+		return "", spec, errors.Join(errors.New("no OCI state with a bundle on standard input"), err)
+	}
+	err = decodeFile(path.Join(state.Bundle, "config.json"), &spec)
+	if errors.Is(err, fs.ErrPermission) {
+		// A user namespace may be shut out of the bundle. runc starts us in the root, and crun names it.
+		return cmp.Or(state.Root, "."), spec, nil
+	}
+	if err == nil && spec.Root.Path == "" {
+		err = errors.New("the bundle's config.json names no root")
+	}
+	return spec.rootIn(state.Bundle), spec, err
+}
+
+func (s *Spec) rootIn(bundle string) string {
+	if path.IsAbs(s.Root.Path) {
+		return s.Root.Path
+	}
+	return path.Join(bundle, s.Root.Path)
+}
+
+func isWorkingDir(hostPath string) bool {
+	named, err := hostID(hostPath)
+	here, _ := hostID(".")
+	return err == nil && named == here
+}
+
+func decode[T any](reader io.Reader, into *T) error {
+	return json.NewDecoder(io.LimitReader(reader, maxRuntimeJSON)).Decode(into)
+}
+
+func decodeFile[T any](name string, into *T) error {
+	file, err := os.Open(name)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return decode(file, into)
+}
+
+// Getenv returns the last value of one of the container's variables.
+func (c *Container) Getenv(name string) string {
+	for _, setting := range slices.Backward(c.Spec.Process.Env) {
+		if key, value, _ := strings.Cut(setting, "="); key == name {
+			return value
+		}
+	}
+	return ""
+}
+
+// EnvPaths returns the absolute paths in one of the container's variables. It
+// leaves out those that would not fit on one line of ld.so.conf.
+func (c *Container) EnvPaths(variable string) (unsafePaths []string) {
+	list := c.Getenv(variable)
+	if strings.Count(list, ":") >= maxEnvPaths {
+		c.RecordLimit(fmt.Errorf("%s is %w of %d paths", variable, rootfs.ErrLimit, maxEnvPaths))
+		return nil
+	}
+	for item := range strings.SplitSeq(list, ":") {
+		if path.IsAbs(item) && len(item) <= MaxPathLength && !strings.ContainsAny(item, "\x00\n\r#=") {
+			unsafePaths = append(unsafePaths, path.Clean(item))
+		}
+	}
+	return unsafePaths
+}

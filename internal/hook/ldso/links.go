@@ -1,0 +1,178 @@
+package ldso
+
+// Where the libraries are linked, for programs that bypass the cache.
+
+import (
+	"io/fs"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/hook/container"
+	"nri-nvidia-driver/internal/linux/rootfs"
+)
+
+// linkLibraries gives all of a set to each directory where a program could find a part of it.
+func (l *Loader) linkLibraries(set *Libraries, more []string) {
+	defaultDir := l.DefaultDir(set.machine)
+	if defaultDir == "" {
+		return
+	}
+	dirs := []string{defaultDir}
+	if set.machine == l.Machine {
+		dirs = append(dirs, l.otherLibDirs(set)...)
+	}
+	for _, dir := range append(dirs, more...) {
+		l.fill(dir, set)
+	}
+	for _, dir := range append(more, defaultDir) {
+		l.linkBackEnds(dir, set)
+	}
+}
+
+// otherLibDirs returns the usual directories that the container names, or in which the image ships a driver.
+func (l *Loader) otherLibDirs(set *Libraries) (dirs []string) {
+	named := l.EnvPaths("LD_LIBRARY_PATH")
+	if l.HasNixStore() {
+		// Nix's wrappers name this one, where the toolkit puts the driver on most hosts.
+		named = append(named, "/usr/lib64")
+	}
+	defaultDir := l.DefaultDir(l.Machine)
+	for _, dir := range append(l.Machine.SystemLibDirs(), layout.GKEDir+"/lib", "/usr/local/lib", "/usr/local/lib64") {
+		if l.SameFile(dir, defaultDir) {
+			continue
+		}
+		hasDriver := slices.ContainsFunc(l.List(dir), func(entry fs.DirEntry) bool { return set.replacement(entry.Name()) != "" })
+		// Every CUDA image names GKE's lib, and its lib64 with it.
+		usual := !strings.HasPrefix(dir, "/usr/local/") || (dir == layout.GKEDir+"/lib" && !slices.Contains(named, layout.GKEDir+"/lib64"))
+		if (hasDriver || (usual && slices.Contains(named, dir))) && !l.isCompanionDir(dir) {
+			dirs = append(dirs, dir)
+		}
+	}
+	return dirs
+}
+
+// LinkDirectories makes GKE's and Nix's directories links to the whole set. It returns those that need
+// a link for each name instead, because the image has them, or names them and so may write to them.
+func (l *Loader) LinkDirectories(set *Libraries) (toFill []string) {
+	var whole string
+	if len(set.dirs) == 1 {
+		whole = set.dirs[0]
+	}
+	for _, dir := range []string{layout.GKEDir + "/lib64", layout.NixDriverDir + "/lib"} {
+		absent := container.IsAbsent(l.Image, dir)
+		named := slices.Contains(l.EnvPaths("LD_LIBRARY_PATH"), dir) || (path.Dir(dir) == layout.NixDriverDir && l.HasNixStore())
+		if absent && whole != "" && !named {
+			_ = l.Image.AddSymlink(whole, dir)
+			continue
+		}
+		toFill = append(toFill, dir)
+		if absent && whole == "" {
+			whole = dir
+		}
+	}
+	return toFill
+}
+
+// fill links every name of a set in a directory, in place of the image's own.
+func (l *Loader) fill(dir string, set *Libraries) {
+	if l.filledWith(dir) != nil {
+		return
+	}
+	links := maps.Clone(set.files)
+	// Or a later ldconfig would point the links at a newer driver that the image ships.
+	for _, entry := range l.List(dir) {
+		if target := set.replacement(entry.Name()); target != "" {
+			links[entry.Name()] = target
+		}
+	}
+	if l.hasOwnIndirectGLX(dir, l.DefaultDir(set.machine)) {
+		delete(links, layout.IndirectGLX)
+	}
+	if l.Image.MkdirAll(dir) != nil {
+		return
+	}
+	into, err := l.Image.Sub(dir)
+	if err != nil {
+		return
+	}
+	l.opened = append(l.opened, into)
+	whole := true
+	for name, target := range links {
+		switch link := path.Join(dir, name); {
+		case l.addLink(into, name, target):
+			l.RecordCreated(link)
+		// What is in the way may be the very file of a compat set, under another name.
+		case !l.SameFile(link, target) && !l.Link(target, link, true):
+			whole = false
+		}
+	}
+	if info, err := into.Stat("/"); err == nil && whole {
+		l.filled[info.ID()] = set
+	}
+}
+
+// hasOwnIndirectGLX is true of an image that gives this name to another vendor, as Mesa's packages do.
+func (l *Loader) hasOwnIndirectGLX(dirs ...string) bool {
+	return slices.ContainsFunc(append(dirs, l.EnvPaths("LD_LIBRARY_PATH")...), func(dir string) bool {
+		file, err := l.Image.RealPath(path.Join(dir, layout.IndirectGLX))
+		return err == nil && !strings.Contains(path.Base(file), "nvidia")
+	})
+}
+
+// madeLink is a symbolic link of ours in an open directory.
+type madeLink struct {
+	dir  *rootfs.Root
+	name string
+}
+
+// addLink makes a link at a free name. It hard-links an earlier link with that target
+// if it can, which takes half the time of making another.
+func (l *Loader) addLink(dir *rootfs.Root, name, target string) bool {
+	if earlier, ok := l.links[target]; ok && unix.Linkat(earlier.dir.FD(), earlier.name, dir.FD(), name, 0) == nil {
+		return true
+	}
+	if unix.Symlinkat(target, dir.FD(), name) != nil {
+		return false
+	}
+	l.links[target] = madeLink{dir, name}
+	return true
+}
+
+// filledWith returns the set that a directory was filled with, or nil.
+func (l *Loader) filledWith(dir string) *Libraries {
+	return l.filled[l.FileID(dir)]
+}
+
+// linkBackEnds serves GBM and VDPAU, which look in a directory of their own.
+func (l *Loader) linkBackEnds(libDir string, set *Libraries) {
+	for _, backEnd := range layout.BackEnds {
+		target, links := set.files[backEnd.Library], []string{path.Join(libDir, backEnd.Path)}
+		if target == "" {
+			continue
+		}
+		if kind, name := path.Split(backEnd.Path); kind == "gbm/" && set.machine == l.Machine {
+			for _, dir := range l.EnvPaths("GBM_BACKENDS_PATH") {
+				// A directory of 32-bit back ends must not get this one.
+				if !l.isCompanionDir(path.Dir(dir)) {
+					links = append(links, path.Join(dir, name))
+					break
+				}
+			}
+		}
+		for _, link := range links {
+			l.Link(target, link, false)
+		}
+	}
+}
+
+// WillExist reports whether a path leads to a library once all are linked.
+func (l *Loader) WillExist(set *Libraries, unsafePath string) bool {
+	dir := path.Dir(unsafePath)
+	linked := dir == layout.GKEDir+"/lib64" || l.SameFile(dir, l.DefaultDir(l.Machine)) || slices.Contains(l.otherLibDirs(set), dir)
+	return (linked && set.Has(path.Base(unsafePath))) || l.WithVolumes.Has(unsafePath, unix.S_IFREG)
+}
