@@ -90,7 +90,7 @@ func winners(t *testing.T, image string) map[string]string {
 func TestCacheHasTheDriverThenTheImagesEntriesThenItsDirectories(t *testing.T) {
 	native := ldcache.Flags(elffile.Native())
 	had := []ldcache.Entry{
-		{Name: "libcuda.so.1", Path: "/baked/libcuda.so.1", Flags: native},
+		{Name: "libcuda.so.1", Path: "/shipped/libcuda.so.1", Flags: native},
 		{Name: "libdcgm.so.4", Path: "/gone/libdcgm.so.4", Flags: native},
 		{Name: "libz.so.1", Path: "/usr/lib32/libz.so.1", Flags: 3},
 	}
@@ -194,7 +194,7 @@ func TestInstallThatGivesUpLeavesTheImageAsItWas(t *testing.T) {
 	})
 	dir := New(t, Files{
 		"etc/vulkan/icd.d/nvidia_icd.json": "-> /usr/share/vulkan/icd.d/nvidia_icd.json", "usr/share/vulkan/icd.d/nvidia_icd.json": icd("/opt/libGLX_nvidia.so.0"),
-		"usr/lib64/libcuda.so.1": lib("libcuda.so.1"), "usr/bin/nvidia-smi": "baked", "etc/ld.so.conf": strings.Repeat("/a\n", 5000),
+		"usr/lib64/libcuda.so.1": lib("libcuda.so.1"), "usr/bin/nvidia-smi": "shipped", "etc/ld.so.conf": strings.Repeat("/a\n", 5000),
 	})
 	state := func() (all []string) {
 		Must(t, filepath.WalkDir(dir, func(file string, _ fs.DirEntry, err error) error {

@@ -60,15 +60,15 @@ func (m *manifest) findExisting(unsafeFiles []string) (copies []existing) {
 	return copies
 }
 
-func (m *manifest) filesIn(unsafePlaces []string, extension string) (unsafeFiles []string) {
+func (m *manifest) filesIn(unsafePlaces []string) (unsafeFiles []string) {
 	for _, place := range unsafePlaces {
-		if path.Ext(place) == extension {
+		if path.Ext(place) == path.Ext(m.name) {
 			unsafeFiles = append(unsafeFiles, place)
 			continue
 		}
 		entries := m.ListIn(m.WithVolumes, place)
 		for _, entry := range slices.SortedFunc(slices.Values(entries), rootfs.ByName) {
-			if path.Ext(entry.Name()) == extension {
+			if path.Ext(entry.Name()) == path.Ext(m.name) {
 				unsafeFiles = append(unsafeFiles, path.Join(place, entry.Name()))
 			}
 		}

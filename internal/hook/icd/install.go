@@ -46,7 +46,7 @@ func (i *Installer) Install(name string, content []byte) {
 // provideOnce leaves one usable manifest among files and directories. If they have
 // none, it goes where they seem to expect it, or else to the fallback.
 func (m *manifest) provideOnce(unsafePlaces []string, fallback string) {
-	files := m.filesIn(unsafePlaces, path.Ext(m.name))
+	files := m.filesIn(unsafePlaces)
 	// A directory is listed once, and so lacks what an earlier search has put there.
 	for _, file := range m.named {
 		if slices.Contains(unsafePlaces, path.Dir(file)) {
@@ -133,7 +133,7 @@ func (m *manifest) expectedIn(unsafePlaces []string, fallback string) string {
 			continue
 		}
 		foreign := func(file string) bool { return !strings.Contains(path.Base(file), "nvidia") }
-		if slices.Contains(m.defaultDirs, place) || !slices.ContainsFunc(m.filesIn([]string{place}, path.Ext(m.name)), foreign) {
+		if slices.Contains(m.defaultDirs, place) || !slices.ContainsFunc(m.filesIn([]string{place}), foreign) {
 			return path.Join(place, path.Base(m.name))
 		}
 	}
