@@ -14,7 +14,7 @@ func TestHookImportsNothingHeavy(t *testing.T) {
 	}
 	for name := range strings.FieldsSeq(string(listed)) {
 		// Package presence brings mountinfo, which initialises nothing.
-		if name == "github.com/moby/sys/mountinfo" {
+		if strings.HasPrefix(name, "github.com/moby/sys/mountinfo") {
 			continue
 		}
 		if name == "net" || name == "runtime/cgo" || strings.HasPrefix(name, "github.com/") ||

@@ -82,7 +82,7 @@ func (c *Connector) awaitEnd(ctx context.Context, pod kube.Pod) {
 	c.Log.Info(cause)
 	c.Monitor.SetLink(status.Link{Deferred: true, Trouble: problem.Error{Cause: cause, Fix: "wait out its grace period"}})
 	defer c.Monitor.SetLink(status.Link{})
-	for runs := true; runs; {
+	for runs := true; runs && ctx.Err() == nil; {
 		c.sleep(ctx, stoppingInterval)
 		live, _ := c.Runtime.Live(ctx)
 		runs = slices.ContainsFunc(live, func(container cri.Container) bool { return container.Running && container.PodUID == pod.UID })

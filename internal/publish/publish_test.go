@@ -51,7 +51,7 @@ func program(text string) string { return string(elftest.Library{Text: text}.Byt
 
 func (n node) find() *discover.Install {
 	driver, err := discover.Find(n.Context(), discover.Options{HostRoot: n.top, NVML: discover.NVMLOff})
-	Must(n, err)
+	Must(n.T, err)
 	return &driver.Install
 }
 
@@ -59,15 +59,15 @@ func (n node) find() *discover.Install {
 func (n node) publish() *Generation {
 	dirs, _ := n.Generations()
 	for _, dir := range dirs {
-		Must(n, n.Release(dir))
+		Must(n.T, n.Release(dir))
 	}
-	Must(n, n.Build(Generation{Version: hosttest.Version, Install: *n.find()}))
+	Must(n.T, n.Build(Generation{Version: hosttest.Version, Install: *n.find()}))
 	dirs, _ = n.Generations()
 	if len(dirs) != 1 {
 		n.Fatalf("the generations are %v", dirs)
 	}
 	g, err := n.Read(dirs[0])
-	Must(n, err)
+	Must(n.T, err)
 	return g
 }
 

@@ -38,7 +38,7 @@ func TestInstanceThatCannotPublishLeavesTheHealthyOneAlone(t *testing.T) {
 	}
 }
 
-func TestInstancesThatDisagreeSettleAndTheLastOneHasItsWay(t *testing.T) {
+func TestInstanceWithOtherSettingsFollowsUntilTheWriterEnds(t *testing.T) {
 	other := &node.Host{Bin: "/srv/other/bin", Lib: "/srv/other/lib64"}
 	for name, flags := range map[string][]string{
 		"driver root":     {"--driver-root", "/srv/other"},
@@ -50,16 +50,16 @@ func TestInstancesThatDisagreeSettleAndTheLastOneHasItsWay(t *testing.T) {
 				first := n.StartPlugin()
 				ofFirst := n.Read(ourSpec)
 				second := n.StartPlugin(flags...)
-				n.Eventually("the second one's spec", func() bool { return n.Read(ourSpec) != ofFirst })
-				ofSecond, settled := n.Read(ourSpec), published(n)
-				throughout(n, 4*time.Second, "nothing is published", func() bool { return published(n) == settled })
+				settled := published(n)
+				throughout(n, 4*time.Second, "nothing is published", func() bool { return published(n) == settled && n.Read(ourSpec) == ofFirst })
 				n.Run(node.Workload("nvidia-smi")).OK(gpu0)
 
-				second.Stop(syscall.SIGTERM)
-				n.Eventually("the first one's spec", func() bool { return n.Read(ourSpec) != ofSecond })
+				first.Stop(syscall.SIGKILL)
+				n.Run(node.Workload("nvidia-smi")).OK(gpu0)
+				n.Eventually("the second one's spec", func() bool { return n.Read(ourSpec) != ofFirst })
 				awaitCDI(n, "nvidia.com/gpu=all").OK(gpu0)
-				if strings.Contains(first.Log(), "level=warn") {
-					t.Errorf("warnings:\n%s", first.Log())
+				if strings.Contains(first.Log()+second.Log(), "level=warn") {
+					t.Errorf("warnings:\n%s\n%s", first.Log(), second.Log())
 				}
 			})
 		})

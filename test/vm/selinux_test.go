@@ -92,22 +92,22 @@ func TestSELinuxDeniesAMislabelledDriverFileUntilDoctorsFix(t *testing.T) {
 	})
 }
 
-func TestSELinuxDeniesAnUnlabelledTreeUntilThePluginLabelsItInPlace(t *testing.T) {
+func TestSELinuxDeniesAnUnlabelledTreeUntilThePluginReplacesIt(t *testing.T) {
 	TestWithSELinux(t, node.Config{NoPlugin: true}, func(n *node.Node) {
 		enforce(n)
-		// The label would lock this domain out, so it publishes with none, as earlier releases do.
+		// The label would lock this domain out, so it publishes with none.
 		n.Command("runcon", "--type=barred_t", node.Binary, "cdi", "generate", noNVML).OK()
-		usr, hook := n.Glob(node.StateDir + "/generations/*/usr")[0], node.StateDir+"/bin/nri-nvidia-hook"
-		labelOf(n, usr, hook).Lacks(sharedType)
+		usr := n.Glob(node.StateDir + "/generations/*/usr")[0]
+		labelOf(n, usr).Lacks(sharedType)
 		bySpec := node.Container{Script: loadCUDA, CDIDevices: []string{"nvidia.com/gpu=0"}}
 		n.RunOnceResolved(bySpec).Fails(noCUDA)
 		diagnose(n, doctor.Fail, usr, ":tmpfs_t:")
 
-		id := n.Background(bySpec)
 		n.Plugin = n.StartPlugin(noNVML)
-		n.Exec(id, loadCUDA).OK("libcuda.so." + version(n))
+		n.Run(node.Workload(loadCUDA)).OK("libcuda.so." + version(n))
+		n.Eventually("the new spec", func() bool { return n.Run(bySpec).Code == 0 })
 		diagnose(n, doctor.OK, allowed)
-		labelOf(n, hook).Has(sharedType)
+		labelOf(n, node.StateDir).Has(sharedType)
 		labelOf(n, "/usr/local/lib/libcuda.so."+version(n), "/usr/local/bin/nvidia-smi").Has(":lib_t:", ":bin_t:")
 
 		const contexts = "/usr/share/containers/selinux/contexts"
