@@ -43,7 +43,14 @@ func TestKillsAtRandomMomentsLoseNothing(t *testing.T) {
 			request, launched := n.Request(node.Workload(wholeOrNothing)), make(chan string, 1)
 			killAfter, launchAfter := time.Duration(random.Int64N(int64(startUp*5/4))), time.Duration(random.Int64N(int64(startUp)))
 			plugin = n.Spawn(node.Binary)
-			time.AfterFunc(launchAfter, func() { id, _ := n.Launch(request); launched <- id })
+			time.AfterFunc(launchAfter, func() {
+				id, err := n.Launch(request)
+				// The plugin connected between the creation and the start.
+				if err != nil && strings.Contains(err.Error(), "refuses to start") {
+					id = ""
+				}
+				launched <- id
+			})
 			time.Sleep(killAfter)
 			plugin.Stop(syscall.SIGKILL)
 
