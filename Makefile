@@ -5,25 +5,37 @@ ifeq ($(origin VERSION),command line)
 $(error The version comes from $(CHART)/Chart.yaml alone. Change it there)
 endif
 VERSION := $(shell sed -n 's/^version: &version \([^[:space:]]*\).*/\1/p' $(CHART)/Chart.yaml)
-export PATH := $(PATH):$(TOOLS)/conda/bin
+export PATH := $(PATH):$(TOOLS)/linters/bin
 # go-nvml's header marks much of NVML as deprecated.
 export CGO_CFLAGS := -O2 -g -Wno-deprecated-declarations
 
 # gRPC's trace pages use templates, with which the linker must keep every method: 8 MB more.
 # netgo spares the image glibc's name services.
-GO_BUILD := go build -trimpath -tags grpcnotrace,netgo,osusergo
+TAGS := grpcnotrace,netgo,osusergo
+GO_BUILD := go build -trimpath -tags $(TAGS)
 # $(call build-programs,DIR,FLAGS,LINKER FLAGS). NVML's symbols are resolved only once the child process has loaded it.
 build-programs = CGO_ENABLED=1 $(GO_BUILD) $2 -ldflags '-s $3 -X main.version=$(VERSION) -extldflags=-Wl,-z,lazy' -o $1 ./cmd/nri-nvidia-driver && \
 	CGO_ENABLED=0 $(GO_BUILD) $2 -ldflags '-s $3' -o $1 ./cmd/nri-nvidia-hook
-GO_TEST_NODE := go test -tags node -count=1 -timeout 60m
+# With the product's flags, what tests share with it is compiled once.
+AS_BUILT := GOFLAGS='-trimpath -tags=$(TAGS),node'
+GO_TEST_NODE := $(AS_BUILT) go test -count=1 -timeout 60m
+PRODUCT := ./cmd/...,./internal/...,./pkg/...
 # What the older and the newest containerd, and CRI-O, are tested with.
 CORE_TESTS := ^TestCore
-OPERATOR_TESTS := ^TestOperator|^TestDRA
+# make test skips these, and make test-more runs them. A test that is not named here is in make test.
+MORE_E2E := GPUBundle|^TestRealPrograms|^TestDebiansReal|^TestEachDifferenceFromTheToolkit
+MORE_CLUSTER := ^TestOperatorStalls/Flatcar|^TestOperatorStalls/COS|^TestOperatorInItsCDIMode|^TestOperatorShares|^TestOperatorGives
+MORE_CLUSTER := $(MORE_CLUSTER)|^TestOperatorLeaves|^TestOperatorMoves|AfterANodeStart|^TestDRA|TheTalosExtension
+# Tests on a node mostly wait, so two run for each core.
+PARALLEL = $$((2 * $$(nproc)))
+OPERATOR_TOOLS := conda device-plugin operator toolkit exporter
+tools = $(1:%=$(TOOLS)/%/done)
 FUZZ_TIME := 1m
 # So that a later make without sudo can replace these.
 GIVE_BACK = test -z "$$SUDO_UID" || chown -R "$$SUDO_UID:$$SUDO_GID"
 
-.PHONY: build demo test test-unit test-release test-e2e test-compat test-cluster test-operator test-crio test-vm test-arm64 soak fuzz bench gpu-bundle check-gpu lint vulncheck manifest clean root node vm extras
+.PHONY: build demo test test-all test-more test-unit coverage test-e2e test-compat test-cluster test-arm64 test-release test-real test-runtimes \
+	test-operator test-vm soak fuzz bench gpu-bundle check-gpu lint vulncheck manifest clean root node vm extras large-extras
 
 build:
 	@echo "==> Building bin/nri-nvidia-driver and bin/nri-nvidia-hook"
@@ -32,44 +44,57 @@ build:
 
 demo: node
 	@echo "==> Building the demo"
-	@go build -o $(TOOLS)/demo ./test/demo
+	@$(GO_BUILD) -o $(TOOLS)/demo ./test/demo
 	@$(TOOLS)/demo
 
-test: root test-unit test-arm64 test-release test-e2e test-crio test-compat test-cluster test-operator test-vm
+test: root test-unit test-e2e test-compat test-cluster
+
+test-more: root test-arm64 test-release test-real test-runtimes test-operator test-vm
+
+test-all: test test-more
 
 test-unit:
 	go test -race ./...
-	go -C hack/release test .
+	go -C hack/release test -trimpath .
 
-test-release: node release extras $(addsuffix /done,$(addprefix $(TOOLS)/,conda talos registry qemu))
-	go -C test/talos test -count=1 .
+coverage:
+	@mkdir -p dist
+	go test -coverpkg $(PRODUCT) -coverprofile dist/coverage.out $$(echo $(PRODUCT) | tr , ' ')
+	@$(GIVE_BACK) dist
+	@go tool cover -func dist/coverage.out | awk '{ total = $$NF } END { print "Unit tests cover " total " of the statements, and must cover 80%."; exit total + 0 < 80 }'
+
+test-e2e: node extras
+	$(GO_TEST_NODE) -parallel $(PARALLEL) -skip '$(MORE_E2E)' ./test/e2e
+
+test-compat: node releases $(call tools,conda)
+	$(GO_TEST_NODE) -parallel $(PARALLEL) ./test/compat
+
+test-cluster: node release $(call tools,$(OPERATOR_TOOLS) registry)
+	$(GO_TEST_NODE) -skip '$(MORE_CLUSTER)' ./test/cluster
+
+test-release: node release large-extras $(call tools,conda talos registry qemu)
+	go -C test/talos test -trimpath -count=1 .
 	$(GO_TEST_NODE) ./test/release
 
-test-e2e: node extras gpu-bundle $(TOOLS)/containerd-1.7/done $(TOOLS)/containerd-2.4/done
-	$(GO_TEST_NODE) ./test/e2e
+test-real: node large-extras gpu-bundle
+	$(GO_TEST_NODE) -run '$(MORE_E2E)' ./test/e2e
+
+test-runtimes: node $(call tools,conda toolkit containerd-1.7 containerd-2.4 cri-o)
 	TEST_CONTAINERD=1.7 $(GO_TEST_NODE) -run '$(CORE_TESTS)' ./test/e2e
 	TEST_CONTAINERD=2.4 $(GO_TEST_NODE) -run '$(CORE_TESTS)' ./test/e2e
-
-test-crio: node $(addsuffix /done,$(addprefix $(TOOLS)/,conda cri-o toolkit))
 	TEST_CRIO=1 $(GO_TEST_NODE) -run '$(CORE_TESTS)' ./test/e2e
 
-test-compat: node releases $(TOOLS)/apidiff/done $(TOOLS)/conda/done
-	$(GO_TEST_NODE) ./test/compat
+test-operator: node release $(call tools,$(OPERATOR_TOOLS) dra-driver talos loaders)
+	$(GO_TEST_NODE) -run '$(MORE_CLUSTER)' ./test/cluster
 
-test-cluster: node release $(addsuffix /done,$(addprefix $(TOOLS)/,conda device-plugin exporter registry talos toolkit loaders))
-	$(GO_TEST_NODE) -skip '$(OPERATOR_TESTS)' ./test/cluster
-
-test-operator: node release $(addsuffix /done,$(addprefix $(TOOLS)/,conda device-plugin operator dra-driver toolkit exporter))
-	$(GO_TEST_NODE) -run '$(OPERATOR_TESTS)' ./test/cluster
-
-test-vm: vm extras gpu-bundle release
+test-vm: vm large-extras gpu-bundle release
 	$(GO_TEST_NODE) -v ./test/vm
 
 test-arm64:
 	@hack/need.sh aarch64-linux-gnu-gcc:gcc-aarch64-linux-gnu /usr/aarch64-linux-gnu/lib/libc.a:libc6-dev-arm64-cross qemu-aarch64:qemu-user
 	go test -tags arm64cross -count=1 -run ARM64 ./pkg/discover ./internal/hook
 
-soak: node release $(addsuffix /done,$(addprefix $(TOOLS)/,conda device-plugin operator toolkit exporter))
+soak: node release $(call tools,$(OPERATOR_TOOLS))
 	TEST_SOAK=10 $(GO_TEST_NODE) -v -run 'TestKills|TestContainersStartedAcrossARestart|TestRandomImages' ./test/e2e
 	TEST_SOAK=10 $(GO_TEST_NODE) -v -run AfterANodeStart ./test/cluster
 
@@ -80,7 +105,7 @@ fuzz:
 	done; done
 
 bench: node $(TOOLS)/toolkit/done $(TOOLS)/debian/done
-	@go build -o $(TOOLS)/bench ./test/bench
+	@$(GO_BUILD) -o $(TOOLS)/bench ./test/bench
 	@mkdir -p dist
 	@$(TOOLS)/bench -chart dist/performance.svg $(BENCH_FLAGS)
 	go test -run '^$$' -bench . ./pkg/... ./internal/...
@@ -96,10 +121,11 @@ gpu-bundle: build $(TOOLS)/containerd-2.2/done $(TOOLS)/runc/done
 check-gpu: gpu-bundle
 	@dist/gpu-check/run
 
-lint: $(TOOLS)/conda/done
+lint: $(TOOLS)/linters/done
 	@hack/need.sh shellcheck:shellcheck
 	@test -z "$$(gofmt -l cmd hack internal pkg test | tee /dev/stderr)" || { echo "Run gofmt -w on the files above." >&2; exit 1; }
-	for module in . hack/release test/talos; do (cd $$module && go vet -tags node,arm64cross ./... && golangci-lint run) || exit; done
+	for module in . hack/release test/talos; do (cd $$module && go vet -trimpath -tags $(TAGS),node,arm64cross ./... && \
+		GOFLAGS=-trimpath golangci-lint run --build-tags $(TAGS),node,arm64cross) || exit; done
 	actionlint .github/workflows/*.yml
 	shellcheck .ci/run hack/*.sh test/*/*.sh test/vm/guest/init
 	helm lint --quiet $(CHART)
@@ -107,7 +133,7 @@ lint: $(TOOLS)/conda/done
 
 RENDER := helm template nri-nvidia-driver $(CHART) --namespace nri-nvidia-driver
 
-manifest: $(TOOLS)/conda/done
+manifest: $(TOOLS)/linters/done
 	$(RENDER) >deployments/nri-nvidia-driver.yaml
 
 # The Go team's database is also a module, so this works wherever builds do.

@@ -1,7 +1,9 @@
 # What the tests, the demo and the benchmark run on.
 
 SIMULATED_VERSIONS := 550.120 550.90.07 580.95.05
-CONDA_PACKAGES := actionlint=1.7.12 buildah=1.43.0 conmon=2.2.1 crun=1.27 runc=1.4.1 cni-plugins=1.3.0 etcd=3.4.16 golangci-lint=2.12.2 kubernetes-helm=4.2.0 \
+HELM := kubernetes-helm=4.2.0
+LINTERS := actionlint=1.7.12 golangci-lint=2.12.2 $(HELM)
+CONDA_PACKAGES := buildah=1.43.0 conmon=2.2.1 crun=1.27 runc=1.4.1 cni-plugins=1.3.0 etcd=3.4.16 $(HELM) \
 	kubernetes-client=1.34.3 kubernetes-node=1.34.3 kubernetes-server=1.34.3 prometheus=2.34.0
 
 root:
@@ -10,13 +12,16 @@ root:
 node: root build $(TOOLS)/containerd-2.2/done $(TOOLS)/runc/done $(TOOLS)/roots/done $(SIMULATED_VERSIONS:%=$(TOOLS)/driver-%/done)
 
 # Tests that lack one of these are skipped, except in CI.
-extras:
-	@for extra in conda debian loaders consumers toolkit; do $(MAKE) --no-print-directory $(TOOLS)/$$extra/done || test -z "$$CI" || exit; done
+extras: EXTRAS := conda loaders toolkit
+large-extras: EXTRAS := debian consumers
+large-extras: extras
+extras large-extras:
+	@for extra in $(EXTRAS); do $(MAKE) --no-print-directory $(TOOLS)/$$extra/done || test -z "$$CI" || exit; done
 
 # Each program is pinned in a module of its own, as their dependencies conflict.
 $(TOOLS)/%/done: hack/tools/%/go.mod
 	@echo "==> Building $* (once; up to a few minutes)"
-	@cd $(<D) && go build $(TOOL_FLAGS) -o $(@D)/ tool
+	@cd $(<D) && go build -trimpath $(TOOL_FLAGS) -o $(@D)/ tool
 	@cd $(<D) && $(TOOL_EXTRAS)
 	@touch $@
 
@@ -29,14 +34,14 @@ $(TOOLS)/containerd-%/done: export CGO_ENABLED := 0
 $(TOOLS)/containerd-%/done: TOOL_FLAGS := -tags no_aufs,no_btrfs,no_devmapper,no_zfs
 # NVML's symbols are resolved only once it is loaded. The DRA driver does not start without a version.
 $(patsubst %,$(TOOLS)/%/done,toolkit device-plugin operator dra-driver): TOOL_FLAGS := \
-	-ldflags='-extldflags=-Wl,-z,lazy -X sigs.k8s.io/dra-driver-nvidia-gpu/internal/info.version=v26.4.0'
+	-ldflags='-s -extldflags=-Wl,-z,lazy -X sigs.k8s.io/dra-driver-nvidia-gpu/internal/info.version=v26.4.0'
 $(TOOLS)/operator/done: TOOL_EXTRAS = $(call unpack,github.com/NVIDIA/gpu-operator,assets deployments manifests validator)
 $(TOOLS)/dra-driver/done: TOOL_EXTRAS = $(call unpack,sigs.k8s.io/dra-driver-nvidia-gpu,deployments hack/kubelet-plugin-prestart.sh templates)
 $(TOOLS)/cri-o/done: TOOL_FLAGS := -ldflags=-s -tags containers_image_openpgp,exclude_graphdriver_btrfs
 $(TOOLS)/cri-o/done: TOOL_EXTRAS = $(CC) -O1 -o $(@D)/pinns $(call source,github.com/cri-o/cri-o)/pinns/src/*.c
 
 $(TOOLS)/talos/done: test/talos/main.go test/talos/go.mod
-	@go -C test/talos build -o $(@D)/ .
+	@go -C test/talos build -trimpath -o $(@D)/ .
 	@cd test/talos && go mod download github.com/siderolabs/talos && $(call unpack,github.com/siderolabs/talos,hack/cri-containerd.toml hack/cri-plugin.part)
 	@touch $@
 
@@ -48,7 +53,7 @@ $(TOOLS)/registry/done: hack/debian.sh
 .PHONY: releases
 releases: $(patsubst %,$(TOOLS)/release-%/done,$(shell cat test/compat/releases.txt))
 
-# A release's source, and its programs as its own Makefile builds them.
+# A release's source, and its programs as its own Makefile builds them. make -n would run a line with $(MAKE).
 $(TOOLS)/release-%/done:
 	@hack/need.sh git:git
 	@git cat-file -e '$*^{commit}' || { \
@@ -56,7 +61,7 @@ $(TOOLS)/release-%/done:
 	@echo "==> Building the release $*"
 	@rm -rf $(@D) && mkdir -p $(@D)
 	@git archive $* | tar -x -C $(@D)
-	@$(MAKE) --no-print-directory -C $(@D) build >/dev/null
+	@make --no-print-directory -C $(@D) build >/dev/null
 	@touch $@
 
 $(TOOLS)/driver-%/done: $(wildcard test/sim/*)
@@ -70,7 +75,7 @@ $(TOOLS)/roots/done: $(wildcard test/sim/*) test/gpucheck/probes/cuda-check.c
 	@test/sim/build-roots.sh $(@D)
 
 $(TOOLS)/exporter/done: test/exporter/main.go
-	@go build -o $(@D)/ ./test/exporter
+	@$(GO_BUILD) -o $(@D)/ ./test/exporter
 	@touch $@
 
 $(TOOLS)/debian/done: hack/fetch-debian-driver.sh hack/debian.sh
@@ -110,8 +115,12 @@ $(TOOLS)/loaders/done: $(wildcard test/sim/*)
 	@musl-gcc -O1 -std=gnu11 -o $(@D)/musl-probe test/sim/probe.c
 	@touch $@
 
+$(TOOLS)/linters/done: hack/tools.mk
+	@$(call conda,the linters and Helm,$(LINTERS))
+	@touch $@
+
 $(TOOLS)/conda/done: hack/tools.mk
-	@$(call conda,Kubernetes and the linters,$(CONDA_PACKAGES))
+	@$(call conda,Kubernetes and the OCI runtimes,$(CONDA_PACKAGES))
 	@touch $@
 
 # Debian 12's QEMU lacks openat2.

@@ -55,7 +55,7 @@ func Need(t *testing.T, tools ...string) {
 	t.Helper()
 	for _, tool := range tools {
 		if _, err := os.Stat(filepath.Join(FindRepo(), ".tools", tool, "done")); err != nil && os.Getenv("CI") == "" {
-			t.Skipf(".tools/%s is missing; make test sets it up", tool)
+			t.Skipf(".tools/%s is missing; make test-all sets it up", tool)
 		} else if err != nil {
 			t.Fatal(err)
 		}
