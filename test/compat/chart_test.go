@@ -21,7 +21,9 @@ const (
 )
 
 func TestChartValues(t *testing.T) {
+	t.Parallel()
 	eachRelease(t, func(t *testing.T, release checkout) {
+		t.Parallel()
 		defaults := release.path(chartDir + "/values.yaml")
 		settings := map[string]string{}
 		split(t, settings, nil, parse(t, read(t, defaults)), parse(t, read(t, "testdata/values.yaml")))

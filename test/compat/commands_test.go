@@ -89,7 +89,9 @@ func trials(t *testing.T, f flag, dir string) map[string]trial {
 }
 
 func TestValuesAsFlagVariableAndKey(t *testing.T) {
+	t.Parallel()
 	eachRelease(t, func(t *testing.T, release checkout) {
+		t.Parallel()
 		dir := t.TempDir()
 		file := filepath.Join(dir, "empty")
 		write(t, file, "")

@@ -66,7 +66,7 @@ func output(t *testing.T, dir checkout, program string, args ...string) string {
 	command.Dir, command.Stderr = string(dir), &stderr
 	stdout, err := command.Output()
 	if err != nil {
-		t.Fatalf("%s: %v\n%s", command, err, &stderr)
+		t.Fatalf("%s: %v\n%s%s", command, err, stdout, &stderr)
 	}
 	return string(stdout)
 }

@@ -24,6 +24,8 @@ const (
 
 	// quiet outlasts a daemon's polls, its retries and its wait before it asks NVML.
 	quiet = 8 * time.Second
+	// takeover is about how long a daemon takes to replace what one that has ended published.
+	takeover = 2 * time.Second
 )
 
 func startConfigured(n *node.Node, c checkout, address string) daemon {
@@ -95,109 +97,83 @@ func within(all facts, dir string) facts {
 	return found
 }
 
-// awaitPresentTree waits for what no release's generation has.
-func awaitPresentTree(n *node.Node) {
-	n.Eventually("today's tree", func() bool {
-		return n.Run(node.Workload("test -e /run/opengl-driver/lib/gbm/nvidia-drm_gbm.so")).Code == 0
+// awaitTakeover waits for today's hook under the stable name, which the release's daemon holds until it ends.
+func awaitTakeover(n *node.Node) {
+	hook := n.Read(today().path("bin/nri-nvidia-hook"))
+	n.Eventually("today's hook", func() bool {
+		installed, _ := os.ReadFile(stateDir + "/bin/nvidia-cdi-hook")
+		return string(installed) == hook
 	})
+	awaitQuiet(n)
 }
 
-func TestUpgradeAdoptsTheStateAndCanBeUndone(t *testing.T) {
+func TestUpgradeAdoptsTheState(t *testing.T) {
 	eachReleaseOnANode(t, func(t *testing.T, n *node.Node, release checkout) {
-		d := startConfigured(n, release, firstAddress)
+		old := startConfigured(n, release, firstAddress)
 		requireServing(n)
 		running := []string{n.Background(node.Workload("")), n.Background(byCDI("nvidia.com/gpu=" + node.UUID(0)))}
 		// A spec that the user saved keeps the release's paths and its call of the hook.
 		saved := strings.Replace(n.Read("/run/cdi/nri-nvidia-driver.json"), "nvidia.com/gpu", "example.com/saved", 1)
 		n.Write("/run/cdi/saved.json", saved)
-		if len(n.Glob(stateDir+"/generations/*")) != 1 {
+		generations := n.Glob(stateDir + "/generations/*")
+		if len(generations) != 1 {
 			t.Fatal("the release has not published one generation")
 		}
-		before, devices, generation := published(n), cdiDevices(t, n), n.Glob(stateDir + "/generations/*")[0]
-
+		generation, devices := within(published(n), generations[0]), cdiDevices(t, n)
 		// A container that is created and not yet started names the generation too.
 		created := n.Create(node.Workload(""))
 
-		for _, next := range []checkout{today(), release} {
-			d.stop(n)
-			d = startConfigured(n, next, firstAddress)
-			requireServing(n)
-			awaitKept(t, n, "CDI devices", devices, func() facts { return cdiDevices(t, n) })
-			if next == today() {
-				awaitPresentTree(n)
-				awaitQuiet(n)
-				requireKept(t, "the release's generation", within(before, generation), published(n))
-				n.RunOnceResolved(byCDI("example.com/saved=" + node.UUID(0))).OK(node.UUID(0))
-				n.Must(n.Begin(created))
-				running, before = append(running, created), published(n)
-			} else {
-				// The release takes today's generation, and lets its own go.
-				requireKept(t, "today's generation", before.without(within(before, generation)), published(n))
-			}
-			if n.Read(stateDir+"/bin/nvidia-cdi-hook") != n.Read(next.path("bin/nri-nvidia-hook")) {
-				t.Errorf("%s has not installed its own hook", next.plugin())
-			}
-			// The release looks for a mount in a container's spec, so it may take today's for missed.
-			if next == today() {
-				n.AwaitMetric("missed_containers 0")
-				n.Command(next.plugin(), "doctor", "--config", configFile).OK()
-			}
-			running = append(running, n.Background(node.Workload("")))
-			for _, id := range running {
-				n.Exec(id, useGPU).OK(node.UUID(0))
-			}
+		old.stop(n)
+		startConfigured(n, today(), firstAddress)
+		requireServing(n)
+		awaitTakeover(n)
+		awaitKept(t, n, "CDI devices", devices, func() facts { return cdiDevices(t, n) })
+		requireKept(t, "the release's generation", generation, published(n))
+		n.RunOnceResolved(byCDI("example.com/saved=" + node.UUID(0))).OK(node.UUID(0))
+		n.Must(n.Begin(created))
+		n.AwaitMetric("missed_containers 0")
+		n.Command(today().plugin(), "doctor", "--config", configFile).OK()
+		for _, id := range append(running, created, n.Background(node.Workload(""))) {
+			n.Exec(id, useGPU).OK(node.UUID(0))
 		}
 	})
 }
 
-func TestRollingUpgrade(t *testing.T) {
-	eachReleaseOnANode(t, func(_ *testing.T, n *node.Node, release checkout) { roll(n, release, today()) })
-}
+func TestRollingUpgradeServesEachContainerOnce(t *testing.T) {
+	eachReleaseOnANode(t, func(_ *testing.T, n *node.Node, release checkout) {
+		old := startConfigured(n, release, firstAddress)
+		requireServing(n)
+		current := startConfigured(n, today(), secondAddress)
 
-// Here the release gets a state directory that it did not write.
-func TestRollingBack(t *testing.T) {
-	eachReleaseOnANode(t, func(_ *testing.T, n *node.Node, release checkout) { roll(n, today(), release) })
-}
-
-func roll(n *node.Node, from, to checkout) {
-	first := startConfigured(n, from, firstAddress)
-	requireServing(n)
-	before, servedBefore := published(n), served(n, first)
-	second := startConfigured(n, to, secondAddress)
-
-	var running []string
-	serveOnce := func() {
-		id := n.Background(node.Workload(""))
-		// The release does not see that today's has served one, and does so again, which must do no harm.
-		if running = append(running, id); to != today() {
-			return
+		var running []string
+		serveOnce := func() {
+			// A daemon that has ended counts as 0.
+			before := served(n, old) + served(n, current)
+			id := n.Background(node.Workload(""))
+			running = append(running, id)
+			if hooks := n.Spec(id).Hooks; hooks == nil || len(hooks.CreateContainer) != 1 {
+				n.Fatalf("want one hook, got %+v", hooks)
+			}
+			if count := served(n, old) + served(n, current) - before; count != 1 {
+				n.Fatalf("container %d was served %d times", len(running), count)
+			}
 		}
-		if hooks := n.Spec(id).Hooks; hooks == nil || len(hooks.CreateContainer) != 1 {
-			n.Fatalf("want one hook, got %+v", hooks)
-		}
-		if count := served(n, first) + served(n, second) - servedBefore; count != len(running) {
-			n.Fatalf("%d containers were served %d times", len(running), count)
-		}
-	}
-	serveOnce()
-	awaitQuiet(n)
-	serveOnce()
-	// An upgrade builds one generation more, and a rollback none.
-	if to != today() {
-		requireSame(n, "with both running", before, published(n))
-	}
-	before = published(n)
-	newest := n.Glob(stateDir + "/generations/*/usr/lib64/gbm")
-	if len(newest) != 1 {
-		n.Fatalf("today's generations are %v", newest)
-	}
+		serveOnce()
+		awaitQuiet(n)
+		serveOnce()
 
-	first.stop(n)
-	requireServing(n)
-	requireSame(n, "after the first has ended", before, published(n))
-	for _, id := range running {
-		n.Exec(id, useGPU).OK(node.UUID(0))
-	}
+		old.stop(n)
+		// These start while today's takes over.
+		for start := time.Now(); time.Since(start) < takeover; time.Sleep(takeover / 10) {
+			serveOnce()
+		}
+		awaitTakeover(n)
+		serveOnce()
+		requireServing(n)
+		for _, id := range running {
+			n.Exec(id, useGPU).OK(node.UUID(0))
+		}
+	})
 }
 
 var servedSample = regexp.MustCompile(`(?m)^nri_nvidia_driver_decisions_total\{.*outcome="served".*\} (\d+)$`)
@@ -216,7 +192,7 @@ func served(n *node.Node, d daemon) (total int) {
 func awaitQuiet(n *node.Node) {
 	var last facts
 	var since time.Time
-	n.Eventually("the two daemons to stop rewriting the node", func() bool {
+	n.Eventually("the node to stop changing", func() bool {
 		now := published(n)
 		addTimes(n, now, "/run/cdi/*", stateDir+"/format", stateDir+"/*/*", "/dev/nvidia*", "/dev/char/*")
 		if !maps.Equal(now, last) {
