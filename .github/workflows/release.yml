@@ -3,10 +3,15 @@ on:
   push:
     tags: ["v*"]
 permissions:
-  contents: write
-  packages: write
+  contents: read
 jobs:
+  test-all:
+    uses: ./.github/workflows/test.yml
   release:
+    needs: test-all
+    permissions:
+      contents: write
+      packages: write
     runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v4
