@@ -61,23 +61,38 @@ func ordinaryContainer(n *node.Node, rounds int) {
 	fmt.Printf("| An ordinary container, with the plugin connected | %+.1f%%: %s on %.1f ms |\n", 100*added.Median()/without.Median(), added, without.Median())
 }
 
-func startToServing(n *node.Node) {
-	var ours, peer timing.Sample
+// compareDaemons has the builds take turns at each measure. The last build is left running.
+func compareDaemons(n *node.Node, builds []build) {
+	startToServing(n, builds)
+	for _, measures := range [][]func(*node.Node, build){{reconnection, idle}, {lateDriver}, {memory}} {
+		for _, b := range builds {
+			clean(n)
+			b.start(n)
+			for _, measure := range measures {
+				measure(n, b)
+			}
+		}
+	}
+}
+
+func startToServing(n *node.Node, builds []build) {
+	var peer timing.Sample
+	times := make([]timing.Sample, len(builds))
 	for range repeats {
 		peer.Time(func() { generatePeerSpec(n) })
 		n.Must(os.Remove("/run/cdi/peer.json"))
-		n.Plugin.Stop(syscall.SIGTERM)
-		n.Command(node.Binary, "cleanup").OK()
-		ours.Time(func() {
-			n.Plugin = n.Spawn(node.Binary, pluginFlags...)
-			poll(n, func() bool { return strings.Contains(n.Plugin.Log(), "connected to the runtime") })
-		})
-		n.Run(node.Workload("probe load libcuda.so.1")).OK()
+		for _, i := range rand.Perm(len(builds)) {
+			clean(n)
+			times[i].Time(func() { builds[i].start(n) })
+			n.Run(node.Workload("probe load libcuda.so.1")).OK()
+		}
 	}
-	fmt.Printf("| From our start on a clean node to serving | %s, %.2f of `nvidia-ctk cdi generate` at %s |\n", ours, ours.Median()/peer.Median(), peer)
+	for i, b := range builds {
+		fmt.Printf("| From a start on a clean node to serving, %s | %s, %.2f of `nvidia-ctk cdi generate` at %s |\n", b.name, times[i], times[i].Median()/peer.Median(), peer)
+	}
 }
 
-func reconnection(n *node.Node) {
+func reconnection(n *node.Node, b build) {
 	const socket = "/run/nri/nri.sock"
 	var times timing.Sample
 	for range repeats {
@@ -92,16 +107,27 @@ func reconnection(n *node.Node) {
 		n.StartContainerd()
 		<-measured
 	}
-	fmt.Printf("| From containerd's new socket to serving | %s, at most %.0f ms |\n", times, times.Quantile(1))
+	fmt.Printf("| From containerd's new socket to serving, %s | %s, at most %.0f ms |\n", b.name, times, times.Quantile(1))
 }
 
-func lateDriver(n *node.Node) {
-	version := strings.TrimSpace(n.Read("/sys/module/nvidia/version"))
+func loadedVersion(n *node.Node) string {
+	return strings.TrimSpace(n.Read("/sys/module/nvidia/version"))
+}
+
+func idle(n *node.Node, b build) {
+	version := loadedVersion(n)
 	// The real NVML fails without its module, and is retried ever less often.
 	retrying := idleCPU(n)
 	serving := idleCPUWithNoQuery(n)
 	n.Kernel.Unload()
 	waiting := idleCPU(n)
+	n.Kernel.Load(version)
+	fmt.Printf("| Idle CPU, of one core, %s | %.2f%% waiting for a driver, %.2f%% serving one, %.2f%% while NVML is retried |\n",
+		b.name, waiting, serving, retrying)
+}
+
+func lateDriver(n *node.Node, b build) {
+	version := loadedVersion(n)
 	var times timing.Sample
 	for i := range repeats {
 		n.Kernel.Unload()
@@ -113,9 +139,7 @@ func lateDriver(n *node.Node) {
 		n.Kernel.Load(version)
 		times.Time(func() { poll(n, served) })
 	}
-	fmt.Printf("| From a late driver's last file to serving | %s, at most %.0f ms |\n", times, times.Quantile(1))
-	fmt.Printf("| Idle CPU, of one core | %.2f%% waiting for a driver, %.2f%% serving one, %.2f%% while NVML is retried |\n",
-		waiting, serving, retrying)
+	fmt.Printf("| From a late driver's last file to serving, %s | %s, at most %.0f ms |\n", b.name, times, times.Quantile(1))
 }
 
 func idleCPUWithNoQuery(n *node.Node) float64 {
@@ -145,9 +169,7 @@ func idleCPU(n *node.Node) (percent float64) {
 }
 
 // memory creates and removes containers.
-func memory(n *node.Node) {
-	n.Plugin.Stop(syscall.SIGTERM)
-	n.Plugin = n.StartPlugin(pluginFlags...)
+func memory(n *node.Node, b build) {
 	var readings []string
 	for count := 1; count <= 3000; count++ {
 		created, err := n.CRI.CreateContainer(context.Background(), n.Request(node.Workload("true")))
@@ -164,5 +186,5 @@ func memory(n *node.Node) {
 		}
 	}
 	n.Plugin.AwaitCount("outcome=served", 3000)
-	fmt.Printf("| Resident memory after 1,000, 2,000 and 3,000 GPU containers | %s MiB |\n", strings.Join(readings, ", "))
+	fmt.Printf("| Resident memory after 1,000, 2,000 and 3,000 GPU containers, %s | %s MiB |\n", b.name, strings.Join(readings, ", "))
 }

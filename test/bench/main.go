@@ -5,6 +5,7 @@ package main
 import (
 	"flag"
 	"fmt"
+	"log"
 	"path"
 	"strings"
 
@@ -17,11 +18,21 @@ func main() {
 	rounds := flag.Int("rounds", 100, "interleaved rounds of each comparison")
 	chart := flag.String("chart", "", "write the chart here, relative to the repository")
 	only := flag.String("only", "start,ordinary,daemon,kept-out", "the parts to run")
+	other := flag.String("baseline", "", "a directory with another build's two programs, to measure too in start and daemon")
 	flag.Parse()
+	builds := []build{ours}
+	if *other != "" {
+		builds = []build{baseline, ours}
+		if !node.Inside() {
+			if err := copyBaseline(*other); err != nil {
+				log.Fatal(err)
+			}
+		}
+	}
 	node.Main(func(reporter node.Reporter) {
 		n := node.Start(reporter, node.Config{Host: node.RealDebian, Flags: pluginFlags})
 		if strings.Contains(*only, "start") {
-			images := compareStarts(n, *rounds)
+			images := compareStarts(n, *rounds, *other != "")
 			if *chart != "" {
 				n.Must(unix.Mount("", node.Repo, "", unix.MS_BIND|unix.MS_REMOUNT, ""))
 				n.Write(path.Join(node.Repo, *chart), draw(images))
@@ -32,10 +43,7 @@ func main() {
 			ordinaryContainer(n, *rounds)
 		}
 		if strings.Contains(*only, "daemon") {
-			startToServing(n)
-			reconnection(n)
-			lateDriver(n)
-			memory(n)
+			compareDaemons(n, builds)
 		}
 		if strings.Contains(*only, "kept-out") {
 			keptOut(n)

@@ -12,6 +12,7 @@ import (
 
 const (
 	warmUpRounds = 3
+	ourSpec      = "/run/cdi/nri-nvidia-driver.json"
 	cudaPath     = "LD_LIBRARY_PATH=/usr/local/nvidia/lib:/usr/local/nvidia/lib64"
 )
 
@@ -30,7 +31,7 @@ func generatePeerSpec(n *node.Node) {
 // writeIdleSpec copies our spec with a hook that exits at once.
 func writeIdleSpec(n *node.Node) {
 	idle := strings.NewReplacer(`"nvidia.com/gpu"`, `"idle.test/gpu"`, `"nri-nvidia-hook","install"`, `"nvidia-cdi-hook","nothing"`)
-	n.Write("/run/cdi/idle.json", idle.Replace(n.Read("/run/cdi/nri-nvidia-driver.json")))
+	n.Write("/run/cdi/idle.json", idle.Replace(n.Read(ourSpec)))
 }
 
 // timeStart times create plus start, and then checks the container with a script.
@@ -41,15 +42,22 @@ func timeStart(n *node.Node, times *timing.Sample, c node.Container, check strin
 	n.Remove(id)
 }
 
-func compareStarts(n *node.Node, rounds int) []imageResult {
+func compareStarts(n *node.Node, rounds int, withBaseline bool) []imageResult {
+	if withBaseline {
+		clean(n)
+		baseline.saveSpec(n, "baseline.test")
+		ours.saveSpec(n, "ours.test")
+		ours.start(n)
+	}
 	generatePeerSpec(n)
 	writeIdleSpec(n)
 	const hasDriver = "probe load libcuda.so.1 libnvidia-ml.so.1; command -v nvidia-smi; probe open /dev/nvidia0 /dev/nvidiactl | grep -c granted | grep 2"
 	mount := map[string]string{layout.ContainerDir: n.Glob(node.StateDir + "/generations/*/usr")[0]}
-	ways := []struct {
+	type way struct {
 		container node.Container
 		check     string
-	}{
+	}
+	ways := []way{
 		{node.Container{}, "! probe load libcuda.so.1"},
 		{node.Container{CDIDevices: []string{"peer.nvidia.com/gpu=all"}}, hasDriver + "; test ! -e " + layout.ContainerDir},
 		{node.Workload(""), hasDriver},
@@ -60,6 +68,19 @@ func compareStarts(n *node.Node, rounds int) []imageResult {
 		{node.Workload("").WithEnv(cudaPath), hasDriver + "; test ! -L /usr/local/nvidia/lib64"},
 		{node.Workload("").WithEnv(cudaPath + ":/run/opengl-driver/lib"), hasDriver + "; test ! -L /run/opengl-driver/lib"},
 	}
+	bySpec := len(ways)
+	if withBaseline {
+		for _, vendor := range []string{"baseline.test", "ours.test"} {
+			c := node.Container{CDIDevices: []string{vendor + "/gpu=" + node.UUID(0)}}
+			id := n.Background(c)
+			if hooks := n.Spec(id).Hooks.CreateContainer; len(hooks) != 1 {
+				n.Fatalf("the plugin serves %s a second time: %+v", vendor, hooks)
+			}
+			n.Remove(id)
+			ways = append(ways, way{c, hasDriver})
+		}
+	}
+	var versus strings.Builder
 	random := rand.New(rand.NewPCG(1, 1))
 	var results []imageResult
 	fmt.Print("| Image | Plain container | The toolkit adds | We add | Our share | The mount alone adds | With devices and an idle hook | With a CUDA image's variable | With no link to a whole directory |\n|---|---|---|---|---|---|---|---|---|\n")
@@ -80,6 +101,13 @@ func compareStarts(n *node.Node, rounds int) []imageResult {
 		fmt.Printf("| %s | %s | %s | %s | 1/%.1f | %s | %s | %s | %s |\n", r.title, plain, r.toolkit, r.ours, r.toolkit.Median()/r.ours.Median(), r.floor, r.idleHook,
 			times[5].Minus(plain), times[6].Minus(plain))
 		results = append(results, r)
+		if withBaseline {
+			old, current := times[bySpec], times[bySpec+1]
+			fmt.Fprintf(&versus, "| %s | %s | %s | %s |\n", r.title, old.Minus(plain), current.Minus(plain), current.Minus(old))
+		}
+	}
+	if withBaseline {
+		fmt.Print("\n| Image, served through a CDI spec | The baseline adds | This build adds | This build less the baseline |\n|---|---|---|---|\n", &versus)
 	}
 	return results
 }
