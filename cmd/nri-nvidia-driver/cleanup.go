@@ -23,7 +23,7 @@ func cleanupCommand(cfg *config.Config) *cobra.Command {
 			return err
 		}
 		defer host.Close()
-		removed, err := publish.Cleanup(state.Dir{Host: host, Path: cfg.StateDir}, specdir.Dir{Host: host, Path: cfg.CDIDir}.Paths())
+		removed, err := publish.Cleanup(state.Dir{Host: host, Path: cfg.StateDir}, specdir.Dir{Host: host, Path: cfg.CDIDir})
 		if err != nil && len(removed) == 0 {
 			return err
 		}

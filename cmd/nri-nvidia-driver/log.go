@@ -16,18 +16,15 @@ import (
 )
 
 // configureLog sets up the standard logger, which the NRI library uses too.
-func configureLog(cfg *config.Config) error {
-	level, err := logrus.ParseLevel(cfg.LogLevel)
-	if err != nil {
-		return err
-	}
+func configureLog(cfg *config.Config) {
+	// Package config has checked it.
+	level, _ := logrus.ParseLevel(cfg.LogLevel)
 	logrus.SetLevel(level)
 	// Without colours every value is quoted, so text from a pod stays on its line.
 	logrus.SetFormatter(&logrus.TextFormatter{DisableColors: true})
 	if cfg.LogFormat == "json" {
 		logrus.SetFormatter(&logrus.JSONFormatter{})
 	}
-	return nil
 }
 
 // shareRuntimesLog takes the standard error of a runtime that has started us, as it gives us none. On a host with

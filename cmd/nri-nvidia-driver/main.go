@@ -56,9 +56,7 @@ With no command it runs the plugin. Each global flag is also a variable and, but
 		PersistentPreRunE: func(*cobra.Command, []string) error {
 			err := cfg.Load(os.Environ())
 			if err == nil {
-				err = configureLog(cfg)
-			}
-			if err == nil {
+				configureLog(cfg)
 				code = exitFailure
 			}
 			return err

@@ -42,12 +42,10 @@ func runCommand(cfg *config.Config) *cobra.Command {
 
 func run(ctx context.Context, cfg *config.Config, launcher *nri.Launcher) (err error) {
 	if launcher != nil && launcher.Config != "" {
-		if cfg, err = config.FromRuntime(launcher.Config, os.Environ()); err == nil {
-			err = configureLog(cfg)
-		}
-		if err != nil {
+		if cfg, err = config.FromRuntime(launcher.Config, os.Environ()); err != nil {
 			return err
 		}
+		configureLog(cfg)
 	}
 	queue, err := queueLog(cfg)
 	if err != nil {

@@ -16,10 +16,9 @@ import (
 	"strings"
 	"time"
 
-	"go.yaml.in/yaml/v3"
-
 	"github.com/containerd/nri/pkg/api"
 	"github.com/spf13/pflag"
+	"go.yaml.in/yaml/v3"
 
 	"nri-nvidia-driver/internal/nvml/probe"
 	"nri-nvidia-driver/pkg/discover"

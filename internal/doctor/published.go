@@ -8,11 +8,10 @@ import (
 	"slices"
 	"strings"
 
-	"nri-nvidia-driver/internal/linux/rootfs"
-
 	"golang.org/x/sys/unix"
 
 	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/linux/rootfs"
 	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/publish/specdir"
 	"nri-nvidia-driver/internal/reconcile/plan"
@@ -83,7 +82,7 @@ func (e *exam) checkSpecs() {
 	for _, kind := range specdir.Kinds {
 		exists := slices.ContainsFunc(files, func(file specdir.File) bool { return file.Kind == kind })
 		if e.outcome.Generation != nil && !exists {
-			e.warn("cdi", "there is no spec of kind "+kind+"; NRI injection is unaffected", e.node.Specs.Fix())
+			e.warn("cdi", "there is no spec of kind "+kind+"; NRI injection is unaffected", specdir.Dir{Path: e.cfg.CDIDir}.Fix())
 		}
 	}
 	if len(e.checks) == before {

@@ -9,9 +9,8 @@ import (
 	"time"
 
 	"nri-nvidia-driver/internal/driver/layout"
-	"nri-nvidia-driver/internal/state"
-
 	"nri-nvidia-driver/internal/driver/presence"
+	"nri-nvidia-driver/internal/state"
 	"nri-nvidia-driver/pkg/inject"
 )
 

@@ -149,17 +149,14 @@ func (c *Connector) attempt(ctx context.Context, conn net.Conn) {
 func (c *Connector) follow(ctx context.Context, s *session) (reached stage, err error) {
 	defer s.conn.Close()
 	defer c.Healer.SetSteady(false)
-	beat := time.NewTicker(beatInterval)
-	defer beat.Stop()
 	var watching sync.WaitGroup
 	defer watching.Wait()
-	watch, stop := context.WithCancel(ctx)
-	defer stop()
+	defer s.end(nil)
 	var trial <-chan time.Time
 	for {
 		c.Monitor.Beat(status.NRILoop)
 		select {
-		case <-beat.C:
+		case <-time.After(beatInterval):
 		case reached = <-s.progress:
 			trial = time.After(trialTime)
 			if reached == synchronized {
@@ -167,7 +164,7 @@ func (c *Connector) follow(ctx context.Context, s *session) (reached stage, err 
 				if !c.failing {
 					c.connected()
 				}
-				watching.Go(func() { c.watchRuntime(watch, s) })
+				watching.Go(func() { c.watchRuntime(s.open, s) })
 			}
 		case <-trial:
 			if reached == configured {
@@ -180,11 +177,11 @@ func (c *Connector) follow(ctx context.Context, s *session) (reached stage, err 
 			reached, c.failing, c.backoff = steady, false, SyncBackoff{}
 			c.Healer.SetSteady(true)
 			debug.FreeOSMemory()
-		case err := <-s.ended:
+		case <-s.open.Done():
 			for len(s.progress) > 0 {
 				reached = <-s.progress
 			}
-			return reached, err
+			return reached, context.Cause(s.open)
 		case <-ctx.Done():
 			if reached < synchronized {
 				// It is we who give up, which says nothing of the runtime.

@@ -25,9 +25,8 @@ type Launcher struct {
 	Config string
 
 	session *session
-	// verdict takes the reason to refuse the runtime's Configure, or nil once accept is set.
-	verdict chan error
-	accept  func() error
+	// answer takes the function that answers the runtime's Configure.
+	answer chan func(context.Context) error
 }
 
 // Launched registers with the runtime that started us, and returns nil if none did.
@@ -48,30 +47,26 @@ func Launched(ctx context.Context) (*Launcher, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Launcher{session: newSession(conn), verdict: make(chan error, 1)}
+	l := &Launcher{session: newSession(conn), answer: make(chan func(context.Context) error, 1)}
 	configs := make(chan string, 1)
 	l.session.configure = func(ctx context.Context, config string) error {
 		configs <- config
-		if err := <-l.verdict; err != nil {
-			return err
-		}
-		l.session.awaitSnapshot(ctx)
-		return l.accept()
+		return (<-l.answer)(ctx)
 	}
 	// Nobody probes us, so the runtime must drop us if we freeze.
 	l.session.start(ctx, &api.FailurePolicy{})
 	select {
 	case l.Config = <-configs:
 		return l, nil
-	case err := <-l.session.ended:
-		return nil, fmt.Errorf("the runtime that started us did not configure us: %w", err)
+	case <-l.session.open.Done():
+		return nil, fmt.Errorf("the runtime that started us did not configure us: %w", context.Cause(l.session.open))
 	}
 }
 
 // Refuse puts the reason why we cannot run into the runtime's log, unless it has had its answer.
 func (l *Launcher) Refuse(err error) {
 	if l.session.Plugin == nil {
-		l.verdict <- err
+		l.answer <- func(context.Context) error { return err }
 		// The runtime hangs up once it has the answer.
 		time.Sleep(redialInterval)
 	}
@@ -91,7 +86,8 @@ func (c *Connector) ServeLaunched(ctx context.Context, l *Launcher, ready <-chan
 		return
 	}
 	l.session.Plugin, l.session.ready = c.Plugin, ready
-	l.accept = func() error {
+	l.answer <- func(ctx context.Context) error {
+		l.session.awaitSnapshot(ctx)
 		if c.NoHardware() {
 			// The runtime ends us for this, and our standby takes over.
 			return errNoHardware
@@ -99,7 +95,6 @@ func (c *Connector) ServeLaunched(ctx context.Context, l *Launcher, ready <-chan
 		c.saveBackoff(c.backoff, true)
 		return nil
 	}
-	l.verdict <- nil
 	if reached, err := c.follow(ctx, l.session); ctx.Err() == nil && !c.NoHardware() {
 		c.lost(reached, err)
 	}

@@ -6,9 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"nri-nvidia-driver/internal/status"
-
 	"nri-nvidia-driver/internal/missed"
+	"nri-nvidia-driver/internal/status"
 	"nri-nvidia-driver/pkg/inject"
 )
 

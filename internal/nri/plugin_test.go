@@ -207,7 +207,8 @@ func TestStuckCallEndsTheSessionAndFailsTheProbe(t *testing.T) {
 		c.Monitor.Beat(status.NRILoop)
 		go s.intercept(t.Context(), nil, &ttrpc.UnaryServerInfo{FullMethod: "/Plugin/CreateContainer"}, //nolint:errcheck // it has none
 			func(context.Context, func(any) error) (any, error) { <-release; return nil, nil })
-		err, stuck := <-s.ended, healthz(c)
+		<-s.open.Done()
+		err, stuck := context.Cause(s.open), healthz(c)
 		close(release)
 		if synctest.Wait(); stuck != "the NRI loop is stuck\n" || healthz(c) != "ok\n" {
 			t.Errorf("%v: got %q, then %q", err, stuck, healthz(c))

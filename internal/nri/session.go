@@ -8,12 +8,12 @@ import (
 	"path"
 	"time"
 
-	"nri-nvidia-driver/internal/linux/hostsocket"
-
 	"github.com/containerd/nri/pkg/api"
 	nrilog "github.com/containerd/nri/pkg/log"
 	"github.com/containerd/nri/pkg/stub"
 	"github.com/containerd/ttrpc"
+
+	"nri-nvidia-driver/internal/linux/hostsocket"
 )
 
 const (
@@ -51,11 +51,14 @@ type session struct {
 	ready <-chan struct{}
 
 	progress chan stage
-	ended    chan error
+	// open ends with the session, and its cause says why.
+	open context.Context
+	end  context.CancelCauseFunc
 }
 
 func newSession(conn net.Conn) *session {
-	return &session{conn: conn, progress: make(chan stage, 2), ended: make(chan error, 1)}
+	open, end := context.WithCancelCause(context.Background())
+	return &session{conn: conn, progress: make(chan stage, 2), open: open, end: end}
 }
 
 // start registers with the runtime. The caller closes conn once the session has ended.
@@ -77,14 +80,6 @@ func (s *session) start(ctx context.Context, policy *api.FailurePolicy) {
 			s.end(err)
 		}
 	}()
-}
-
-// end keeps the first reason.
-func (s *session) end(err error) {
-	select {
-	case s.ended <- err:
-	default:
-	}
 }
 
 func (s *session) reach(next stage) {

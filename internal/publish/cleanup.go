@@ -10,14 +10,17 @@ import (
 
 	"nri-nvidia-driver/internal/linux/rootfs"
 	"nri-nvidia-driver/internal/problem"
+	"nri-nvidia-driver/internal/publish/specdir"
 	"nri-nvidia-driver/internal/state"
 )
 
-// Cleanup removes all that was published under a state directory, and returns
-// the host paths that it removed. It also removes the given spec files, which
-// outlast a reboot if they are on a disk.
-func Cleanup(dir state.Dir, specs []string) ([]string, error) {
-	c := &cleaner{host: dir.Host}
+// Cleanup removes all that was published under a state directory, and returns the host
+// paths that it removed. It also removes our specs, which outlast a reboot if they are on a disk.
+func Cleanup(dir state.Dir, specDir specdir.Dir) (removed []string, err error) {
+	var specs []string
+	for _, kind := range specdir.Kinds {
+		specs = append(specs, specDir.File(kind))
+	}
 	s, err := dir.Inspect()
 	if err == nil {
 		defer s.Close()
@@ -25,7 +28,7 @@ func Cleanup(dir state.Dir, specs []string) ([]string, error) {
 	}
 	switch {
 	case err == nil:
-		err = c.removeState(Publisher{State: s}, specs)
+		removed, err = Publisher{State: s}.removeState(specs)
 	case errors.Is(err, fs.ErrNotExist):
 		if others := state.Mounted(dir.Host); len(others) > 0 {
 			return nil, &problem.Error{
@@ -33,72 +36,58 @@ func Cleanup(dir state.Dir, specs []string) ([]string, error) {
 				Fix:   fmt.Sprintf("run cleanup with --state-dir %q", others[0]),
 			}
 		}
-		err = c.removeWhatNamesState(specs)
+		removed, err = removeReferences(dir.Host, specs)
 	}
-	return c.removed, state.ExplainDenied(err)
+	return removed, state.ExplainDenied(err)
 }
 
-type cleaner struct {
-	host    *rootfs.Root
-	removed []string
-}
-
-func (c *cleaner) removeState(p Publisher, specs []string) error {
+func (p Publisher) removeState(specs []string) (removed []string, err error) {
 	if p.DaemonRunning() {
-		return &problem.Error{
-			Cause: "nri-nvidia-driver is still running on this node and would publish again",
-			Fix:   "stop or uninstall it first",
-		}
+		return nil, &problem.Error{Cause: "nri-nvidia-driver is still running on this node and would publish again", Fix: "stop or uninstall it first"}
 	}
 	if err := p.CheckPropagation(); err != nil {
-		return err
+		return nil, err
 	}
-	var nodes, dirs []string
+	var made []string
 	for _, hostPath := range p.Created() {
-		switch info, err := c.host.Lstat(hostPath); {
-		case err != nil:
-		case info.Is(unix.S_IFDIR):
-			dirs = append(dirs, hostPath)
-		case strings.HasPrefix(hostPath, "/dev/"):
-			nodes = append(nodes, hostPath)
-		case info.Is(unix.S_IFREG):
+		if info, err := p.Host.Lstat(hostPath); err == nil && info.Is(unix.S_IFREG) && !strings.HasPrefix(hostPath, "/dev/") {
 			specs = append(specs, hostPath)
+		} else if err == nil {
+			made = append(made, hostPath)
 		}
 	}
-	if err := errors.Join(c.removeWhatNamesState(specs), p.RemoveNodes(p.Nodes()), checkNotCovered(c.host)); err != nil {
-		return err
+	removed, err = removeReferences(p.Host, specs)
+	for _, node := range p.Nodes() {
+		err = errors.Join(err, p.RemoveNode(node))
 	}
-	if err := c.host.Detach(p.Path); err != nil {
-		return err
+	if err := errors.Join(err, checkNotCovered(p.Host)); err != nil {
+		return removed, err
 	}
-	c.removed = append(c.removed, p.Path+" (mount)")
-	for _, dir := range dirs {
-		// One that others have come to use is not empty, and stays.
-		_ = c.host.Remove(dir)
+	if err := p.Host.Detach(p.Path); err != nil {
+		return removed, err
 	}
-	for _, hostPath := range append(nodes, dirs...) {
-		if _, err := c.host.Lstat(hostPath); errors.Is(err, fs.ErrNotExist) {
-			c.removed = append(c.removed, hostPath)
+	removed = append(removed, p.Path+" (mount)")
+	for _, hostPath := range made {
+		// A directory that others have come to use is not empty, and stays.
+		if info, err := p.Host.Lstat(hostPath); errors.Is(err, fs.ErrNotExist) || (err == nil && info.Is(unix.S_IFDIR) && p.Host.Remove(hostPath) == nil) {
+			removed = append(removed, hostPath)
 		}
 	}
-	return nil
+	return removed, nil
 }
 
-// removeWhatNamesState goes first, so that nothing outlives what it names.
-func (c *cleaner) removeWhatNamesState(specs []string) error {
+// removeReferences goes first, so that nothing outlives what it names.
+func removeReferences(host *rootfs.Root, specs []string) (removed []string, err error) {
 	for _, spec := range specs {
-		existed, err := c.host.RemoveAtomic(spec)
-		if err != nil {
-			return err
-		}
-		if existed {
-			c.removed = append(c.removed, spec)
+		if existed, err := host.RemoveAtomic(spec); err != nil {
+			return removed, err
+		} else if existed {
+			removed = append(removed, spec)
 		}
 	}
-	exposed, _ := state.IsOurMount(c.host, OperatorTree)
-	err := withdraw(c.host)
-	if exposed && err == nil {
-		c.removed = append(c.removed, OperatorTree+" (mount)")
+	exposed, _ := state.IsOurMount(host, OperatorTree)
+	if err = withdraw(host); exposed && err == nil {
+		removed = append(removed, OperatorTree+" (mount)")
 	}
-	return err
+	return removed, err
 }

@@ -36,15 +36,12 @@ func MissingPath(host *rootfs.Root, node discover.Node) string {
 	return ""
 }
 
-// MakeNodes makes the nodes and links that the host lacks, and returns the first failure.
-func (p Publisher) MakeNodes(nodes []discover.Node) (failure error) {
-	for _, node := range nodes {
-		if err := errors.Join(p.makeNode(node), p.makeCharLink(node)); failure == nil && err != nil {
-			failure = problem.Wrap(fmt.Errorf("cannot create %s: %w", node.Path, err),
-				"the host's /dev must be mounted writable under --host-root")
-		}
+// MakeNode makes a node and its link, where the host lacks them.
+func (p Publisher) MakeNode(node discover.Node) error {
+	if err := errors.Join(p.makeNode(node), p.makeCharLink(node)); err != nil {
+		return problem.Wrap(fmt.Errorf("cannot create %s: %w", node.Path, err), "the host's /dev must be mounted writable under --host-root")
 	}
-	return failure
+	return nil
 }
 
 // Nodes lists the nodes and links that we have made.
@@ -52,13 +49,6 @@ func (p Publisher) Nodes() []string {
 	return slices.DeleteFunc(p.Created(), func(hostPath string) bool {
 		return !strings.HasPrefix(hostPath, "/dev/") || p.Host.Has(hostPath, unix.S_IFDIR)
 	})
-}
-
-func (p Publisher) RemoveNodes(hostPaths []string) (failure error) {
-	for _, hostPath := range hostPaths {
-		failure = errors.Join(failure, p.RemoveNode(hostPath))
-	}
-	return failure
 }
 
 func (p Publisher) makeNode(node discover.Node) error {

@@ -200,19 +200,21 @@ func TestCleanupRemovesOursAndOnlyThat(t *testing.T) {
 	onNode(t, func(n node) {
 		Files{"dev/char/195:2": "-> theirs"}.Write(t, n.top)
 		// A user namespace can make no node, but the links are made all the same.
-		WantError(t, n.MakeNodes([]discover.Node{{Path: "/dev/a", Major: 195}, {Path: "/dev/b", Major: 195, Minor: 1}, {Path: "/dev/c", Major: 195, Minor: 2}}), "cannot create /dev/a")
+		for minor := range uint32(3) {
+			WantError(t, n.MakeNode(discover.Node{Path: "/dev/gpu", Major: 195, Minor: minor}), "cannot create /dev/gpu")
+		}
 		Files{"dev/char/195:1": "-> replaced"}.Write(t, n.top)
 		Must(t, errors.Join(n.Expose(n.publish()), n.WriteSpec(cdi.KindGPU, []byte("{}"))))
 		daemon := state.Election{Host: n.Host}
 		Must(t, daemon.Join(n.State))
 		n.Close()
 
-		_, err := Cleanup(n.Dir, nil)
+		_, err := Cleanup(n.Dir, n.Specs)
 		WantError(t, err, "still running")
 		daemon.Close()
-		_, err = Cleanup(state.Dir{Host: n.Host, Path: "/run/other"}, nil)
+		_, err = Cleanup(state.Dir{Host: n.Host, Path: "/run/other"}, n.Specs)
 		WantError(t, err, `--state-dir "/run/state"`)
-		_, err = Cleanup(n.Dir, nil)
+		_, err = Cleanup(n.Dir, n.Specs)
 		Must(t, err)
 		left, _ := filepath.Glob(n.top + "/[dr][eu][vn]/*")
 		links, _ := filepath.Glob(n.top + "/dev/char/*")

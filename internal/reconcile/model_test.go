@@ -137,20 +137,14 @@ func (in *instance) UpdateRelay(publish.Relay) error {
 	return errors.New("the model has no daemons' sockets")
 }
 
-func (in *instance) MakeNodes(nodes []discover.Node) error {
-	return in.write(plan.PartNodes, func(s *stateDir) {
-		for _, node := range nodes {
-			in.nodes[node.Path], s.nodes[node.Path] = node, true
-		}
-	})
+func (in *instance) MakeNode(node discover.Node) error {
+	return in.write(plan.PartNodes, func(s *stateDir) { in.nodes[node.Path], s.nodes[node.Path] = node, true })
 }
 
-func (in *instance) RemoveNodes(paths []string) error {
+func (in *instance) RemoveNode(path string) error {
 	return in.write(plan.PartNodes, func(s *stateDir) {
-		for _, path := range paths {
-			delete(in.nodes, path)
-			delete(s.nodes, path)
-		}
+		delete(in.nodes, path)
+		delete(s.nodes, path)
 	})
 }
 

@@ -1,16 +1,20 @@
 package reconcile
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"path"
 	"time"
 
 	"github.com/sirupsen/logrus"
 
 	"nri-nvidia-driver/internal/config"
+	"nri-nvidia-driver/internal/driver/layout"
 	"nri-nvidia-driver/internal/linux/rootfs"
 	"nri-nvidia-driver/internal/linux/watch"
 	"nri-nvidia-driver/internal/nvml"
+	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/publish"
 	"nri-nvidia-driver/internal/publish/specdir"
 	"nri-nvidia-driver/internal/reconcile/plan"
@@ -37,29 +41,26 @@ const (
 type Node struct {
 	Driver *discover.Host
 	Dir    state.Dir
-	Specs  specdir.Dir
 	// OnJoin is called each time that a daemon has locked the state directory.
 	OnJoin func()
 
 	role     Role
-	log      logrus.FieldLogger
-	hook     publish.Hook
 	election state.Election
 	// runtimesView is the state directory as the runtime sees it. A pod's mounts have flags of their own.
 	runtimesView state.Dir
 	hookNoexec   bool
 	// published watches what we wrote, as Driver watches what it read.
 	published *watch.Set
-	// state is open from Begin to End, unless there is none yet or stateErr is set.
-	state    *state.State
-	stateErr error
+	// publisher has its State from Begin to End, unless there is none yet or stateErr is set.
+	publisher publish.Publisher
+	stateErr  error
 }
 
 // Open returns the loop for the host that a config names. The caller closes the node.
 func Open(cfg *config.Config, role Role, log logrus.FieldLogger) (_ *Loop, _ *Node, err error) {
-	n := &Node{role: role, log: log, hook: publish.StableHook}
+	n := &Node{role: role, publisher: publish.Publisher{Hook: publish.StableHook, Log: log}}
 	if role != DryRun {
-		if n.hook, err = publish.FindHook(); err != nil {
+		if n.publisher.Hook, err = publish.FindHook(); err != nil {
 			return nil, nil, err
 		}
 	}
@@ -67,7 +68,7 @@ func Open(cfg *config.Config, role Role, log logrus.FieldLogger) (_ *Loop, _ *No
 	if err != nil {
 		return nil, nil, err
 	}
-	n.Dir, n.Specs = state.Dir{Host: root, Path: cfg.StateDir}, specdir.Dir{Host: root, Path: cfg.CDIDir}
+	n.Dir, n.publisher.Specs = state.Dir{Host: root, Path: cfg.StateDir}, specdir.Dir{Host: root, Path: cfg.CDIDir}
 	n.election.Host, n.published, n.runtimesView = root, watch.New(root), n.Dir
 	options := cfg.Discover
 	options.NVMLLock = n.Dir.LockNVML
@@ -85,7 +86,7 @@ func Open(cfg *config.Config, role Role, log logrus.FieldLogger) (_ *Loop, _ *No
 	if role != DryRun {
 		owner.Saved = state.Record[nvml.Answer]{Dir: n.Dir, Name: state.AnswerFile}
 	}
-	settings := plan.Settings{StateDir: cfg.StateDir, Hook: n.Dir.Join(n.hook.Name), ReleaseAfter: cfg.ReleaseAfter, DryRun: role == DryRun}
+	settings := plan.Settings{StateDir: cfg.StateDir, Hook: n.Dir.Join(n.publisher.Hook.Name), ReleaseAfter: cfg.ReleaseAfter, DryRun: role == DryRun}
 	return &Loop{Host: n, NVML: owner, Settings: settings, Log: log}, n, nil
 }
 
@@ -100,7 +101,7 @@ func (n *Node) Close() {
 }
 
 func (n *Node) Begin() (seen plan.Driver) {
-	n.state, n.stateErr = n.openState()
+	n.publisher.State, n.stateErr = n.openState()
 	seen.Writer = n.role != Daemon || n.election.MayWrite()
 	if seen.Module, seen.ModuleErr = n.Driver.Module(); seen.Module != nil {
 		seen.Install, seen.InstallErr = n.Driver.Install(seen.Module.Version)
@@ -141,20 +142,102 @@ func (n *Node) openState() (*state.State, error) {
 	return s, nil
 }
 
-func (n *Node) Stand(servesDriver bool) { n.election.Stand(n.state, servesDriver && n.role == Daemon) }
-
-func (n *Node) Publisher() plan.Publisher { return n.publisher() }
-
-func (n *Node) publisher() publish.Publisher {
-	return publish.Publisher{State: n.state, Specs: n.Specs, Hook: n.hook, Log: n.log}
+func (n *Node) Stand(servesDriver bool) {
+	n.election.Stand(n.publisher.State, servesDriver && n.role == Daemon)
 }
 
+func (n *Node) Publisher() plan.Publisher { return n.publisher }
+
 func (n *Node) End() {
-	if n.state != nil {
-		n.state.Close()
+	if n.publisher.State != nil {
+		n.publisher.State.Close()
 	}
 }
 
 func (n *Node) Changed() bool {
 	return n.Driver.Changed() || n.published.Changed() || n.election.WriterLeft() || publish.HookIsNoexec(n.runtimesView) != n.hookNoexec
+}
+
+func (n *Node) Published(driver plan.Driver) (seen plan.Published) {
+	n.published.Reset()
+	for _, name := range []string{".", state.HookDir, n.publisher.Hook.Name, state.GenerationsDir, state.AnswerFile} {
+		n.published.Path(n.Dir.Join(name))
+	}
+	n.published.Path(layout.OperatorRoot)
+	n.published.Path(publish.OperatorTree)
+	n.hookNoexec = publish.HookIsNoexec(n.runtimesView)
+
+	ours, err := n.publisher.Specs.Ours(n.published.Path)
+	if driver.Module != nil {
+		foreign, foreignErr := n.publisher.Specs.Foreign(n.published.Path)
+		seen.Specs, seen.ForeignErr = foreign, cannotRead("other programs' CDI specs", foreignErr)
+		n.readNodes(&seen, driver.Module)
+	}
+	seen.Specs = append(seen.Specs, ours...)
+	if err == nil && n.publisher.State != nil {
+		err = n.readState(&seen, driver)
+	}
+	seen.StateErr = cmp.Or(n.stateErr, cannotRead("what is published", err))
+	return seen
+}
+
+func cannotRead(what string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return problem.Wrap(fmt.Errorf("cannot read %s: %w", what, err), rootfs.TransientFix)
+}
+
+func (n *Node) readNodes(seen *plan.Published, module *discover.Module) {
+	n.published.Path("/dev/char")
+	for _, node := range module.Nodes() {
+		n.published.Path(node.Path)
+		if publish.MissingPath(n.Dir.Host, node) != "" {
+			seen.MissingNodes = append(seen.MissingNodes, node)
+		}
+	}
+}
+
+// readState has an error only where it could not look.
+func (n *Node) readState(seen *plan.Published, driver plan.Driver) (err error) {
+	seen.OurNodes, seen.HookNoexec = n.publisher.Nodes(), n.hookNoexec
+	if seen.HookInstalled, seen.HookLinked, err = n.publisher.InspectHook(); err != nil {
+		return err
+	}
+	if seen.OperatorRoot, err = publish.InspectOperatorRoot(n.Dir.Host); err != nil {
+		return err
+	}
+	dirs, err := n.publisher.Generations()
+	for _, dir := range dirs {
+		g, err := n.readGeneration(dir, driver, seen.OperatorRoot)
+		if rootfs.IsTransient(err) {
+			return err
+		}
+		seen.Generations = append(seen.Generations, g)
+	}
+	return err
+}
+
+func (n *Node) readGeneration(dir string, driver plan.Driver, root publish.OperatorRoot) (g plan.Generation, err error) {
+	g.Dir = dir
+	if g.Record, err = n.publisher.Read(dir); err != nil || driver.Module == nil || !g.Record.Fits(driver.Module) {
+		return g, err
+	}
+	for name := range g.Record.Binds {
+		n.published.Path(dir + "/" + name)
+	}
+	if err := n.publisher.Check(g.Record); err != nil {
+		return g, err
+	}
+	g.Usable, g.Outdated = true, n.publisher.Outdated(g.Record)
+	if driver.Install != nil {
+		g.Superseded, g.FilesErr = n.publisher.Supersedes(driver.Install, g.Record)
+	}
+	g.Shares = n.Driver.Shares(g.Record.Install.Root)
+	g.StaleRelays = n.publisher.StaleRelays(g.Shares)
+	if root.Tree == g.Record.TreeID {
+		err = n.publisher.CheckExposed(g.Record)
+		g.Exposed = err == nil
+	}
+	return g, err
 }

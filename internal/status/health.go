@@ -22,16 +22,11 @@ const (
 // StillLooking is why a daemon is not ready at first.
 const StillLooking = "still looking at the driver"
 
-// Loop names one that must not get stuck.
-type Loop string
-
-const (
-	Watcher Loop = "the driver watcher"
-	NRILoop Loop = "the NRI loop"
-)
+// These loops must not get stuck.
+const Watcher, NRILoop = "the driver watcher", "the NRI loop"
 
 // Beat records that a loop is making progress.
-func (m *Monitor) Beat(loop Loop) {
+func (m *Monitor) Beat(loop string) {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
 	m.beats[loop] = time.Now()
@@ -98,7 +93,7 @@ func (m *Monitor) unhealthy() string {
 	defer m.mutex.Unlock()
 	for loop, beat := range m.beats {
 		if time.Since(beat) > stuckAfter || (loop == NRILoop && m.StuckCalls.Load() > 0) {
-			return string(loop) + " is stuck"
+			return loop + " is stuck"
 		}
 	}
 	return ""

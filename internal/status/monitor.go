@@ -32,14 +32,14 @@ type Monitor struct {
 	report Report
 	// failures has the last message of each part, and beats the last sign of life of each loop.
 	failures map[string]string
-	beats    map[Loop]time.Time
+	beats    map[string]time.Time
 	// StuckCalls counts the NRI calls that are long overdue.
 	StuckCalls atomic.Int32
 }
 
 // NewMonitor returns the monitor of a daemon of the given version.
 func NewMonitor(version string, log logrus.FieldLogger, droppedLines func() uint64) *Monitor {
-	m := &Monitor{log: log, driver: Driver{Unready: StillLooking}, failures: map[string]string{}, beats: map[Loop]time.Time{}}
+	m := &Monitor{log: log, driver: Driver{Unready: StillLooking}, failures: map[string]string{}, beats: map[string]time.Time{}}
 	m.register(version, droppedLines)
 	m.Beat(Watcher)
 	return m

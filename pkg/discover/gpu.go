@@ -8,9 +8,9 @@ import (
 	"strconv"
 	"strings"
 
-	"nri-nvidia-driver/internal/nvml/probe"
-
 	"golang.org/x/sys/unix"
+
+	"nri-nvidia-driver/internal/nvml/probe"
 )
 
 const (

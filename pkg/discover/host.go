@@ -90,9 +90,9 @@ func Open(options Options) (*Host, error) {
 		options.NVMLLock = probe.InProcess
 	}
 	options.HostRoot = cmp.Or(options.HostRoot, "/")
-	root, err := rootfs.Open(options.HostRoot)
+	root, err := rootfs.OpenHost(options.HostRoot)
 	if err != nil {
-		return nil, (&Error{Cause: err.Error(), Fix: rootfs.HostRootFix}).Matching(err)
+		return nil, err
 	}
 	seen := watch.New(root)
 	return &Host{

@@ -184,12 +184,8 @@ func stem(name string) string {
 }
 
 func (s *search) readLibrary(source string) (soname string, needed []string, err error) {
-	file, size, err := s.root.OpenRegular(source)
-	if err != nil {
-		return "", nil, err
-	}
-	defer file.Close()
-	elf, err := elffile.Read(file, size, s.target)
+	elf, done, err := elffile.Open(s.root, source, s.target)
+	defer done()
 	if err != nil {
 		return "", nil, err
 	}

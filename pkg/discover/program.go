@@ -65,11 +65,8 @@ func (s *search) program(p place, name string) string {
 	if source == "" {
 		return ""
 	}
-	file, size, err := s.root.OpenRegular(source)
-	if err == nil {
-		defer file.Close()
-		_, err = elffile.Read(file, size, s.machine)
-	}
+	_, done, err := elffile.Open(s.root, source, s.machine)
+	done()
 	if info, _ := s.lstat(source); err == nil && info.Mode&0o111 == 0 {
 		err = errors.New("not executable")
 	}

@@ -12,14 +12,12 @@ import (
 	"time"
 
 	"github.com/moby/sys/mountinfo"
-
-	"nri-nvidia-driver/internal/driver/dotted"
-	"nri-nvidia-driver/internal/linux/elffile"
-	"nri-nvidia-driver/internal/linux/ldcache"
-
 	"golang.org/x/sys/unix"
 
+	"nri-nvidia-driver/internal/driver/dotted"
 	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/linux/elffile"
+	"nri-nvidia-driver/internal/linux/ldcache"
 	"nri-nvidia-driver/internal/linux/rootfs"
 )
 
@@ -187,18 +185,14 @@ func mountsDriver(process, root *rootfs.Root) (bool, error) {
 		// Elsewhere they may be our own binds, seen through a volume from the host.
 		dir, name := path.Split(m.Mountpoint)
 		inPlace := strings.HasPrefix(dir, "/usr/") || strings.HasPrefix(dir, "/lib")
-		return inPlace && isCoreLibrary(name) && isLibrary(root, m.Mountpoint)
+		return inPlace && isCoreLibrary(name) && !strings.HasSuffix(name, ".so") && isLibrary(root, m.Mountpoint)
 	}), err
 }
 
 // isLibrary rejects CUDA's stub, and the empty files that a committed container or a mount of a missing file leaves.
 func isLibrary(root *rootfs.Root, unsafePath string) bool {
-	file, size, err := root.OpenRegular(unsafePath)
-	if err != nil {
-		return false
-	}
-	defer file.Close()
-	elf, err := elffile.Read(file, size, elffile.Native())
+	elf, done, err := elffile.Open(root, unsafePath, elffile.Native())
+	defer done()
 	resolved, _ := root.RealPath(unsafePath)
 	return err == nil && elf.Shared && path.Base(path.Dir(resolved)) != "stubs"
 }

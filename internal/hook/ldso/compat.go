@@ -110,12 +110,8 @@ func (l *Loader) CompatEntries(unsafeDir string, wanted func(linkerName string) 
 
 // readCompatNote returns a nil note for a valid library that has none.
 func (l *Loader) readCompatNote(unsafePath string) (note *compatNote, usable bool) {
-	file, size, err := l.Image.OpenRegular(unsafePath)
-	if err != nil {
-		return nil, false
-	}
-	defer file.Close()
-	elf, err := elffile.Read(file, size, l.Machine)
+	elf, done, err := elffile.Open(l.Image, unsafePath, l.Machine)
+	defer done()
 	if err != nil || elf.SONAME != "libcuda.so.1" {
 		return nil, false
 	}

@@ -148,12 +148,8 @@ func IsLibraryName(name string) bool {
 
 // ReadLibrary reads a shared library's headers. Its SONAME defaults to its file name.
 func ReadLibrary(root *rootfs.Root, unsafePath string, machines ...elffile.Machine) (*elffile.File, bool) {
-	file, size, err := root.OpenRegular(unsafePath)
-	if err != nil {
-		return nil, false
-	}
-	defer file.Close()
-	elf, err := elffile.Read(file, size, machines...)
+	elf, done, err := elffile.Open(root, unsafePath, machines...)
+	defer done()
 	if err != nil || !elf.Shared {
 		return nil, false
 	}

@@ -15,6 +15,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"nri-nvidia-driver/internal/problem"
 )
 
 var (
@@ -44,16 +46,10 @@ func Open(dir string) (*Root, error) {
 	return root, nil
 }
 
-// HostRootFix is the fix for a host root that cannot be opened.
-const HostRootFix = "set --host-root to where the host's / is mounted"
-
 // OpenHost opens the directory that --host-root names.
 func OpenHost(dir string) (*Root, error) {
 	root, err := Open(dir)
-	if err != nil {
-		return nil, fmt.Errorf("%w; %s", err, HostRootFix)
-	}
-	return root, nil
+	return root, problem.Wrap(err, "set --host-root to where the host's / is mounted")
 }
 
 // FromFD takes over an open directory.

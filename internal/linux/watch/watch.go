@@ -117,7 +117,11 @@ func (s *Set) observe(subject subject) (state, error) {
 		return state{text: string(text), failed: unlessAbsent(err) != nil}, unlessAbsent(err)
 	case names:
 		entries, err := s.root.ReadDir(subject.path, maxKernelEntries)
-		return state{text: joinNames(entries), failed: unlessAbsent(err) != nil}, unlessAbsent(err)
+		var names []string
+		for _, entry := range entries {
+			names = append(names, entry.Name())
+		}
+		return state{text: strings.Join(names, " "), failed: unlessAbsent(err) != nil}, unlessAbsent(err)
 	}
 	var now state
 	if info, err := s.root.Stat(subject.path); err == nil {
@@ -135,12 +139,4 @@ func unlessAbsent(err error) error {
 		return nil
 	}
 	return err
-}
-
-func joinNames(entries []fs.DirEntry) string {
-	var joined strings.Builder
-	for _, entry := range entries {
-		joined.WriteString(entry.Name() + " ")
-	}
-	return joined.String()
 }

@@ -17,11 +17,11 @@ import (
 	"sync"
 	"time"
 
-	"nri-nvidia-driver/internal/backoff"
-
 	"github.com/containerd/nri/pkg/api"
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
+
+	"nri-nvidia-driver/internal/backoff"
 )
 
 // Command is the subcommand that must call Run.
@@ -79,7 +79,7 @@ func Inherited() *Pair {
 
 // Keep keeps a standby for this daemon. The returned context ends with the runtime. dismiss is for an end that is meant.
 func (p *Pair) Keep(ctx context.Context, log logrus.FieldLogger) (_ context.Context, dismiss func()) {
-	ctx, cancel := p.untilRuntimeEnds(ctx)
+	ctx, cancel := untilEnd(ctx, p.runtime)
 	if p.partner != nil {
 		log.Warn("the plugin has ended and the runtime has not, so its standby has started it again")
 	} else if err := p.start(Command); err != nil {
@@ -104,17 +104,20 @@ func Run(ctx context.Context) error {
 	if p == nil {
 		return fmt.Errorf("%s is only for a plugin that containerd has started; use run", Command)
 	}
-	ctx, cancel := p.untilRuntimeEnds(ctx)
+	ctx, cancel := untilEnd(ctx, p.runtime)
 	defer cancel()
 	p.replacePartner(ctx, "run", func(error) {})
 	return nil
 }
 
-func (p *Pair) untilRuntimeEnds(ctx context.Context) (context.Context, context.CancelFunc) {
+// untilEnd returns a context that also ends with a process.
+func untilEnd(ctx context.Context, process *os.File) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
 	go func() {
-		<-ended(p.runtime)
-		cancel()
+		defer cancel()
+		for err := error(unix.EINTR); errors.Is(err, unix.EINTR); {
+			_, err = unix.Poll([]unix.PollFd{{Fd: int32(process.Fd()), Events: unix.POLLIN}}, -1)
+		}
 	}()
 	return ctx, cancel
 }
@@ -123,9 +126,9 @@ func (p *Pair) untilRuntimeEnds(ctx context.Context) (context.Context, context.C
 func (p *Pair) replacePartner(ctx context.Context, subcommand string, replaced func(error)) {
 	for failures := 1; ; failures++ {
 		if since := time.Now(); p.partner != nil {
-			select {
-			case <-ended(p.partner):
-			case <-ctx.Done():
+			alive, _ := untilEnd(ctx, p.partner)
+			<-alive.Done()
+			if ctx.Err() != nil {
 				return
 			}
 			p.partner.Close()
@@ -150,7 +153,14 @@ func (p *Pair) start(subcommand string) error {
 		return err
 	}
 	defer self.Close()
-	command := p.command(subcommand, self)
+	command := exec.Command("/proc/self/exe", subcommand)
+	command.Args[0], command.Stderr, command.ExtraFiles = os.Args[0], os.Stderr, []*os.File{self, p.runtime}
+	command.Env = append(slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		return strings.HasPrefix(variable, api.PluginSocketEnvVar+"=")
+	}), successorVariable+"=1")
+	if p.config != nil {
+		command.Stdin, command.Args = p.config, append(command.Args, configFlag)
+	}
 	if err := command.Start(); err != nil {
 		return err
 	}
@@ -160,35 +170,10 @@ func (p *Pair) start(subcommand string) error {
 	return err
 }
 
-func (p *Pair) command(subcommand string, self *os.File) *exec.Cmd {
-	command := exec.Command("/proc/self/exe", subcommand)
-	command.Args[0], command.Stderr, command.ExtraFiles = os.Args[0], os.Stderr, []*os.File{self, p.runtime}
-	command.Env = append(slices.DeleteFunc(os.Environ(), func(variable string) bool {
-		return strings.HasPrefix(variable, api.PluginSocketEnvVar+"=")
-	}), successorVariable+"=1")
-	if p.config != nil {
-		command.Stdin, command.Args = p.config, append(command.Args, configFlag)
-	}
-	return command
-}
-
 func openProcess(pid int) (*os.File, error) {
 	fd, err := unix.PidfdOpen(pid, 0)
 	if err != nil {
 		return nil, os.NewSyscallError("pidfd_open", err)
 	}
 	return os.NewFile(uintptr(fd), "process"), nil
-}
-
-func ended(process *os.File) <-chan struct{} {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		for {
-			if _, err := unix.Poll([]unix.PollFd{{Fd: int32(process.Fd()), Events: unix.POLLIN}}, -1); !errors.Is(err, unix.EINTR) {
-				return
-			}
-		}
-	}()
-	return done
 }

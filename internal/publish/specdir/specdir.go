@@ -44,13 +44,6 @@ type File struct {
 	Content []byte
 }
 
-func (d Dir) Paths() (paths []string) {
-	for _, kind := range Kinds {
-		paths = append(paths, d.File(kind))
-	}
-	return paths
-}
-
 // File returns where our spec of a kind goes.
 func (d Dir) File(kind string) string { return path.Join(d.Path, fileNames[kind]) }
 

@@ -35,7 +35,7 @@ func (p *pass) syncNodes() {
 	}
 	if len(missing)+len(unwanted) > 0 {
 		p.ensure(PartNodes, fmt.Sprint(missing, unwanted), func(host Publisher) error {
-			return cmp.Or(host.MakeNodes(missing), host.RemoveNodes(unwanted))
+			return cmp.Or(each(missing, host.MakeNode), each(unwanted, host.RemoveNode))
 		})
 	}
 }

@@ -19,8 +19,8 @@ type Publisher interface {
 	InstallHook() error
 	LinkHook() error
 	AllowHook() error
-	MakeNodes([]discover.Node) error
-	RemoveNodes(hostPaths []string) error
+	MakeNode(discover.Node) error
+	RemoveNode(hostPath string) error
 	UpdateRelay(publish.Relay) error
 	Expose(*publish.Generation) error
 	Withdraw() error
