@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"nri-nvidia-driver/internal/config"
+	"nri-nvidia-driver/internal/problem"
 )
 
 // version is set by the Makefile, from Chart.yaml.
@@ -46,8 +47,8 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		Short: "Give containers the host's NVIDIA driver, with no toolkit and no change to containerd's config",
 		Long: `Give containers the host's NVIDIA driver, with no toolkit and no change to containerd's config.
 
-With no command it runs the plugin. Each global flag is also a variable and, but for
---config, a key in the config file: --host-root is NRI_NVIDIA_DRIVER_HOST_ROOT and host-root.`,
+With no command it runs the plugin. Each global flag is also a variable, such as NRI_NVIDIA_DRIVER_HOST_ROOT.
+Each but --config is also a key in the config file, such as host-root.`,
 		Version:           version,
 		RunE:              run.RunE,
 		SilenceUsage:      true,
@@ -65,6 +66,7 @@ With no command it runs the plugin. Each global flag is also a variable and, but
 	root.PersistentFlags().AddFlagSet(cfg.Flags())
 	root.AddCommand(run, discoverCommand(cfg), doctorCommand(cfg), cdiCommand(cfg), cleanupCommand(cfg), versionCommand(),
 		standbyCommand(), idleCommand())
+	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return problem.Wrap(err, "see --help") })
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	err := root.ExecuteContext(ctx)

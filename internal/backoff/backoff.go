@@ -2,6 +2,7 @@
 package backoff
 
 import (
+	"context"
 	"math"
 	"time"
 )
@@ -14,4 +15,13 @@ type Policy struct {
 // After returns the wait that follows so many failures in a row.
 func (p Policy) After(failures int) time.Duration {
 	return time.Duration(min(float64(p.First)*math.Pow(p.Factor, float64(max(failures-1, 0))), float64(p.Longest)))
+}
+
+// Sleep waits, and is false if ctx ends first.
+func Sleep(ctx context.Context, wait time.Duration) bool {
+	select {
+	case <-ctx.Done():
+	case <-time.After(wait):
+	}
+	return ctx.Err() == nil
 }

@@ -3,7 +3,6 @@ package kube
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -71,7 +70,8 @@ func (c *Client) sendEvents(ctx context.Context) {
 		}
 		last := sent[e.subject]
 		if last.message != e.message {
-			last.name, last.message, last.count = "", e.message, 0
+			last.message, last.count = e.message, 0
+			last.name = fmt.Sprintf("%s.%x", strings.TrimRight(fmt.Sprintf("%.200s", e.pod.Name), ".-"), time.Now().UnixNano())
 		}
 		last.count++
 		if last.limiter.Allow() {
@@ -85,17 +85,14 @@ func (c *Client) deliver(ctx context.Context, e event, last *series) {
 	for try := 1; try <= maxTries && ctx.Err() == nil; try++ {
 		err := c.send(ctx, e, last)
 		// A namespace ends through no fault of the API or of our access.
-		if isNotFound(err) || (err != nil && strings.Contains(err.Error(), "because it is being terminated")) {
+		if codeOf(err) == http.StatusNotFound || (err != nil && strings.Contains(err.Error(), "because it is being terminated")) {
 			return
 		}
 		c.observe(err)
-		if refused, ok := errors.AsType[*refusal](err); err == nil || (ok && refused.Code < http.StatusTooManyRequests) {
+		if code := codeOf(err); err == nil || (0 < code && code < http.StatusTooManyRequests) {
 			return
 		}
-		select {
-		case <-time.After(eventRetry.After(try)):
-		case <-ctx.Done():
-		}
+		backoff.Sleep(ctx, eventRetry.After(try))
 	}
 }
 
@@ -103,13 +100,12 @@ func (c *Client) deliver(ctx context.Context, e event, last *series) {
 func (c *Client) send(ctx context.Context, e event, last *series) error {
 	type object map[string]string
 	now := time.Now().UTC().Format(time.RFC3339)
-	if last.name != "" {
+	if last.count > 1 {
 		patch := fmt.Appendf(nil, `{"count": %d, "lastTimestamp": %q}`, last.count, now)
-		if _, err := c.call(ctx, http.MethodPatch, e.pod.Namespace, "events", last.name, patch); !isNotFound(err) {
+		if _, err := c.call(ctx, http.MethodPatch, e.pod.Namespace, "events", last.name, patch); codeOf(err) != http.StatusNotFound {
 			return err
 		}
 	}
-	name := fmt.Sprintf("%s.%x", strings.TrimRight(fmt.Sprintf("%.200s", e.pod.Name), ".-"), time.Now().UnixNano())
 	body, err := json.Marshal(struct {
 		Metadata       object `json:"metadata"`
 		InvolvedObject object `json:"involvedObject"`
@@ -122,7 +118,7 @@ func (c *Client) send(ctx context.Context, e event, last *series) error {
 		First          string `json:"firstTimestamp"`
 		Last           string `json:"lastTimestamp"`
 	}{
-		Metadata: object{"name": name}, Source: object{"component": component}, Component: component,
+		Metadata: object{"name": last.name}, Source: object{"component": component}, Component: component,
 		InvolvedObject: object{
 			"apiVersion": "v1", "kind": "Pod", "namespace": e.pod.Namespace, "name": e.pod.Name, "uid": e.pod.UID,
 			"fieldPath": "spec.containers{" + e.container + "}",
@@ -132,8 +128,9 @@ func (c *Client) send(ctx context.Context, e event, last *series) error {
 	if err == nil {
 		_, err = c.call(ctx, http.MethodPost, e.pod.Namespace, "events", "", body)
 	}
-	if err == nil {
-		last.name = name
+	if codeOf(err) == http.StatusConflict {
+		// An earlier try has arrived after all.
+		return nil
 	}
 	return err
 }

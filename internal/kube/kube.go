@@ -51,15 +51,16 @@ type Pod struct{ Namespace, Name, UID string }
 
 // refusal is an answer of the API server that is no success.
 type refusal struct {
-	Code    int
+	Code    int `json:"-"`
 	Message string
 }
 
 func (r *refusal) Error() string { return cmp.Or(r.Message, http.StatusText(r.Code)) }
 
-func isNotFound(err error) bool {
-	answer, ok := errors.AsType[*refusal](err)
-	return ok && answer.Code == http.StatusNotFound
+// codeOf is 0 unless the server has refused.
+func codeOf(err error) int {
+	answer, _ := errors.AsType[*refusal](err)
+	return cmp.Or(answer, &refusal{}).Code
 }
 
 // New sends nothing yet. It uses the pod's service account if kubeconfig is empty. report is given

@@ -108,7 +108,7 @@ func TestEventsAreCountedLimitedAndRetried(t *testing.T) {
 		answer  int
 	}{
 		{"POST A1", http.StatusCreated}, {"PATCH 2", http.StatusOK}, {"PATCH 3", http.StatusNotFound}, {"POST A3", http.StatusCreated},
-		{"POST Forbidden1", http.StatusForbidden}, {"POST Overloaded1", http.StatusTooManyRequests}, {"POST Overloaded1", http.StatusCreated},
+		{"POST Forbidden1", http.StatusForbidden}, {"POST Overloaded1", http.StatusTooManyRequests}, {"POST Overloaded1", http.StatusConflict},
 	} {
 		if answers <- want.answer; <-requests != want.request {
 			t.Fatalf("want %s next", want.request)

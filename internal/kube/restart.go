@@ -60,7 +60,7 @@ func (c *Client) get(ctx context.Context, pod Pod) (stored storedPod, err error)
 	}
 	// The mirror of a static pod has a UID of its own.
 	isOther := stored.Metadata.UID != pod.UID && stored.Metadata.Annotations["kubernetes.io/config.mirror"] != pod.UID
-	if isNotFound(err) || (err == nil && isOther) {
+	if codeOf(err) == http.StatusNotFound || (err == nil && isOther) {
 		err = ErrUnknownPod
 	}
 	return stored, err

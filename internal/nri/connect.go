@@ -11,6 +11,7 @@ import (
 
 	"github.com/containerd/nri/pkg/api"
 
+	"nri-nvidia-driver/internal/backoff"
 	"nri-nvidia-driver/internal/kube"
 	"nri-nvidia-driver/internal/kube/cri"
 	"nri-nvidia-driver/internal/linux/hostsocket"
@@ -219,8 +220,5 @@ func (c *Connector) show(link status.Link, err error) {
 
 func (c *Connector) sleep(ctx context.Context, span time.Duration) {
 	c.Monitor.Beat(status.NRILoop)
-	select {
-	case <-ctx.Done():
-	case <-time.After(span):
-	}
+	backoff.Sleep(ctx, span)
 }

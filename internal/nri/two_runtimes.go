@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"nri-nvidia-driver/internal/backoff"
 	"nri-nvidia-driver/internal/kube/cri"
 	"nri-nvidia-driver/internal/linux/hostsocket"
 	"nri-nvidia-driver/internal/problem"
@@ -60,10 +61,7 @@ func (c *Connector) watchRuntime(ctx context.Context, s *session) {
 			onOther = other
 		}
 		last = socket
-		select {
-		case <-ctx.Done():
-		case <-time.After(socketInterval):
-		}
+		backoff.Sleep(ctx, socketInterval)
 	}
 }
 

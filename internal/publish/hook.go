@@ -1,7 +1,6 @@
 package publish
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -25,7 +24,6 @@ var stableHookNames = []string{layout.HookName, "nvidia-cdi-hook"}
 
 type Hook struct {
 	source string
-	size   uint64
 	// Name is its path in the state directory. That has its checksum, so that each daemon calls its own.
 	Name string
 }
@@ -45,8 +43,8 @@ func FindHook() (Hook, error) {
 		if program, err := os.Open(source); err == nil {
 			defer program.Close()
 			sum := crc32.NewIEEE()
-			size, err := io.Copy(sum, program)
-			return Hook{source, uint64(size), fmt.Sprintf("%s-%08x", StableHook.Name, sum.Sum32())}, err
+			_, err := io.Copy(sum, program)
+			return Hook{source, fmt.Sprintf("%s-%08x", StableHook.Name, sum.Sum32())}, err
 		}
 	}
 	return Hook{}, &problem.Error{
@@ -55,24 +53,37 @@ func FindHook() (Hook, error) {
 	}
 }
 
-// InspectHook reports whether the hook is whole, and whether the stable names lead to it.
-// It has an error only if it cannot tell.
-func (p Publisher) InspectHook() (installed, linked bool, err error) {
+// HookState is how far the hook is installed.
+type HookState int
+
+const (
+	HookMissing HookState = iota
+	// HookBorrowed works, but another build's writer has made our name a link to its own.
+	HookBorrowed
+	// HookUnlinked is ours, but the stable names lead to another.
+	HookUnlinked
+	HookReady
+)
+
+// InspectHook has an error only if it cannot tell.
+func (p Publisher) InspectHook() (HookState, error) {
 	own, err := p.Root.Stat(p.Hook.Name)
 	if rootfs.IsTransient(err) {
-		return false, false, err
+		return HookMissing, err
 	}
-	if own == nil || own.Size == 0 || own.Size != cmp.Or(p.Hook.size, own.Size) || own.Mode&0o777 != 0o755 {
-		return false, false, nil
-	}
-	// Another build's writer has made our name a link to its own hook.
-	if target, _ := p.Root.Readlink(p.Hook.Name); target != "" && p.Hook != StableHook {
-		return false, false, nil
-	}
-	return true, !slices.ContainsFunc(stableHookNames, func(name string) bool {
+	isOther := func(name string) bool {
 		info, err := p.Root.Stat(path.Join(state.HookDir, name))
 		return err != nil || info.ID() != own.ID()
-	}), nil
+	}
+	switch target, _ := p.Root.Readlink(p.Hook.Name); {
+	case own == nil, own.Size == 0, own.Mode&0o777 != 0o755:
+		return HookMissing, nil
+	case target != "" && p.Hook != StableHook:
+		return HookBorrowed, nil
+	case slices.ContainsFunc(stableHookNames, isOther):
+		return HookUnlinked, nil
+	}
+	return HookReady, nil
 }
 
 // InstallHook copies the hook to where the runtime can run it.

@@ -149,11 +149,11 @@ func TestOperatorRootShowsOurTreeAndLeavesAnothersAlone(t *testing.T) {
 
 func TestEachBuildCallsItsOwnHookUntilTheWriterLinksAllNames(t *testing.T) {
 	onNode(t, func(old node) {
-		require := func(n node, want string) {
+		require := func(n node, state HookState, want string) {
 			t.Helper()
-			installed, linked, err := n.InspectHook()
-			if got := fmt.Sprint(installed, linked, err, " ", n.read(n.Join(n.Hook.Name)), ", ", n.read(n.Join("bin/nvidia-cdi-hook"))); got != want {
-				t.Errorf("got %q, want %q", got, want)
+			found, err := n.InspectHook()
+			if got := fmt.Sprint(n.read(n.Join(n.Hook.Name)), ", ", n.read(n.Join("bin/nvidia-cdi-hook"))); got != want || found != state || err != nil {
+				t.Errorf("got %d, %q, %v, want %d, %q", found, got, err, state, want)
 			}
 		}
 		Must(t, old.InstallHook())
@@ -161,11 +161,14 @@ func TestEachBuildCallsItsOwnHookUntilTheWriterLinksAllNames(t *testing.T) {
 		next := old
 		next.Hook, _ = FindHook()
 		Must(t, next.InstallHook())
-		require(old, "true true <nil> a hook, a hook")
-		require(next, "true false <nil> the next, a hook")
+		require(old, HookReady, "a hook, a hook")
+		require(next, HookUnlinked, "the next, a hook")
 		Must(t, next.LinkHook())
-		require(old, "false false <nil> the next, the next")
-		require(next, "true true <nil> the next, the next")
+		require(old, HookBorrowed, "the next, the next")
+		require(next, HookReady, "the next, the next")
+		// Its source has been overwritten, as by an upgrade in place.
+		Must(t, old.InstallHook())
+		require(old, HookUnlinked, "the next, the next")
 
 		Must(t, unix.Mount("", old.top+old.Path, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_NOEXEC, ""))
 		noexec := HookIsNoexec(old.Dir)

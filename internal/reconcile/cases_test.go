@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"nri-nvidia-driver/internal/publish"
 	"nri-nvidia-driver/pkg/cdi"
 )
 
@@ -79,7 +80,8 @@ var cases = map[string][]step{
 		{nothing, time.Hour, "queries=1"},
 	},
 	"every GPU's file blocks after a restart": {
-		{func(w *world) { restart(w); block(0, 1)(w) }, time.Hour, "!serving faulty=2 !spec exposed queries=1 failing=driver,read"},
+		{func(w *world) { restart(w); block(0, 1)(w) }, time.Hour, "!serving faulty=2 named-in-spec exposed queries=1"},
+		{func(w *world) { w.uvm = 400 }, 0, "!spec failing=driver,read"},
 		{block(), 0, "serving spec MIG-1 !failing"},
 	},
 	"other programs' specs cannot be read": {
@@ -88,8 +90,14 @@ var cases = map[string][]step{
 		{func(w *world) { w.failing = "foreign" }, time.Hour, "serving !spec"},
 	},
 	"the hook is lost and cannot be installed": {
-		{func(w *world) { w.failing, w.states["/state"].hook = "hook", false }, 0, "!serving failing=driver,hook"},
+		{func(w *world) { w.failing, w.states["/state"].hook = "hook", publish.HookMissing }, 0, "!serving failing=driver,hook"},
 		{func(w *world) { w.failing = "" }, retryInterval, "serving !failing spec"},
+	},
+	"a restart with another hook": {
+		{func(w *world) { w.states["/state"].hook = publish.HookMissing; restart(w) }, 0, "serving spec rewrites=0"},
+	},
+	"a command of another build links the hook's names, and ours cannot be installed again": {
+		{func(w *world) { w.failing, w.states["/state"].hook = "hook", publish.HookBorrowed }, time.Minute, "serving spec rewrites=0 failing=hook"},
 	},
 	"another driver takes the operator's root": {
 		{func(w *world) { w.operatorBusy = true }, 0, "serving failing=operator-root"},

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"nri-nvidia-driver/internal/publish"
 	"nri-nvidia-driver/internal/reconcile/plan"
 	"nri-nvidia-driver/pkg/cdi"
 )
@@ -47,7 +48,7 @@ var events = map[string]func(w *world, random *rand.Rand){
 		if g := w.generation(fmt.Sprint("/state/generations/", w.built)); g != nil && r.IntN(2) == 0 {
 			g.damaged = true
 		} else if s := w.states["/state"]; s != nil {
-			s.hook, s.noexec = r.IntN(2) == 0, r.IntN(2) == 0
+			s.hook, s.noexec = publish.HookState(r.IntN(4)), r.IntN(2) == 0
 		}
 	},
 	"restart": func(w *world, _ *rand.Rand) {

@@ -87,7 +87,7 @@ func (in *instance) Published(driver plan.Driver) (seen plan.Published) {
 		return seen
 	}
 	s := in.state()
-	seen.HookInstalled, seen.HookLinked, seen.HookNoexec = s.hook, s.linked, s.noexec
+	seen.Hook, seen.HookNoexec = s.hook, s.noexec
 	seen.OurNodes, seen.OperatorRoot.Taken = slices.Sorted(maps.Keys(s.nodes)), in.operatorBusy
 	seen.OperatorRoot.Ours = in.exposed != nil && !in.operatorBusy
 	if driver.Module != nil {
@@ -125,10 +125,10 @@ func (in *instance) write(part plan.Part, act func(s *stateDir)) error {
 }
 
 func (in *instance) InstallHook() error {
-	return in.write(plan.PartHook, func(s *stateDir) { s.hook = true })
+	return in.write(plan.PartHook, func(s *stateDir) { s.hook = publish.HookUnlinked })
 }
 func (in *instance) LinkHook() error {
-	return in.write(plan.PartHook, func(s *stateDir) { s.linked = true })
+	return in.write(plan.PartHook, func(s *stateDir) { s.hook = publish.HookReady })
 }
 func (in *instance) AllowHook() error {
 	return in.write(plan.PartHook, func(s *stateDir) { s.noexec = false })

@@ -201,7 +201,7 @@ func (n *Node) readNodes(seen *plan.Published, module *discover.Module) {
 // readState has an error only where it could not look.
 func (n *Node) readState(seen *plan.Published, driver plan.Driver) (err error) {
 	seen.OurNodes, seen.HookNoexec = n.publisher.Nodes(), n.hookNoexec
-	if seen.HookInstalled, seen.HookLinked, err = n.publisher.InspectHook(); err != nil {
+	if seen.Hook, err = n.publisher.InspectHook(); err != nil {
 		return err
 	}
 	if seen.OperatorRoot, err = publish.InspectOperatorRoot(n.Dir.Host); err != nil {

@@ -76,10 +76,11 @@ type files struct {
 }
 
 type stateDir struct {
-	hook, linked, noexec bool
-	generations          []*generation
-	answer               *nvml.Answer
-	nodes                map[string]bool
+	hook        publish.HookState
+	noexec      bool
+	generations []*generation
+	answer      *nvml.Answer
+	nodes       map[string]bool
 }
 
 type generation struct {

@@ -11,7 +11,7 @@ import (
 )
 
 // Election lets one daemon of a node, whatever its state directory, replace what all of them share.
-// The others follow: they serve what is published, and add only what they lack.
+// The others follow: they serve what is published, and add what they lack.
 //
 // The writer is whoever holds a writer lock. Only a daemon that serves a driver keeps one, so
 // one that cannot publish never stands in the way of one that can.

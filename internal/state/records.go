@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"nri-nvidia-driver/internal/backoff"
 )
 
 // What the next daemon must know. None of it needs the directory's lock.
@@ -70,10 +72,8 @@ func (d Dir) LockNVML(ctx context.Context) (unlock func(), ok bool) {
 		if !errors.Is(err, unix.EWOULDBLOCK) {
 			return func() { lock.Close() }, true
 		}
-		select {
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, nvmlLockInterval) {
 			return nil, false
-		case <-time.After(nvmlLockInterval):
 		}
 	}
 }

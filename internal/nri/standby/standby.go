@@ -137,12 +137,10 @@ func (p *Pair) replacePartner(ctx context.Context, subcommand string, replaced f
 				failures = 1
 			}
 		}
-		select {
-		case <-time.After(restartPause.After(failures)):
-			replaced(p.start(subcommand))
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx, restartPause.After(failures)) {
 			return
 		}
+		replaced(p.start(subcommand))
 	}
 }
 

@@ -69,8 +69,9 @@ func (p *pass) build(adopted *Generation) error {
 		install.Libraries32, len(install.Desktop))
 	record := publish.Generation{Version: module.Version, Load: module.Load, Install: *install}
 	if adopted != nil {
-		// Only the writer follows the host's files, or daemons with different driver roots would take turns.
-		if wanted := adopted.Outdated || (adopted.Superseded && p.seen.Writer); adopted.FilesErr != nil || !wanted {
+		// Only a writer that can serve follows the host's files, or daemons with different driver roots would take turns.
+		elected := p.seen.Writer && p.seen.Hook != publish.HookMissing && !p.seen.HookNoexec && !noGPUReadable(module)
+		if wanted := adopted.Outdated || (adopted.Superseded && elected); adopted.FilesErr != nil || !wanted {
 			return adopted.FilesErr
 		}
 		record.Serial = adopted.Record.Serial + 1

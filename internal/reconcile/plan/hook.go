@@ -5,12 +5,13 @@ import (
 	"fmt"
 
 	"nri-nvidia-driver/internal/problem"
+	"nri-nvidia-driver/internal/publish"
 )
 
 // syncHook installs our hook, without which no container is served. The writer also gives it the stable names.
 func (p *pass) syncHook() {
 	seen := &p.seen
-	install, link, allow := !seen.HookInstalled, seen.HookInstalled && !seen.HookLinked && seen.Writer, seen.HookNoexec
+	install, link, allow := seen.Hook <= publish.HookBorrowed, seen.Hook == publish.HookUnlinked && seen.Writer, seen.HookNoexec
 	if seen.StateErr != nil || (!install && !link && !allow) {
 		return
 	}
@@ -33,7 +34,7 @@ func (p *pass) syncHook() {
 		err = &problem.Error{Cause: "the hook is missing or damaged", Fix: "start nri-nvidia-driver, or run its cdi generate"}
 	}
 	p.report(PartHook, err)
-	if p.next.Err == nil && (install || allow) {
+	if p.next.Err == nil && (seen.Hook == publish.HookMissing || allow) {
 		p.next.Err = cmp.Or(err, ErrNotYet)
 	}
 }

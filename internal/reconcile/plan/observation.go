@@ -49,9 +49,8 @@ type Published struct {
 	// The fields below it then mean nothing.
 	StateErr error
 
-	// HookLinked is set if the stable names lead to our hook.
-	HookInstalled, HookLinked, HookNoexec bool
-
+	Hook         publish.HookState
+	HookNoexec   bool
 	Generations  []Generation
 	OperatorRoot publish.OperatorRoot
 	// MissingNodes are those of the module that are missing or stale, or lack their link.

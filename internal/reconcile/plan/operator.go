@@ -25,7 +25,7 @@ func (p *pass) syncOperatorRoot() {
 	if slices.ContainsFunc(p.seen.Generations, func(other Generation) bool { return other.Dir == desired && other.Exposed }) {
 		return
 	}
-	// A daemon with no catalog is not elected, and another such would withdraw its tree again.
+	// Daemons with no catalog all count as the writer, so they would withdraw each other's tree.
 	expose := desired != "" && !root.Taken && p.next.Catalog != nil
 	if desired != "" && root.Taken {
 		p.report(PartOperatorRoot, errOperatorRootTaken)

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"nri-nvidia-driver/internal/publish"
 	"nri-nvidia-driver/pkg/discover"
 )
 
@@ -13,7 +14,7 @@ import (
 
 func unpublished() Observation {
 	module := &discover.Module{Version: "1.0"}
-	return Observation{Driver: Driver{Module: module, Install: &discover.Install{}}, Published: Published{HookInstalled: true}}
+	return Observation{Driver: Driver{Module: module, Install: &discover.Install{}}, Published: Published{Hook: publish.HookReady}}
 }
 
 func TestWorkThatDoesNotLastIsPacedAndReported(t *testing.T) {

@@ -5,25 +5,33 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
+
+	specs "tags.cncf.io/container-device-interface/specs-go"
 
 	"nri-nvidia-driver/internal/linux/rootfs"
 	"nri-nvidia-driver/internal/publish/specdir"
 	"nri-nvidia-driver/internal/state"
+	"nri-nvidia-driver/pkg/cdi"
+	"nri-nvidia-driver/pkg/discover"
 )
 
 // syncSpecs keeps our CDI specs equal to the catalog. NRI injection does not depend on them.
 func (p *pass) syncSpecs() {
 	p.next.Specs = p.specsInForce()
 	unknown := errors.Is(p.seen.StateErr, state.ErrNewerFormat) || (rootfs.IsTransient(p.seen.StateErr) && p.seen.Module != nil)
-	if !p.seen.Writer || p.LeaveSpecs || unknown {
+	// A new build has its hook a round later, and until then the specs of the last one work.
+	awaitsHook := p.next.Generation != nil && errors.Is(p.next.Err, ErrNotYet) && p.next.Pending(PartHook)
+	if !p.seen.Writer || p.LeaveSpecs || unknown || awaitsHook {
 		return
 	}
 	var changed []string
 	wanted := map[string][]byte{}
 	for _, kind := range specdir.Kinds {
 		wanted[kind] = p.wantedSpec(kind)
-		if ours, exists := p.findSpec(kind, false); exists != (wanted[kind] != nil) || !bytes.Equal(wanted[kind], ours.Content) {
+		ours, exists := p.findSpec(kind, false)
+		if differs := exists != (wanted[kind] != nil) || !bytes.Equal(wanted[kind], ours.Content); differs && !p.stillFits(ours) {
 			changed = append(changed, kind)
 		}
 	}
@@ -46,6 +54,17 @@ func (p *pass) wantedSpec(kind string) (content []byte) {
 	}
 	p.report(PartCDI, err)
 	return content
+}
+
+// stillFits reports whether a spec from before all GPUs became unreadable agrees with all that can be read.
+func (p *pass) stillFits(file specdir.File) bool {
+	var spec specs.Spec
+	_, taken := p.findSpec(file.Kind, true)
+	if taken || p.next.Generation == nil || !noGPUReadable(p.next.Module) || json.Unmarshal(file.Content, &spec) != nil {
+		return false
+	}
+	control := cdi.Describe(&discover.Driver{Module: *p.next.Module}, "", "").Common().DeviceNodes
+	return reflect.DeepEqual(spec.ContainerEdits.DeviceNodes, control) && bytes.Contains(file.Content, []byte(p.next.Generation.Tree()))
 }
 
 // specsInForce has other programs' specs as they were last read.
