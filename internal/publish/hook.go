@@ -88,8 +88,9 @@ func (p Publisher) InspectHook() (HookState, error) {
 
 // InstallHook copies the hook to where the runtime can run it.
 func (p Publisher) InstallHook() error {
-	program, err := os.ReadFile(p.Hook.source)
+	program, err := os.Open(p.Hook.source)
 	if err == nil {
+		defer program.Close()
 		p.clearHookName(p.Hook.Name)
 		err = p.Root.WriteFileAtomic(p.Hook.Name, program, 0o755)
 	}

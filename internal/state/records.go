@@ -1,6 +1,7 @@
 package state
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -46,7 +47,7 @@ func (r Record[T]) Save(value *T) {
 	if value == nil {
 		_, _ = s.Root.RemoveAtomic(r.Name)
 	} else if content, err := json.Marshal(value); err == nil {
-		_ = s.Root.WriteFileAtomic(r.Name, content, 0o644)
+		_ = s.Root.WriteFileAtomic(r.Name, bytes.NewReader(content), 0o644)
 	}
 }
 

@@ -194,7 +194,7 @@ func (s *State) repair(madeDirs []string) error {
 	if s.readFormat() == format {
 		return nil
 	}
-	return s.Root.WriteFileAtomic(formatFile, fmt.Appendln(nil, format), 0o644)
+	return s.Root.WriteFileAtomic(formatFile, strings.NewReader(fmt.Sprintln(format)), 0o644)
 }
 
 // ExplainDenied adds the fix to an error that comes of too little access to the host.

@@ -1,7 +1,9 @@
 package rootfs
 
 import (
+	"bytes"
 	"errors"
+	"io"
 	"io/fs"
 	"math/rand/v2"
 	"os"
@@ -37,13 +39,17 @@ func (r *Root) MkdirAll(unsafePath string) error {
 
 // WriteFile puts a new file at a path, in place of any file or link there.
 func (r *Root) WriteFile(unsafePath string, content []byte, mode uint32) error {
+	return r.write(unsafePath, bytes.NewReader(content), mode)
+}
+
+func (r *Root) write(unsafePath string, content io.Reader, mode uint32) error {
 	return r.Replace("write", unsafePath, func(dir int, name string) error {
 		fd, err := unix.Openat(dir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode)
 		if err != nil {
 			return err
 		}
 		file := os.NewFile(uintptr(fd), name)
-		_, err = file.Write(content)
+		_, err = io.Copy(file, content)
 		if err = errors.Join(errors.Unwrap(err), file.Close()); err != nil {
 			_ = unix.Unlinkat(dir, name, 0)
 		}
@@ -53,9 +59,9 @@ func (r *Root) WriteFile(unsafePath string, content []byte, mode uint32) error {
 
 // WriteFileAtomic is WriteFile for files that others read meanwhile. Writers
 // of one path must exclude each other, as they share a temporary name.
-func (r *Root) WriteFileAtomic(unsafePath string, content []byte, mode uint32) error {
+func (r *Root) WriteFileAtomic(unsafePath string, content io.Reader, mode uint32) error {
 	temporary := unsafePath + temporarySuffix
-	err := r.WriteFile(temporary, content, mode)
+	err := r.write(temporary, content, mode)
 	if err == nil {
 		err = r.InParent("rename", unsafePath, func(dir int, name string) error {
 			return unix.Renameat(dir, name+temporarySuffix, dir, name)

@@ -106,7 +106,7 @@ func kindOf(content []byte) string {
 func (d Dir) Write(kind string, content []byte) (err error) {
 	if content == nil {
 		_, err = d.Host.RemoveAtomic(d.File(kind))
-	} else if err = d.Host.WriteFileAtomic(d.File(kind), content, 0o644); err != nil {
+	} else if err = d.Host.WriteFileAtomic(d.File(kind), bytes.NewReader(content), 0o644); err != nil {
 		// No spec is better than one with stale device numbers.
 		_ = d.Host.Remove(d.File(kind))
 	}
