@@ -71,29 +71,29 @@ func Run(ctx context.Context, cfg *config.Config, process Process) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	healer, connector := newNRIFront(ctx, cfg, process, loop, node.Dir, monitor)
-	ready := make(chan struct{})
-	markReady := sync.OnceFunc(func() { close(ready) })
+	// Registering takes about as long as the round that serves a new generation, so the two overlap.
+	mayRegister, allowRegistering := context.WithCancel(ctx)
+	hasSnapshot, markSnapshot := context.WithCancel(ctx)
+	connector.FirstSnapshot = hasSnapshot.Done()
 	serving.Go(func() { healer.Run(ctx) })
 	serving.Go(func() { connector.ExplainUngranted(ctx) })
 	serving.Go(func() {
 		defer cancel()
 		if process.Launcher != nil {
-			connector.ServeLaunched(ctx, process.Launcher, ready)
+			connector.ServeLaunched(ctx, process.Launcher)
 			return
 		}
-		select {
-		case <-ready:
-			connector.Serve(ctx)
-		case <-ctx.Done():
-		}
+		<-mayRegister.Done()
+		connector.Serve(ctx)
 	})
 
 	display, start := &display{monitor: monitor, log: log}, time.Now()
-	err = loop.Run(ctx, func() { monitor.Beat(status.Watcher) }, func(outcome *plan.Outcome) {
+	err = loop.Run(ctx, func() { monitor.Beat(status.Watcher) }, allowRegistering, func(outcome *plan.Outcome) {
 		display.show(outcome)
 		healer.Review()
 		if !errors.Is(outcome.Err, plan.ErrNotYet) || time.Since(start) > startTimeout {
-			markReady()
+			allowRegistering()
+			markSnapshot()
 		}
 	})
 	if err == nil {

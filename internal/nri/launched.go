@@ -72,8 +72,8 @@ func (l *Launcher) Refuse(err error) {
 	}
 }
 
-// ServeLaunched ends with the connection. ready is closed once there is a first snapshot.
-func (c *Connector) ServeLaunched(ctx context.Context, l *Launcher, ready <-chan struct{}) {
+// ServeLaunched ends with the connection.
+func (c *Connector) ServeLaunched(ctx context.Context, l *Launcher) {
 	// A Synchronize that crashes the runtime would otherwise do so at each of its starts.
 	if c.backoff = c.loadBackoff(); c.backoff.Syncing {
 		// Had the runtime outlived that one, our standby would have said so.
@@ -85,7 +85,7 @@ func (c *Connector) ServeLaunched(ctx context.Context, l *Launcher, ready <-chan
 		l.Refuse(errHoldingBack)
 		return
 	}
-	l.session.Plugin, l.session.ready = c.Plugin, ready
+	l.session.Plugin = c.Plugin
 	l.answer <- func(ctx context.Context) error {
 		l.session.awaitSnapshot(ctx)
 		if c.NoHardware() {
@@ -102,15 +102,12 @@ func (c *Connector) ServeLaunched(ctx context.Context, l *Launcher, ready <-chan
 
 // awaitSnapshot uses most of the time that a call has. To run out of it would get us dropped.
 func (s *session) awaitSnapshot(ctx context.Context) {
-	if s.ready == nil {
-		return
-	}
 	left := api.DefaultPluginRequestTimeout
 	if deadline, ok := ctx.Deadline(); ok {
 		left = time.Until(deadline)
 	}
 	select {
-	case <-s.ready:
+	case <-s.FirstSnapshot:
 	case <-time.After(left * 3 / 4):
 	}
 }

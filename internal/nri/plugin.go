@@ -34,6 +34,8 @@ type Healer interface {
 type Config struct {
 	Policy   inject.Policy
 	Snapshot func() inject.Snapshot
+	// FirstSnapshot is closed once Snapshot is worth reading. Until then a Synchronize waits, and containers with it.
+	FirstSnapshot <-chan struct{}
 	// PeerServes reports whether another daemon has the driver that we lack.
 	PeerServes func() bool
 	Healer     Healer

@@ -107,8 +107,11 @@ func newConnector(tb testing.TB, n *node, dir string) (*Connector, *test.Hook) {
 	quiet, _ := test.NewNullLogger()
 	log, lines := test.NewNullLogger()
 	no := func() bool { return false }
+	taken := make(chan struct{})
+	close(taken)
 	plugin := New(Config{
-		Snapshot: func() inject.Snapshot { return snapshot }, PeerServes: no, Healer: n, Runtime: n, Events: n,
+		FirstSnapshot: taken,
+		Snapshot:      func() inject.Snapshot { return snapshot }, PeerServes: no, Healer: n, Runtime: n, Events: n,
 		Monitor: status.NewMonitor("test", log, nil), Log: quiet,
 	})
 	return &Connector{Plugin: plugin, Socket: hostsocket.Socket{Host: host, Path: "/socket"}, Saved: n, OnReady: func() {}, NoHardware: no}, lines
@@ -220,7 +223,7 @@ func TestLaunchedPluginAnswersBeforeTheRuntimeGivesUp(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, _ := newConnector(t, &node{}, t.TempDir())
 		s := newSession(nil)
-		s.Plugin, s.ready = c.Plugin, make(chan struct{})
+		s.Plugin, c.FirstSnapshot = c.Plugin, make(chan struct{})
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		if _, err := s.Synchronize(ctx, nil, nil); err != nil || ctx.Err() != nil {

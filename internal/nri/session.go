@@ -47,8 +47,6 @@ type session struct {
 	// socket is the one that was dialled, if any.
 	socket    hostsocket.Identity
 	configure func(ctx context.Context, config string) error
-	// ready, if it is set, is closed once there is a first snapshot.
-	ready <-chan struct{}
 
 	progress chan stage
 	// open ends with the session, and its cause says why.

@@ -55,9 +55,9 @@ type Loop struct {
 // Outcome returns the latest. Whatever serves containers reads its Snapshot, and nothing else of the loop.
 func (l *Loop) Outcome() *plan.Outcome { return cmp.Or(l.outcome.Load(), &plan.Outcome{}) }
 
-// Reconcile plans and works until nothing is left to do. An outcome that serves a driver goes
-// to ready, if that is set, once its work has succeeded and ahead of the round that confirms it.
-func (l *Loop) Reconcile(ready func(*plan.Outcome)) *plan.Outcome {
+// Reconcile plans and works until nothing is left to do. Each outcome goes to applied,
+// if that is set, once its work has succeeded and ahead of the round that confirms it.
+func (l *Loop) Reconcile(applied func(*plan.Outcome)) *plan.Outcome {
 	// Under the lock, so that no daemon writes an older view over a newer one.
 	seen := plan.Observation{Driver: l.Host.Begin(), NVML: l.Outcome().NVML}
 	defer l.Host.End()
@@ -80,20 +80,22 @@ func (l *Loop) Reconcile(ready func(*plan.Outcome)) *plan.Outcome {
 			seen.Results[task.Part] = task.Do(l.Host.Publisher())
 			failure = cmp.Or(failure, seen.Results[task.Part])
 		}
-		if ready != nil && outcome.Catalog != nil && failure == nil {
-			ready(outcome)
+		if applied != nil && failure == nil {
+			applied(outcome)
 		}
 	}
 	return l.Outcome()
 }
 
-// Run follows the host until ctx ends, and passes each outcome to show. It calls beat at each poll.
-// It has an error only if its first step meets one that no change on the host would fix.
-func (l *Loop) Run(ctx context.Context, beat func(), show func(*plan.Outcome)) error {
+// Run follows the host until ctx ends, and passes each outcome to show. It calls beat at each poll, and built
+// if its first step has built a generation. It has an error only if its first step meets one that no change on the host would fix.
+func (l *Loop) Run(ctx context.Context, beat, built func(), show func(*plan.Outcome)) error {
 	defer l.NVML.Stop()
 	outcome := l.Step(ctx, func(early *plan.Outcome) {
 		// Containers are missed until we connect, but a new generation is worth its round.
-		if !early.Pending(plan.PartFiles) {
+		if early.Pending(plan.PartFiles) {
+			built()
+		} else if early.Catalog != nil {
 			show(early)
 		}
 	})
@@ -112,8 +114,8 @@ func (l *Loop) Run(ctx context.Context, beat func(), show func(*plan.Outcome)) e
 }
 
 // Step is a daemon's turn. It reconciles, and then starts NVML in the background if that is due.
-func (l *Loop) Step(ctx context.Context, ready func(*plan.Outcome)) *plan.Outcome {
-	outcome := l.Reconcile(ready)
+func (l *Loop) Step(ctx context.Context, applied func(*plan.Outcome)) *plan.Outcome {
+	outcome := l.Reconcile(applied)
 	l.nvmlDue = l.NVML.Schedule(ctx, outcome.NVMLLibrary, l.Log)
 	return outcome
 }

@@ -39,15 +39,13 @@ func (r Record[T]) Load() (value *T) {
 
 // Save replaces the file, or with nil removes it. Callers can do without it, so it reports no failure.
 func (r Record[T]) Save(value *T) {
-	s, err := r.Dir.Inspect()
-	if err != nil {
+	if r.Dir.readFormat() != format {
 		return
 	}
-	defer s.Close()
 	if value == nil {
-		_, _ = s.Root.RemoveAtomic(r.Name)
+		_, _ = r.Dir.Host.RemoveAtomic(r.Dir.Join(r.Name))
 	} else if content, err := json.Marshal(value); err == nil {
-		_ = s.Root.WriteFileAtomic(r.Name, bytes.NewReader(content), 0o644)
+		_ = r.Dir.Host.WriteFileAtomic(r.Dir.Join(r.Name), bytes.NewReader(content), 0o644)
 	}
 }
 

@@ -175,8 +175,8 @@ func flock(root *rootfs.Root, file string, flags, how int) (lock *os.File, err e
 }
 
 // readFormat returns 0 for a missing or damaged format file.
-func (s *State) readFormat() int {
-	content, _ := s.Root.ReadFile(formatFile, 64)
+func (d Dir) readFormat() int {
+	content, _ := d.Host.ReadFile(d.Join(formatFile), 64)
 	found, _ := strconv.Atoi(strings.TrimSpace(string(content)))
 	return found
 }
