@@ -8,6 +8,7 @@ import (
 	"errors"
 	"io/fs"
 	"runtime/debug"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -74,13 +75,17 @@ func (l *Loop) Reconcile(applied func(*plan.Outcome)) *plan.Outcome {
 		if len(outcome.Work) == 0 || l.Settings.DryRun {
 			break
 		}
-		var failure error
-		seen.Results = map[plan.Part]error{}
-		for _, task := range outcome.Work {
-			seen.Results[task.Part] = task.Do(l.Host.Publisher())
-			failure = cmp.Or(failure, seen.Results[task.Part])
+		var working sync.WaitGroup
+		errs := make([]error, len(outcome.Work))
+		for i, task := range outcome.Work {
+			working.Go(func() { errs[i] = task.Do(l.Host.Publisher()) })
 		}
-		if applied != nil && failure == nil {
+		working.Wait()
+		seen.Results = map[plan.Part]error{}
+		for i, task := range outcome.Work {
+			seen.Results[task.Part] = errs[i]
+		}
+		if applied != nil && errors.Join(errs...) == nil {
 			applied(outcome)
 		}
 	}
@@ -91,14 +96,17 @@ func (l *Loop) Reconcile(applied func(*plan.Outcome)) *plan.Outcome {
 // if its first step has built a generation. It has an error only if its first step meets one that no change on the host would fix.
 func (l *Loop) Run(ctx context.Context, beat, built func(), show func(*plan.Outcome)) error {
 	defer l.NVML.Stop()
+	// Containers are missed until the first step is over, and it makes little garbage.
+	gcPercent := debug.SetGCPercent(-1)
 	outcome := l.Step(ctx, func(early *plan.Outcome) {
-		// Containers are missed until we connect, but a new generation is worth its round.
+		// A new generation is worth the wait for its round.
 		if early.Pending(plan.PartFiles) {
 			built()
 		} else if early.Catalog != nil {
 			show(early)
 		}
 	})
+	debug.SetGCPercent(gcPercent)
 	if err := outcome.Problems[plan.PartDriver]; errors.Is(err, state.ErrNewerFormat) || errors.Is(err, fs.ErrPermission) {
 		return err
 	}

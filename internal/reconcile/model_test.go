@@ -109,6 +109,8 @@ func (in *instance) Published(driver plan.Driver) (seen plan.Published) {
 func (in *instance) Publisher() plan.Publisher { return in }
 
 func (in *instance) write(part plan.Part, act func(s *stateDir)) error {
+	in.writing.Lock()
+	defer in.writing.Unlock()
 	shared := part == plan.PartCDI || part == plan.PartOperatorRoot
 	switch {
 	case shared && in.follows != nil:

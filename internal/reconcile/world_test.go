@@ -7,6 +7,7 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -34,6 +35,8 @@ type world struct {
 	*testing.T
 	// writer is the elected daemon, or nil.
 	writer *instance
+	// writing is held by each task.
+	writing sync.Mutex
 
 	// The kernel. version is empty while no module is loaded.
 	version string

@@ -61,7 +61,7 @@ type Outcome struct {
 	NVMLLibrary string
 	Problems    map[Part]error
 
-	// Work is what to do, in this order.
+	// Work has tasks that do not depend on each other, and so run at once.
 	Work []Task
 	// Wake is when to plan again even if the host has not changed, unless it is zero.
 	Wake time.Time
