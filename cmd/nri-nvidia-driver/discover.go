@@ -75,10 +75,9 @@ func printFiles(w io.Writer, part string, files []discover.File) {
 	}
 }
 
-func paths(nodes []discover.Node) string {
-	names := make([]string, len(nodes))
-	for i, node := range nodes {
-		names[i] = node.Path
+func paths(nodes []discover.Node) (text string) {
+	for _, node := range nodes {
+		text += " " + node.Path
 	}
-	return strings.Join(names, " ")
+	return strings.TrimSpace(text)
 }

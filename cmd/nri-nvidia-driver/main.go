@@ -4,12 +4,16 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/signal"
+	"slices"
+	"strings"
 	"syscall"
+	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
@@ -63,7 +67,7 @@ Each but --config is also a key in the config file, such as host-root.`,
 			return err
 		},
 	}
-	root.PersistentFlags().AddFlagSet(cfg.Flags())
+	root.PersistentFlags().AddFlagSet(cfg.Flags)
 	root.AddCommand(run, discoverCommand(cfg), doctorCommand(cfg), cdiCommand(cfg), cleanupCommand(cfg), versionCommand(),
 		standbyCommand(), idleCommand())
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return problem.Wrap(err, "see --help") })
@@ -86,4 +90,38 @@ func versionCommand() *cobra.Command {
 		return show(command, output, map[string]string{"version": version}, func(w io.Writer) { fmt.Fprintln(w, "nri-nvidia-driver", version) })
 	}
 	return command
+}
+
+type outputFlag struct {
+	format  string
+	formats []string
+}
+
+func addOutputFlag(command *cobra.Command, formats ...string) *outputFlag {
+	output := &outputFlag{formats[0], formats}
+	command.Flags().VarP(output, "output", "o", "one of "+strings.Join(formats, ", "))
+	return output
+}
+
+func (o *outputFlag) String() string { return o.format }
+func (o *outputFlag) Type() string   { return "format" }
+
+func (o *outputFlag) Set(text string) error {
+	if o.format = strings.ToLower(strings.TrimSpace(text)); !slices.Contains(o.formats, o.format) {
+		return fmt.Errorf("give %s", strings.Join(o.formats, " or "))
+	}
+	return nil
+}
+
+// show prints a result as JSON, or else as the columns that table writes.
+func show[T any](command *cobra.Command, output *outputFlag, result T, table func(io.Writer)) error {
+	if output.format == "json" {
+		encoder := json.NewEncoder(command.OutOrStdout())
+		encoder.SetIndent("", "  ")
+		encoder.SetEscapeHTML(false)
+		return encoder.Encode(result)
+	}
+	columns := tabwriter.NewWriter(command.OutOrStdout(), 0, 0, 2, ' ', 0)
+	table(columns)
+	return columns.Flush()
 }

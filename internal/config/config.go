@@ -55,13 +55,14 @@ type Config struct {
 
 	LogLevel, LogFormat, LogFile string
 
-	file  string
-	flags *pflag.FlagSet
+	file string
+	// Flags are to be parsed before Load.
+	Flags *pflag.FlagSet
 }
 
 func New() *Config {
-	c := &Config{flags: pflag.NewFlagSet("", pflag.ContinueOnError)}
-	f := c.flags
+	c := &Config{Flags: pflag.NewFlagSet("", pflag.ContinueOnError)}
+	f := c.Flags
 	f.SortFlags = false
 	f.Var(one(&c.file, "", "file", localPath), configFlag, "YAML file whose keys are the names of these flags, if not "+defaultFile)
 	f.Var(one(&c.Discover.HostRoot, "/", "dir", localPath), "host-root",
@@ -112,9 +113,6 @@ func New() *Config {
 	return c
 }
 
-// Flags returns the flags, which are to be parsed before Load.
-func (c *Config) Flags() *pflag.FlagSet { return c.flags }
-
 // Load fills what no flag has set from the environment, and then from the file.
 func (c *Config) Load(environ []string) error { return c.load(environ, c.readFile) }
 
@@ -144,7 +142,7 @@ func (c *Config) load(environ []string, read func() (source string, content []by
 	if err := cmp.Or(err, c.loadYAML(content)); err != nil {
 		return fmt.Errorf("%s: %w", source, err)
 	}
-	if c.Kubeconfig != "" && !c.flags.Changed("kubernetes-api") {
+	if c.Kubeconfig != "" && !c.Flags.Changed("kubernetes-api") {
 		c.KubernetesAPI = true
 	}
 	if c.RestartMissed && !c.KubernetesAPI {
@@ -157,13 +155,13 @@ func (c *Config) load(environ []string, read func() (source string, content []by
 // set checks the values of one setting, and applies them unless a source of
 // higher precedence has. Blank values count as not given.
 func (c *Config) set(key string, values ...string) error {
-	flag := c.flags.Lookup(key)
+	flag := c.Flags.Lookup(key)
 	if flag == nil {
 		return errors.New("no such setting; the settings are the global flags in nri-nvidia-driver --help")
 	}
 	if flag.Changed {
 		// A throwaway flag checks the values and applies nothing.
-		flag = New().flags.Lookup(key)
+		flag = New().Flags.Lookup(key)
 	}
 	if !flag.Value.(*setting).isList && len(values) > 1 {
 		return errors.New("takes one value, not a list")

@@ -16,11 +16,11 @@ func load(t *testing.T, file string, environ []string, args ...string) (string, 
 	if file != "" {
 		args = append(args, "--config", roottest.New(t, roottest.Files{"c.yaml": file})+"/c.yaml")
 	}
-	err := c.Flags().Parse(args)
+	err := c.Flags.Parse(args)
 	if err == nil {
 		err = c.Load(environ)
 	}
-	c.file, c.flags = "", nil
+	c.file, c.Flags = "", nil
 	return fmt.Sprintf("%+v", *c), err
 }
 
@@ -36,7 +36,7 @@ func TestFlagsEnvironmentAndFileAgreeAndAreDocumented(t *testing.T) {
 	defaults, _ := load(t, "", nil)
 	reference, err := os.ReadFile("../../docs/reference.md")
 	roottest.Must(t, err)
-	New().Flags().VisitAll(func(flag *pflag.Flag) {
+	New().Flags.VisitAll(func(flag *pflag.Flag) {
 		if !strings.Contains(string(reference), "`--"+flag.Name+"`") {
 			t.Errorf("the reference lacks --%s", flag.Name)
 		}

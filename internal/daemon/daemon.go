@@ -81,10 +81,10 @@ func Run(ctx context.Context, cfg *config.Config, process Process) error {
 		defer cancel()
 		if process.Launcher != nil {
 			connector.ServeLaunched(ctx, process.Launcher)
-			return
+		} else {
+			<-mayRegister.Done()
+			connector.Serve(ctx)
 		}
-		<-mayRegister.Done()
-		connector.Serve(ctx)
 	})
 
 	display, start := &display{monitor: monitor, log: log}, time.Now()

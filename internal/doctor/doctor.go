@@ -38,7 +38,6 @@ type Report struct {
 	Checks  []Check `json:"checks"`
 }
 
-// exam is one round of checks.
 type exam struct {
 	cfg    *config.Config
 	loop   *reconcile.Loop
@@ -48,7 +47,6 @@ type exam struct {
 	checks []Check
 
 	outcome *plan.Outcome
-	// These are what the runtime and the daemon have told.
 	runtime cri.Config
 	daemon  *status.Report
 }
@@ -121,7 +119,6 @@ func (e *exam) fail(name, detail, fix string) {
 	e.checks = append(e.checks, Check{name, Fail, detail, fix})
 }
 
-// explain adds a check for an error, if there is one.
 func (e *exam) explain(name string, status Status, err error) (found bool) {
 	if err != nil {
 		parts := problem.Of(err)

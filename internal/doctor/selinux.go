@@ -24,14 +24,11 @@ var (
 
 // use is a container's need of one file.
 type use struct {
-	// path is the host path that bears the label.
-	path string
-	// source is where the host keeps the file. It is empty for one of our own.
-	source string
-	access selinux.Access
+	// path bears the label. source is where the host keeps the file, and is empty for one of our own.
+	path, source string
+	access       selinux.Access
 }
 
-// denial is a use that the policy refuses.
 type denial struct {
 	use
 	label       selinux.Label
@@ -107,13 +104,12 @@ func (e *exam) uses() (uses []use) {
 		} else if strings.Contains(path.Base(name), ".so") {
 			need.access = loading
 		}
-		if g != nil && g.IsBound(name) {
+		if g == nil && files[name].Content == nil {
+			uses = append(uses, need)
+		} else if g != nil && g.Binds[name].Inode != 0 {
 			// The host's file may have been replaced since.
-			need.path = path.Join(g.Dir, name)
-		} else if g != nil || files[name].Content != nil {
-			continue
+			uses = append(uses, use{path.Join(g.Dir, name), need.source, need.access})
 		}
-		uses = append(uses, need)
 	}
 	return uses
 }

@@ -103,11 +103,7 @@ func (o *Owner) Schedule(ctx context.Context, library string, log logrus.FieldLo
 		o.quietAt = quiet
 	}
 	o.library = library
-	if library == "" || !o.canAsk() || o.Asking() {
-		return due
-	}
-	reason := reasonToAsk(o.kernel, o.answer)
-	if reason == "" {
+	if library == "" || !o.canAsk() || o.Asking() || reasonToAsk(o.kernel, o.answer) == "" {
 		return due
 	}
 	if due = o.quietAt; o.failures > 0 && o.retryAt.After(due) {
@@ -117,7 +113,7 @@ func (o *Owner) Schedule(ctx context.Context, library string, log logrus.FieldLo
 		return due
 	}
 	kernel, options, results := o.kernel, discover.NVMLOptions{Library: library, Timeout: o.timeout()}, make(chan result, 1)
-	log.WithField("timeout", options.Timeout).Info("asking NVML, as " + reason)
+	log.WithField("timeout", options.Timeout).Info("asking NVML, as " + reasonToAsk(kernel, o.answer))
 	ctx, o.cancel = context.WithCancel(ctx)
 	o.results = results
 	go func() {

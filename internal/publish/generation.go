@@ -92,9 +92,6 @@ func Contents(install *discover.Install) map[string]discover.File {
 	return files
 }
 
-// IsBound reports whether a path in g is a mount of a host file, and not a manifest that we wrote.
-func (g *Generation) IsBound(name string) bool { return g.Binds[name] != identity{} }
-
 // Generations lists the host paths of all generations, sound or not.
 func (p Publisher) Generations() ([]string, error) {
 	entries, err := p.Root.ReadDir(state.GenerationsDir, state.MaxEntries)
@@ -145,11 +142,9 @@ func (p Publisher) Outdated(g *Generation) bool {
 	return g.Revision < Revision || (p.Label != "" && g.Label != p.Label)
 }
 
-// Check verifies a generation. Its mounts keep the files alive even if the host has deleted them since.
-func (p Publisher) Check(g *Generation) error { return g.check(p.Host, g.Dir) }
-
-// check verifies, bind by bind, that the usr under a host path is g's.
-func (g *Generation) check(host *rootfs.Root, dir string) error {
+// Check verifies, bind by bind, that the usr under a host path is g's. Its mounts
+// keep the files alive even if the host has deleted them since.
+func (g *Generation) Check(host *rootfs.Root, dir string) error {
 	if err := checkMountFlags(host, path.Join(dir, "usr")); err != nil {
 		return err
 	}

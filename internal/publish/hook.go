@@ -138,10 +138,5 @@ func (p Publisher) AllowHook() error {
 	if err := errors.Join(mount.DetachAll(p.Root, state.HookDir), p.Root.MkdirAll(state.HookDir)); err != nil {
 		return err
 	}
-	copied, err := mount.Clone(p.Root, state.HookDir, 0)
-	if err != nil {
-		return err
-	}
-	defer copied.Close()
-	return p.Root.Attach(int(copied.Fd()), state.HookDir)
+	return mount.Bind(p.Root, state.HookDir, state.HookDir, 0)
 }

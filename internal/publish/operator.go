@@ -22,7 +22,7 @@ const OperatorTree = layout.OperatorRoot + "/usr"
 
 // OperatorRoot is what the operator's driver root holds.
 type OperatorRoot struct {
-	// Ours is set for a tree that we or another instance have put there.
+	// Ours is set for a tree that we or another daemon have put there.
 	Ours bool
 	// Taken is set if our tree would cover something else, or join another mount.
 	Taken bool
@@ -52,18 +52,16 @@ func InspectOperatorRoot(host *rootfs.Root) (found OperatorRoot, err error) {
 	return found, nil
 }
 
-// Expose shows a generation at the operator's driver root, which must be free.
+// Expose shows a generation at the operator's driver root, in place of any other of ours. Nil shows none.
 func (p Publisher) Expose(g *Generation) error {
+	if err := withdraw(p.Host); err != nil || g == nil {
+		return err
+	}
 	if err := p.MkdirAll(OperatorTree); err != nil {
 		return state.ExplainDenied(err)
 	}
 	// No peer of the generation, or whatever is mounted here would cover that too.
-	copied, err := mount.Clone(p.Host, g.Tree(), unix.MOUNT_ATTR_RDONLY)
-	if err != nil {
-		return err
-	}
-	defer copied.Close()
-	return p.Host.Attach(int(copied.Fd()), OperatorTree)
+	return mount.Bind(p.Host, g.Tree(), OperatorTree, unix.MOUNT_ATTR_RDONLY)
 }
 
 // FromOperatorRoot reports whether g was found in the operator's driver root, under any of its names.
@@ -71,12 +69,7 @@ func (g *Generation) FromOperatorRoot() bool {
 	return strings.HasPrefix(g.Install.NVML().Source, layout.OperatorRoot+"/")
 }
 
-// CheckExposed verifies, bind by bind, that the operator's driver root shows g.
-func (p Publisher) CheckExposed(g *Generation) error { return g.check(p.Host, layout.OperatorRoot) }
-
-// Withdraw takes our tree, and nobody else's, from the operator's driver root.
-func (p Publisher) Withdraw() error { return withdraw(p.Host) }
-
+// withdraw takes our tree, and nobody else's, from the operator's driver root.
 func withdraw(host *rootfs.Root) error {
 	for {
 		ours, err := state.IsOurMount(host, OperatorTree)

@@ -81,7 +81,7 @@ func TestGenerationIsReadOnlyOutlivesTheHostsFilesAndShowsDamage(t *testing.T) {
 		g, source := n.publish(), "/usr/lib64/libcuda.so."+hosttest.Version
 		want := n.read(source)
 		Must(t, n.Host.Remove(source))
-		if Must(t, n.Check(g)); n.read(g.Tree()+"/lib64/libcuda.so.1") != want || n.Outdated(g) {
+		if Must(t, g.Check(n.Host, g.Dir)); n.read(g.Tree()+"/lib64/libcuda.so.1") != want || n.Outdated(g) {
 			t.Error("the published library is not the host's")
 		}
 		for _, file := range []string{"/bin/nvidia-smi", "/bin/new"} {
@@ -90,9 +90,9 @@ func TestGenerationIsReadOnlyOutlivesTheHostsFilesAndShowsDamage(t *testing.T) {
 			}
 		}
 		Must(t, n.Host.Detach(g.Tree()+"/bin/nvidia-smi"))
-		WantError(t, n.Check(g), "is not the file that was published")
+		WantError(t, g.Check(n.Host, g.Dir), "is not the file that was published")
 		Must(t, unix.Mount("", n.top+g.Dir, "", unix.MS_BIND|unix.MS_REMOUNT, ""))
-		WantError(t, n.Check(g), "mount flags")
+		WantError(t, g.Check(n.Host, g.Dir), "mount flags")
 	})
 }
 
@@ -135,12 +135,12 @@ func TestOperatorRootShowsOurTreeAndLeavesAnothersAlone(t *testing.T) {
 				t.Errorf("got %+v, %v, want %+v", got, err, want)
 			}
 		}
-		Must(t, errors.Join(n.Expose(g), n.CheckExposed(g)))
+		Must(t, errors.Join(n.Expose(g), g.Check(n.Host, layout.OperatorRoot)))
 		require(OperatorRoot{Ours: true})
 		Must(t, unix.Mount("driver", n.top+layout.OperatorRoot, "tmpfs", 0, ""))
 		require(OperatorRoot{Taken: true})
 		WantError(t, checkNotCovered(n.Host), "stop its driver container")
-		Must(t, errors.Join(n.Host.Detach(layout.OperatorRoot), n.Withdraw()))
+		Must(t, errors.Join(n.Host.Detach(layout.OperatorRoot), n.Expose(nil)))
 		require(OperatorRoot{})
 		Files{OperatorTree + "/theirs": ""}.Write(t, n.top)
 		require(OperatorRoot{Taken: true})

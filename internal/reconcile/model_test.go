@@ -167,15 +167,12 @@ func (in *instance) Release(dir string) error {
 	})
 }
 
-func (in *instance) Withdraw() error {
-	return in.write(plan.PartOperatorRoot, func(*stateDir) { in.exposed = nil })
-}
-
 func (in *instance) Expose(g *publish.Generation) error {
-	if in.exposed != nil {
-		in.Error("one tree was mounted over another")
-	}
-	return in.write(plan.PartOperatorRoot, func(*stateDir) { in.exposed = in.generation(g.Dir) })
+	return in.write(plan.PartOperatorRoot, func(*stateDir) {
+		if in.exposed = nil; g != nil {
+			in.exposed = in.generation(g.Dir)
+		}
+	})
 }
 
 func (in *instance) WriteSpec(kind string, content []byte) error {

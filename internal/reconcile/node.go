@@ -119,10 +119,8 @@ func (n *Node) openState() (*state.State, error) {
 		s, _ := n.Dir.Inspect()
 		return s, nil
 	}
-	if !n.election.Joined() {
-		if _, err := n.Driver.Module(); err != nil && (n.role == Command || !errors.Is(err, discover.ErrNoModule)) {
-			return nil, err
-		}
+	if _, err := n.Driver.Module(); err != nil && (n.role == Command || !errors.Is(err, discover.ErrNoModule)) {
+		return nil, err
 	}
 	if n.role == Command {
 		return n.Dir.Open()
@@ -226,7 +224,7 @@ func (n *Node) readGeneration(dir string, driver plan.Driver, root publish.Opera
 	for name := range g.Record.Binds {
 		n.published.Path(dir + "/" + name)
 	}
-	if err := n.publisher.Check(g.Record); err != nil {
+	if err := g.Record.Check(n.Dir.Host, dir); err != nil {
 		return g, err
 	}
 	g.Usable, g.Outdated = true, n.publisher.Outdated(g.Record)
@@ -236,7 +234,7 @@ func (n *Node) readGeneration(dir string, driver plan.Driver, root publish.Opera
 	g.Shares = n.Driver.Shares(g.Record.Install.Root)
 	g.StaleRelays = n.publisher.StaleRelays(g.Shares)
 	if root.Tree == g.Record.TreeID {
-		err = n.publisher.CheckExposed(g.Record)
+		err = g.Record.Check(n.Dir.Host, layout.OperatorRoot)
 		g.Exposed = err == nil
 	}
 	return g, err

@@ -56,9 +56,6 @@ func (e *Election) Stand(s *State, servesDriver bool) {
 // WriterLeft reports whether the daemon that we follow has ended or lost its driver.
 func (e *Election) WriterLeft() bool { return e.writersLock != "" && !isHeld(e.Host, e.writersLock) }
 
-// Joined reports whether Join has ever succeeded.
-func (e *Election) Joined() bool { return e.running != nil }
-
 func (e *Election) Close() {
 	e.elected.Close()
 	e.running.Close()

@@ -61,7 +61,6 @@ func (m *Monitor) SetMissed(missed []Missed) { set(m, &m.report.Missed, missed) 
 // SetSkipped records all running containers that asked in vain.
 func (m *Monitor) SetSkipped(skipped []Skipped) { set(m, &m.report.Skipped, skipped) }
 
-// Report is what doctor is told.
 func (m *Monitor) Report() Report {
 	_, report := m.read()
 	return report

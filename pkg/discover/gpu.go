@@ -206,5 +206,5 @@ func (h *Host) HasHardware() bool {
 		}
 		class, classErr := h.root.ReadFile(path.Join(pciDir, address, "class"), 64)
 		return classErr != nil || strings.HasPrefix(string(class), displayClass)
-	}) || h.seen.Err() != nil
+	}) || h.seen.Err != nil
 }

@@ -65,7 +65,7 @@ func (h *Host) Module() (*Module, error) {
 	defer unpin(h.pinned)
 	h.unreadable, h.pinned = nil, nil
 	module, err := h.readModule()
-	if failure := h.seen.Err(); failure != nil {
+	if failure := h.seen.Err; failure != nil {
 		return nil, stateUnknown(failure)
 	}
 	return module, err

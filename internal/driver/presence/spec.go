@@ -21,12 +21,10 @@ type Hook struct {
 // A library without the toolkit's hook was mounted by hand, and is only a part of one. The hook
 // without a library is the legacy one, which NVIDIA's runtime adds to every container.
 func InSpec(hooks []Hook, mountPoints []string) bool {
-	return slices.ContainsFunc(hooks, Hook.IsOurs) ||
+	isOurs := func(hook Hook) bool { return layout.InstalledBy(hook.Args) != "" }
+	return slices.ContainsFunc(hooks, isOurs) ||
 		slices.ContainsFunc(hooks, Hook.IsToolkits) && slices.ContainsFunc(mountPoints, isToolkitMount)
 }
-
-// IsOurs reports whether the hook installs our driver.
-func (h Hook) IsOurs() bool { return layout.InstalledBy(h.Args) != "" }
 
 // IsToolkits reports whether the hook is from a CDI spec of NVIDIA's, or is the legacy one.
 func (h Hook) IsToolkits() bool {

@@ -59,6 +59,16 @@ func Clone(root *rootfs.Root, source string, flags uint64) (copied *os.File, err
 	return copied, err
 }
 
+// Bind attaches a Clone.
+func Bind(root *rootfs.Root, source, target string, flags uint64) error {
+	clone, err := Clone(root, source, flags)
+	if err != nil {
+		return err
+	}
+	defer clone.Close()
+	return root.Attach(int(clone.Fd()), target)
+}
+
 // Flags returns the statfs flags of the mount that holds a file.
 func Flags(root *rootfs.Root, file string) (flags int64, err error) {
 	err = root.WithHandle(file, func(fd int) error {

@@ -52,7 +52,8 @@ type Set struct {
 	root *rootfs.Root
 	seen map[subject]state
 	racy bool
-	err  error
+	// Err is the first failure to read a kernel file or directory that may exist.
+	Err error
 }
 
 func New(root *rootfs.Root) *Set { return &Set{root: root, seen: map[subject]state{}} }
@@ -72,7 +73,7 @@ func (s *Set) KernelFile(path string) string { return s.add(subject{path, conten
 // KernelFileChanged reads a watched file again, and reports whether it differs.
 func (s *Set) KernelFileChanged(path string) bool {
 	now, err := s.observe(subject{path, content})
-	s.err = cmp.Or(s.err, err)
+	s.Err = cmp.Or(s.Err, err)
 	return now != s.seen[subject{path, content}]
 }
 
@@ -81,12 +82,9 @@ func (s *Set) KernelDir(path string) []string {
 	return strings.Fields(s.add(subject{path, names}).text)
 }
 
-// Err returns the first failure to read a kernel file or directory that may exist.
-func (s *Set) Err() error { return s.err }
-
 func (s *Set) Reset() {
 	clear(s.seen)
-	s.racy, s.err = false, nil
+	s.racy, s.Err = false, nil
 }
 
 // Changed reports whether anything in the set may differ from when it was added.
@@ -104,7 +102,7 @@ func (s *Set) add(subject subject) state {
 	if !known {
 		var err error
 		now, err = s.observe(subject)
-		s.seen[subject], s.err = now, cmp.Or(s.err, err)
+		s.seen[subject], s.Err = now, cmp.Or(s.Err, err)
 		s.racy = s.racy || time.Since(now.changed).Abs() < clockTick
 	}
 	return now

@@ -138,6 +138,7 @@ func runChild(ctx context.Context, request Request) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
+	defer reader.Close()
 	child := exec.CommandContext(ctx, "/proc/self/exe", string(argument))
 	child.Args[0] = childName
 	child.Env = []string{}
@@ -146,7 +147,6 @@ func runChild(ctx context.Context, request Request) (*Report, error) {
 	err = child.Start()
 	writer.Close()
 	if err != nil {
-		reader.Close()
 		return nil, fmt.Errorf("cannot start the NVML process: %w", err)
 	}
 	var report Report

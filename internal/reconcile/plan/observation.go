@@ -21,9 +21,8 @@ type Observation struct {
 
 // Driver is what the host has of its own.
 type Driver struct {
-	Module    *discover.Module
-	ModuleErr error
-	// NoHardware is set for a host that has no NVIDIA GPU.
+	Module     *discover.Module
+	ModuleErr  error
 	NoHardware bool
 	// Install is of the module's version.
 	Install    *discover.Install

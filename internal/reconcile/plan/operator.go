@@ -25,17 +25,14 @@ func (p *pass) syncOperatorRoot() {
 	if slices.ContainsFunc(p.seen.Generations, func(other Generation) bool { return other.Dir == desired && other.Exposed }) {
 		return
 	}
-	// Daemons with no catalog all count as the writer, so they would withdraw each other's tree.
-	expose := desired != "" && !root.Taken && p.next.Catalog != nil
 	if desired != "" && root.Taken {
 		p.report(PartOperatorRoot, errOperatorRootTaken)
 	}
-	if root.Ours || expose {
-		p.ensure(PartOperatorRoot, desired, func(host Publisher) error {
-			if err := host.Withdraw(); err != nil || !expose {
-				return err
-			}
-			return host.Expose(g)
-		})
+	// Daemons with no catalog all count as the writer, so they would withdraw each other's tree.
+	if desired == "" || root.Taken || p.next.Catalog == nil {
+		g = nil
+	}
+	if root.Ours || g != nil {
+		p.ensure(PartOperatorRoot, desired, func(host Publisher) error { return host.Expose(g) })
 	}
 }

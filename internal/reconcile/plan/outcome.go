@@ -43,8 +43,7 @@ var ErrNotYet error = &problem.Error{Cause: "the driver is still being installed
 // Outcome is all that was decided. Nobody modifies one.
 type Outcome struct {
 	// Module has all that NVML has said of it. It is nil while none is loaded.
-	Module *discover.Module
-	// NoHardware is set for a host that has no NVIDIA GPU.
+	Module     *discover.Module
 	NoHardware bool
 	// PeerServes is set while we have no driver, and the elected writer has.
 	PeerServes bool
@@ -88,9 +87,7 @@ func (o *Outcome) Snapshot() inject.Snapshot {
 
 // CountGPUs counts those of the driver that is served, and as faulty any that procfs cannot describe.
 func (o *Outcome) CountGPUs() (healthy, faulty int) {
-	if o.Module != nil {
-		faulty = unreadableGPUs(o.Module)
-	}
+	faulty = unreadableGPUs(cmp.Or(o.Module, &discover.Module{}))
 	if o.Catalog == nil {
 		return 0, faulty
 	}

@@ -23,11 +23,9 @@ type Publisher interface {
 	RemoveNode(hostPath string) error
 	UpdateRelay(publish.Relay) error
 	Expose(*publish.Generation) error
-	Withdraw() error
 	WriteSpec(kind string, content []byte) error
 }
 
-// Task is the work that one part needs.
 type Task struct {
 	Part Part
 	Do   func(Publisher) error
