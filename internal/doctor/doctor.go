@@ -85,8 +85,9 @@ func Wait(ctx context.Context, cfg *config.Config, waiting func(Check)) (Report,
 	defer e.node.Close()
 	for last := (Check{}); ; e.outcome, e.checks = e.loop.Reconcile(nil), nil {
 		e.checkDriver()
+		// When interrupted, the report says what was still missing.
 		if report := e.report(); report.Healthy || ctx.Err() != nil {
-			return report, nil //nolint:nilerr // when interrupted, the report says what was still missing
+			return report, nil
 		}
 		if obstacle := e.checks[len(e.checks)-1]; obstacle != last {
 			last = obstacle

@@ -148,7 +148,7 @@ func (n *Node) Publisher() plan.Publisher { return n.publisher }
 
 func (n *Node) End() {
 	if n.publisher.State != nil {
-		n.publisher.State.Close()
+		n.publisher.Close()
 	}
 }
 
