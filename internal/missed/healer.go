@@ -75,19 +75,15 @@ func (h *Healer) decide(c Container) inject.Decision {
 	return inject.Decide(h.Policy, h.Snapshot(), c.Pod, c.Spec)
 }
 
-// Synchronize takes the containers that have not stopped, as we connect.
-func (h *Healer) Synchronize(containers []Container) {
+// Synchronize takes the containers that have started, with our decision on each, as we connect.
+func (h *Healer) Synchronize(containers map[Container]inject.Decision) {
 	found := map[string]*suspect{}
-	for _, c := range containers {
+	for c, decision := range containers {
 		s := &suspect{Container: c, cause: causeAway, since: time.Now()}
 		if c.Spec.GetState() == api.ContainerState_CONTAINER_CREATED {
-			// It will come to Starting, unless it has a process and is past that already.
-			if c.Spec.GetPid() == 0 {
-				continue
-			}
 			s.due = s.since.Add(retry.First)
 		}
-		if decision := h.decide(c); decision.LacksDriver() {
+		if decision.LacksDriver() {
 			found[c.Spec.GetId()] = s
 		} else if inject.IsOptional(c.Spec) && !decision.Declines {
 			s.cause, found[c.Spec.GetId()] = causeHook, s

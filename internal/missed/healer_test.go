@@ -16,7 +16,9 @@ const (
 	refused   = "GPUDriverRefused, nri-nvidia-driver refuses"
 )
 
-func list(w *world, h *Healer) { h.Synchronize([]Container{w.container()}) }
+func list(w *world, h *Healer) {
+	h.Synchronize(map[Container]inject.Decision{w.container(): h.decide(w.container())})
+}
 
 func optOut(value string) map[string]string { return map[string]string{restartAnnotation: value} }
 
@@ -48,8 +50,7 @@ func TestRunningContainer(t *testing.T) {
 		"its driver comes":    {func(w *world) { w.duringAPI = func(*Healer) { w.found.HasDriver = true } }, ""},
 		"the API is down":     {func(w *world) { w.apiErr = errTest }, reported + "its restart is held up: it failed"},
 
-		"it has a driver":  {func(w *world) { w.found.HasDriver = true }, ""},
-		"it has not begun": {func(w *world) { w.spec.State = api.ContainerState_CONTAINER_CREATED }, ""},
+		"it has a driver": {func(w *world) { w.found.HasDriver = true }, ""},
 		"GKE's mount": {func(w *world) {
 			w.spec.Mounts, w.inspectErr = []*api.Mount{{Source: "/driver", Destination: "/usr/local/nvidia"}}, errTest
 		}, ""},

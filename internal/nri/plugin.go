@@ -23,7 +23,7 @@ import (
 
 // Healer is told of each container, and finds those that we missed.
 type Healer interface {
-	Synchronize([]missed.Container)
+	Synchronize(map[missed.Container]inject.Decision)
 	Created(id string, outcome inject.Outcome)
 	Starting(missed.Container, inject.Decision) error
 	Ended(id string)
@@ -86,21 +86,19 @@ func (p *Plugin) Synchronize(_ context.Context, pods []*api.PodSandbox, specs []
 	defer p.mutex.Unlock()
 	clear(p.known)
 	clear(p.skipped)
-	var live []missed.Container
+	started := map[missed.Container]inject.Decision{}
 	for _, spec := range specs {
 		c := missed.Container{Pod: podByID[spec.GetPodSandboxId()], Spec: spec}
 		p.known[spec.GetId()] = true
-		if spec.GetState() == api.ContainerState_CONTAINER_STOPPED {
+		// One that is only created comes to StartContainer, unless it has a process and is past that already.
+		if state := spec.GetState(); state == api.ContainerState_CONTAINER_STOPPED || (state == api.ContainerState_CONTAINER_CREATED && spec.GetPid() == 0) {
 			continue
 		}
-		live = append(live, c)
-		// One that has yet to start comes to StartContainer.
-		if spec.GetState() != api.ContainerState_CONTAINER_CREATED || spec.GetPid() != 0 {
-			p.noteSkipped(c, inject.Decide(p.Policy, p.Snapshot(), c.Pod, spec).Reason)
-		}
+		started[c] = inject.Decide(p.Policy, p.Snapshot(), c.Pod, spec)
+		p.noteSkipped(c, started[c].Reason)
 	}
 	p.showSkipped()
-	p.Healer.Synchronize(live)
+	p.Healer.Synchronize(started)
 	return nil, nil
 }
 

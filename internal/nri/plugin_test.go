@@ -56,8 +56,8 @@ func (n *node) wasTold(what string) bool {
 	return slices.Contains(n.told, what)
 }
 
-func (n *node) Synchronize(containers []missed.Container) {
-	for _, c := range containers {
+func (n *node) Synchronize(containers map[missed.Container]inject.Decision) {
+	for c := range containers {
 		n.note("exists", c.Spec.GetId(), fmt.Sprint(c.Spec.GetEnv()))
 	}
 }
@@ -135,7 +135,10 @@ func asking(id string, values ...string) *api.Container {
 
 func TestRuntimeGetsAnswersAndTheHealerIsTold(t *testing.T) {
 	n, dir, pod := &node{}, t.TempDir(), &api.PodSandbox{Namespace: "team"}
-	runtime := nritest.Start(t, dir+"/socket", pod, asking("early", "0"))
+	// The healer is told of neither.
+	stopped, created := nritest.Holder("stopped"), nritest.Holder("not begun")
+	stopped.State, created.State = api.ContainerState_CONTAINER_STOPPED, api.ContainerState_CONTAINER_CREATED
+	runtime := nritest.Start(t, dir+"/socket", pod, asking("early", "0"), stopped, created)
 	c, _ := newConnector(t, n, dir)
 	serve(t, c)
 	nritest.Eventually(t, "the connection", func() bool { return c.Monitor.Report().Link.Connected })

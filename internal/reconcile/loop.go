@@ -53,8 +53,10 @@ type Loop struct {
 	nvmlDue time.Time
 }
 
+var unplanned plan.Outcome
+
 // Outcome returns the latest. Whatever serves containers reads its Snapshot, and nothing else of the loop.
-func (l *Loop) Outcome() *plan.Outcome { return cmp.Or(l.outcome.Load(), &plan.Outcome{}) }
+func (l *Loop) Outcome() *plan.Outcome { return cmp.Or(l.outcome.Load(), &unplanned) }
 
 // Reconcile plans and works until nothing is left to do. Each outcome goes to applied,
 // if that is set, once its work has succeeded and ahead of the round that confirms it.

@@ -119,8 +119,10 @@ func (n *Node) openState() (*state.State, error) {
 		s, _ := n.Dir.Inspect()
 		return s, nil
 	}
-	if _, err := n.Driver.Module(); err != nil && (n.role == Command || !errors.Is(err, discover.ErrNoModule)) {
-		return nil, err
+	if n.role == Command || n.publisher.State == nil {
+		if _, err := n.Driver.Module(); err != nil && (n.role == Command || !errors.Is(err, discover.ErrNoModule)) {
+			return nil, err
+		}
 	}
 	if n.role == Command {
 		return n.Dir.Open()

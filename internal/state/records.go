@@ -51,10 +51,12 @@ func (r Record[T]) Save(value *T) {
 
 // ClaimRestart succeeds once for each container of a pod, among all daemons and until a reboot.
 func (d Dir) ClaimRestart(podUID, container string) (first bool, err error) {
-	if d.readFormat() != format {
-		return false, fmt.Errorf("state directory %q is not in use", d.Path)
+	s, err := d.Inspect()
+	if err != nil {
+		return false, err
 	}
-	err = d.Host.AddFile(d.Join(fmt.Sprintf("%s/%x", restartedDir, sha256.Sum256([]byte(podUID+"/"+container)))))
+	defer s.Close()
+	err = s.Root.AddFile(fmt.Sprintf("%s/%x", restartedDir, sha256.Sum256([]byte(podUID+"/"+container))))
 	if errors.Is(err, fs.ErrExist) {
 		return false, nil
 	}
