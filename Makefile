@@ -35,7 +35,7 @@ FUZZ_TIME := 1m
 GIVE_BACK = test -z "$$SUDO_UID" || chown -R "$$SUDO_UID:$$SUDO_GID"
 
 .PHONY: build demo test test-all test-more test-unit coverage test-e2e test-compat test-cluster test-arm64 test-release test-real test-runtimes \
-	test-operator test-vm soak fuzz bench gpu-bundle check-gpu lint vulncheck manifest clean root node vm extras large-extras
+	test-operator test-vm test-talos soak fuzz bench gpu-bundle check-gpu lint vulncheck manifest clean root node vm extras large-extras
 
 build:
 	@echo "==> Building bin/nri-nvidia-driver and bin/nri-nvidia-hook"
@@ -51,7 +51,7 @@ test: root test-unit test-e2e test-compat test-cluster
 
 test-more: root test-arm64 test-release test-real test-runtimes test-operator test-vm
 
-test-all: test test-more
+test-all: test test-more test-talos
 
 test-unit:
 	go test -race ./...
@@ -90,6 +90,9 @@ test-operator: node release $(call tools,$(OPERATOR_TOOLS) dra-driver talos load
 test-vm: vm large-extras gpu-bundle release
 	$(GO_TEST_NODE) -v ./test/vm
 
+test-talos: node release $(call tools,$(OPERATOR_TOOLS) registry talos-os-1.13 talos-os-1.14)
+	$(GO_TEST_NODE) -v ./test/talosvm
+
 test-arm64:
 	@hack/need.sh aarch64-linux-gnu-gcc:gcc-aarch64-linux-gnu /usr/aarch64-linux-gnu/lib/libc.a:libc6-dev-arm64-cross qemu-aarch64:qemu-user
 	go test -tags arm64cross -count=1 -run ARM64 ./pkg/discover ./internal/hook
@@ -127,7 +130,7 @@ lint: $(TOOLS)/linters/done
 	for module in . hack/release test/talos; do (cd $$module && go vet -trimpath -tags $(TAGS),node,arm64cross ./... && \
 		GOFLAGS=-trimpath golangci-lint run --build-tags $(TAGS),node,arm64cross) || exit; done
 	actionlint .github/workflows/*.yml
-	shellcheck .ci/run hack/*.sh test/*/*.sh test/vm/guest/init
+	shellcheck .ci/run hack/*.sh test/*/*.sh test/*/guest/init test/talosvm/guest/docker test/talosvm/guest/tap-up
 	helm lint --quiet $(CHART)
 	$(RENDER) | diff -u deployments/nri-nvidia-driver.yaml - || { echo "Run make manifest." >&2; exit 1; }
 

@@ -1,6 +1,7 @@
 # What the tests, the demo and the benchmark run on.
 
 SIMULATED_VERSIONS := 550.120 550.90.07 580.95.05
+TALOS_SERIES := 1.13 1.14
 HELM := kubernetes-helm=4.2.0
 LINTERS := actionlint=1.7.12 golangci-lint=2.12.2 $(HELM)
 CONDA_PACKAGES := buildah=1.43.0 conmon=2.2.1 crun=1.27 runc=1.4.1 cni-plugins=1.3.0 etcd=3.4.16 $(HELM) \
@@ -39,6 +40,24 @@ $(TOOLS)/operator/done: TOOL_EXTRAS = $(call unpack,github.com/NVIDIA/gpu-operat
 $(TOOLS)/dra-driver/done: TOOL_EXTRAS = $(call unpack,sigs.k8s.io/dra-driver-nvidia-gpu,deployments hack/kubelet-plugin-prestart.sh templates)
 $(TOOLS)/cri-o/done: TOOL_FLAGS := -ldflags=-s -tags containers_image_openpgp,exclude_graphdriver_btrfs
 $(TOOLS)/cri-o/done: TOOL_EXTRAS = $(CC) -O1 -o $(@D)/pinns $(call source,github.com/cri-o/cri-o)/pinns/src/*.c
+
+$(TOOLS)/talos-1.%/done: export CGO_ENABLED := 0
+$(TOOLS)/talos-1.%/done: TOOL_FLAGS := -ldflags=-s -tags tcell_minimal,grpcnotrace
+$(TOOLS)/talos-1.%/done: TOOL_EXTRAS = $(call unpack,github.com/siderolabs/talos,hack -C internal/pkg/selinux/policy file_contexts) && \
+	cp $(call source,github.com/siderolabs/talos/pkg/machinery)/version/os-release $(@D)/source/
+
+$(TOOLS)/talos-debian/done: test/talosvm/build-debian.sh test/talosvm/guest/nvidia.c test/vm/guest/emulated_gpu.c
+	@test "$$(uname -m)" = x86_64 || { echo "The Talos machine is amd64, and runs programs that are built here. Use an amd64 machine." >&2; exit 1; }
+	@echo "==> Installing Debian 13 with QEMU and a kernel for Talos into $(@D) (about 1.2 GB)"
+	@hack/need.sh mmdebstrap:mmdebstrap unshare:util-linux
+	@$< $(lastword $(SIMULATED_VERSIONS)) $(@D)
+	@touch $@
+
+$(TALOS_SERIES:%=$(TOOLS)/talos-os-%/done): $(TOOLS)/talos-os-%/done: test/talosvm/build-talos.sh $(TOOLS)/talos-%/done \
+		$(addprefix test/talosvm/guest/,init 05-test.part pods.conflist) $(call tools,talos-debian containerd-2.2 conda)
+	@echo "==> Putting Talos $* together"
+	@$< $(TOOLS) $* $(@D)
+	@touch $@
 
 $(TOOLS)/talos/done: test/talos/main.go test/talos/go.mod
 	@go -C test/talos build -trimpath -o $(@D)/ .

@@ -23,14 +23,19 @@ const localRegistry = "localhost"
 // archiveImages makes one image for all architectures, each of one layer.
 func archiveImages(repository, version string, config v1.Config, roots map[arch]tree) ([]byte, error) {
 	config.Labels = map[string]string{"org.opencontainers.image.title": repository, "org.opencontainers.image.version": version}
-	var index v1.ImageIndex = empty.Index
+	var images []mutate.IndexAddendum
 	for _, a := range arches {
 		platform := v1.Platform{OS: "linux", Architecture: a.Go}
 		image, err := newImage(platform, config, roots[a])
 		if err != nil {
 			return nil, err
 		}
-		index = mutate.AppendManifests(index, mutate.IndexAddendum{Add: image, Descriptor: v1.Descriptor{Platform: &platform}})
+		images = append(images, mutate.IndexAddendum{Add: image, Descriptor: v1.Descriptor{Platform: &platform}})
+	}
+	index := mutate.AppendManifests(empty.Index, images...)
+	if repository == repositories.talos {
+		// Talos's imager looks for its platform at the top of a layout, and nowhere below.
+		return archive(repository, version, index, images...)
 	}
 	return archive(repository, version, index)
 }
@@ -56,7 +61,7 @@ func newImage(platform v1.Platform, config v1.Config, root tree) (v1.Image, erro
 }
 
 // archive is an OCI layout in one file, with the name under which containerd imports its content.
-func archive(repository, version string, content mutate.Appendable) ([]byte, error) {
+func archive(repository, version string, content mutate.Appendable, unnamed ...mutate.IndexAddendum) ([]byte, error) {
 	dir, err := os.MkdirTemp("", "layout")
 	if err != nil {
 		return nil, err
@@ -64,7 +69,8 @@ func archive(repository, version string, content mutate.Appendable) ([]byte, err
 	defer os.RemoveAll(dir)
 	name := localRegistry + "/" + repository + ":" + version
 	named := v1.Descriptor{Annotations: map[string]string{"io.containerd.image.name": name, "org.opencontainers.image.ref.name": name}}
-	if _, err := layout.Write(dir, mutate.AppendManifests(empty.Index, mutate.IndexAddendum{Add: content, Descriptor: named})); err != nil {
+	top := append([]mutate.IndexAddendum{{Add: content, Descriptor: named}}, unnamed...)
+	if _, err := layout.Write(dir, mutate.AppendManifests(empty.Index, top...)); err != nil {
 		return nil, err
 	}
 	files, err := readTree(dir, "oci-layout", "index.json", "blobs/*/*")

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"text/template"
 )
 
@@ -17,14 +18,34 @@ func (b build) imageRoot() tree {
 
 func (b build) tarball() ([]byte, error) { return merged(b.programs, b.notices).under(product).tarGz() }
 
+const (
+	talosPlugin = "rootfs/usr/local/libexec/nri/plugins/90-" + product
+	// containerd refuses any other program directly in its plugin directory.
+	talosHook = "rootfs/usr/local/libexec/nri/plugins/" + product + ".d/" + hook
+)
+
 func (b build) talosExtension() (tree, error) {
-	const plugins = "rootfs/usr/local/libexec/nri/plugins"
 	files, err := b.render("deployments/talos/extension", "manifest.yaml", "rootfs/etc/cri/conf.d/10-"+product+".part")
-	return merged(files, b.notices.under("rootfs/usr/local/share/doc/"+product), tree{
-		plugins + "/90-" + product: b.programs[product],
-		// containerd refuses any other program directly in its plugin directory.
-		plugins + "/" + product + ".d/" + hook: b.programs[hook],
-	}), err
+	files = merged(files, b.notices.under("rootfs/usr/local/share/doc/"+product), tree{talosPlugin: b.programs[product], talosHook: b.programs[hook]})
+	for name, f := range files {
+		f.label = talosLabel
+		files[name] = f
+	}
+	return files, err
+}
+
+// talosLabel lets containerd run our programs. The rest is as in Talos's own root, since an extension's directories hide the labels there.
+func talosLabel(name string) string {
+	kind := "rootfs_t"
+	switch {
+	case name == talosPlugin || name == talosHook:
+		kind = "bin_exec_t"
+	case strings.HasPrefix(name, "rootfs/etc"):
+		kind = "etc_t"
+	case strings.HasPrefix(name, "rootfs/usr"):
+		kind = "usr_t"
+	}
+	return "system_u:object_r:" + kind + ":s0"
 }
 
 func (b build) sysext(toolchain string) ([]byte, error) {

@@ -23,6 +23,15 @@ type file struct {
 	content    []byte
 	executable bool
 	target     string
+	// label gives the SELinux label of the file, and of each directory above it.
+	label func(name string) string
+}
+
+func (f file) attributes(name string) map[string]string {
+	if f.label == nil {
+		return nil
+	}
+	return map[string]string{"SCHILY.xattr.security.selinux": f.label(name)}
 }
 
 // readTree takes only what the patterns name, so that an editor's backup or a private file is never shipped.
@@ -72,9 +81,10 @@ func (t tree) tar() ([]byte, error) {
 		} else if f.executable {
 			header.Mode = 0o755
 		}
+		header.PAXRecords = f.attributes(name)
 		headers[name] = header
 		for dir := path.Dir(name); dir != "."; dir = path.Dir(dir) {
-			headers[dir+"/"] = tar.Header{Typeflag: tar.TypeDir, Mode: 0o755}
+			headers[dir+"/"] = tar.Header{Typeflag: tar.TypeDir, Mode: 0o755, PAXRecords: f.attributes(dir)}
 		}
 	}
 	var packed bytes.Buffer

@@ -11,13 +11,14 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"nri-nvidia-driver/test/kube"
 	"nri-nvidia-driver/test/node"
 )
 
 func TestAlertRulesFireInRealPrometheus(t *testing.T) {
 	node.Test(t, node.Config{NoPlugin: true, Needs: []string{"conda"}}, func(n *node.Node) {
 		render := func(template string) string {
-			return cluster{Node: n}.helm("template", chart, "--set=prometheusRule.enabled=true,podMonitor.enabled=true,podMonitor.labels.team=gpu", "--show-only=templates/"+template).OK().Output
+			return cluster{Cluster: &kube.Cluster{Node: n}}.helm("template", chart, "--set=prometheusRule.enabled=true,podMonitor.enabled=true,podMonitor.labels.team=gpu", "--show-only=templates/"+template).OK().Output
 		}
 		var object struct {
 			Metadata struct{ Labels map[string]string }
@@ -35,7 +36,7 @@ func TestAlertRulesFireInRealPrometheus(t *testing.T) {
 
 		n.Background(node.Validator(""))
 		n.Plugin = n.StartPlugin(node.Listening...)
-		n.Spawn(bin+"prometheus", "--config.file=/tmp/prometheus.yaml", "--storage.tsdb.path=/tmp/tsdb", "--web.listen-address=127.0.0.1:9090")
+		n.Spawn(kube.Bin+"prometheus", "--config.file=/tmp/prometheus.yaml", "--storage.tsdb.path=/tmp/tsdb", "--web.listen-address=127.0.0.1:9090")
 		awaitAlert := func(text string) {
 			n.Eventually("alert "+text, func() bool {
 				response, err := http.Get("http://127.0.0.1:9090/api/v1/alerts")

@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"nri-nvidia-driver/test/kube"
 	"nri-nvidia-driver/test/node"
 )
 
@@ -28,11 +29,11 @@ func (c cluster) shutDown() {
 
 func TestOperatorAndEveryGPUPodAreBackAfterANodeStart(t *testing.T) {
 	test(t, withOperator(node.Talos113, func(n *node.Node) { n.Ldconfig(node.Talos113.Lib) }), func(c cluster) {
-		c.loadOperands()
+		c.LoadOperands(c.ImportAs)
 		c.install()
-		c.setOperator(noExporter)
-		c.awaitPolicy()
-		c.kubectl("patch", namespace, "daemonset/nri-nvidia-driver", "--patch=spec: {template: {spec: {initContainers: ["+delayContainer("plugin")+"]}}}").OK()
+		c.SetOperator(kube.NoExporter)
+		c.AwaitPolicy()
+		c.Kubectl("patch", namespace, "daemonset/nri-nvidia-driver", "--patch=spec: {template: {spec: {initContainers: ["+delayContainer("plugin")+"]}}}").OK()
 		c.awaitPlugin()
 
 		optedIn := func(name, policy string) pod {
@@ -83,7 +84,7 @@ func TestOperatorAndEveryGPUPodAreBackAfterANodeStart(t *testing.T) {
 			}
 			for _, p := range once {
 				outcomes["Never, "+c.servedOrReported(p.name)]++
-				c.kubectl("delete", "pod", p.name).OK()
+				c.Kubectl("delete", "pod", p.name).OK()
 			}
 			c.awaitPlugin()
 			for _, name := range []string{"plain", "tenant", "sidecar"} {
@@ -109,18 +110,18 @@ func TestOperatorAndEveryGPUPodAreBackAfterANodeStart(t *testing.T) {
 // awaitOperator does not take the API's word, which may be from before the node's start.
 func (c cluster) awaitOperator(round int) {
 	c.Helper()
-	c.Within(operatorPatience, "the validator", func() bool { return node.Exists("/run/nvidia/validations/plugin-ready") })
-	c.awaitPolicy()
-	c.awaitResource("gpu", 2)
+	c.Within(kube.OperatorPatience, "the validator", func() bool { return node.Exists("/run/nvidia/validations/plugin-ready") })
+	c.AwaitPolicy()
+	c.AwaitResource("gpu", 2)
 	name := fmt.Sprint("workload-", round)
 	c.requireAllotted("GPU-", c.run(pod{name: name, gpus: 1, script: allotted}))
-	c.kubectl("delete", "pod", name).OK()
+	c.Kubectl("delete", "pod", name).OK()
 }
 
 func (c cluster) servedOrReported(name string) (outcome string) {
 	c.Helper()
 	c.Eventually(name+" to be served or reported", func() bool {
-		events := c.kubectl(eventsOf(name)...).Output
+		events := c.Kubectl(eventsOf(name)...).Output
 		switch started := starts(name); {
 		case started == "driver":
 			outcome = "served"

@@ -34,9 +34,9 @@ func TestFirstInstallStopsNoBystander(t *testing.T) {
 			"own-lib":          "containers: [" + bystander("own-lib", "", "{name: lib, mountPath: /lib, readOnly: true}") + "]",
 		}
 		for name, spec := range specs {
-			c.apply(fmt.Sprintf("{apiVersion: v1, kind: Pod, metadata: {name: %s}, spec: {%s, %s}}", name, bystanderPod, spec))
+			c.Apply(fmt.Sprintf("{apiVersion: v1, kind: Pod, metadata: {name: %s}, spec: {%s, %s}}", name, bystanderPod, spec))
 		}
-		c.apply(fmt.Sprintf("{apiVersion: batch/v1, kind: Job, metadata: {name: job}, spec: {backoffLimit: 0, template: {spec: {%s, restartPolicy: OnFailure, containers: [%s]}}}}",
+		c.Apply(fmt.Sprintf("{apiVersion: batch/v1, kind: Job, metadata: {name: job}, spec: {backoffLimit: 0, template: {spec: {%s, restartPolicy: OnFailure, containers: [%s]}}}}",
 			bystanderPod, bystander("job", "", "")))
 		optedIn := pod{name: "opted-in", image: cudaImage, privileged: true, policy: "Always", restartMissed: "true"}.recording()
 		c.start(optedIn)
@@ -56,8 +56,8 @@ func TestFirstInstallStopsNoBystander(t *testing.T) {
 			c.awaitEvent(name, "nobody allotted it a GPU")
 		}
 		c.awaitEvent("allotted-sidecar", "its restart policy is Never")
-		c.kubectl(eventsOf("declines")...).OK().Lacks("GPU")
-		c.kubectl("get", "job/job", "--output=jsonpath=[{.status.active}][{.status.failed}]").OK("[1][]")
+		c.Kubectl(eventsOf("declines")...).OK().Lacks("GPU")
+		c.Kubectl("get", "job/job", "--output=jsonpath=[{.status.active}][{.status.failed}]").OK("[1][]")
 	})
 }
 
@@ -78,7 +78,7 @@ func TestAllottedPodWaitsWithAnEventUntilCUDACanWork(t *testing.T) {
 		c.install()
 		c.Kernel.UVMMajor = 0
 		c.Kernel.Register()
-		c.await("nvidia_uvm module is not loaded", "logs", namespace, "daemonset/nri-nvidia-driver")
+		c.Await("nvidia_uvm module is not loaded", "logs", namespace, "daemonset/nri-nvidia-driver")
 		c.start(pod{name: "workload", mountedGPU: true, script: "cuda-check"})
 		c.awaitEvent("workload", "nvidia_uvm module is not loaded")
 		c.Kernel.UVMMajor = 480
@@ -93,15 +93,15 @@ func TestUpgradeBesideADrainingPodHoldsUpNoOther(t *testing.T) {
 			test(t, config, func(c cluster) {
 				c.install()
 				// As process 1, it has no handler for SIGTERM.
-				c.apply(fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: draining}, spec: {terminationGracePeriodSeconds: 3600,
+				c.Apply(fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: draining}, spec: {terminationGracePeriodSeconds: 3600,
   containers: [{name: main, image: %q, command: [sleep, infinity]}]}}`, node.BaseImage))
-				c.await("Running", "get", "pod/draining")
-				c.kubectl("delete", "pod/draining", "--wait=false").OK()
-				c.await("Stopping container", "describe", "pod/draining")
+				c.Await("Running", "get", "pod/draining")
+				c.Kubectl("delete", "pod/draining", "--wait=false").OK()
+				c.Await("Stopping container", "describe", "pod/draining")
 
 				c.helm("upgrade", "nri-nvidia-driver", chart, "--set=logFormat=json").OK()
 				c.Eventually("the new instance to decide", func() bool {
-					log := c.kubectl("logs", namespace, "--selector=app.kubernetes.io/name=nri-nvidia-driver", "--tail=-1").Output
+					log := c.Kubectl("logs", namespace, "--selector=app.kubernetes.io/name=nri-nvidia-driver", "--tail=-1").Output
 					return strings.Contains(log, `"msg":"we register once pod \"draining\"`) || strings.Contains(log, `"msg":"this node has no NVIDIA GPU`)
 				})
 				c.run(pod{name: "ordinary", script: "true"})

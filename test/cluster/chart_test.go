@@ -53,7 +53,7 @@ func TestDefaultInstallPassesTheOperatorsValidation(t *testing.T) {
 func TestLateDriverReachesPodsThatAreWaiting(t *testing.T) {
 	test(t, node.Config{NoDriver: true}, func(c cluster) {
 		// The plain manifest this time. With no GPU, its pod is ready all the same.
-		c.kubectl("apply", "-f", node.Repo+"/deployments/nri-nvidia-driver.yaml").OK()
+		c.Kubectl("apply", "-f", node.Repo+"/deployments/nri-nvidia-driver.yaml").OK()
 		c.awaitPlugin()
 		c.start(driverValidation)
 		// The steps of the DRA driver's start-up check.
@@ -61,18 +61,18 @@ func TestLateDriverReachesPodsThatAreWaiting(t *testing.T) {
 			script: `ln -s /parent/driver /driver-root
 			until smi=$(find /driver-root/usr/bin -maxdepth 1 -type f -name nvidia-smi) && nvml=$(find -L /driver-root/usr/lib64 -maxdepth 1 -type f -name libnvidia-ml.so.1) &&
 				env -i LD_PRELOAD=$nvml $smi --version; do echo waiting; sleep 1; done`})
-		c.await("waiting", "logs", "dra")
-		c.await("not found", "logs", driverValidation.name)
+		c.Await("waiting", "logs", "dra")
+		c.Await("not found", "logs", driverValidation.name)
 
 		// These pods' /dev was copied before the module made any node, so they get them as NVML would.
 		for _, name := range []string{"dra", driverValidation.name} {
-			c.kubectl("exec", name, "--", "sh", "-ec", "mknod /dev/nvidiactl c 195 255; mknod /dev/nvidia0 c 195 0").OK()
+			c.Kubectl("exec", name, "--", "sh", "-ec", "mknod /dev/nvidiactl c 195 255; mknod /dev/nvidia0 c 195 0").OK()
 		}
 		c.Kernel.Load(node.COS.Install(c.Node, node.Version))
 		c.finish("dra").Has("driver " + node.Version)
 		c.finish(driverValidation.name).Has("driver root: /run/nvidia/driver")
 		// So did ours, and NVML still sees the GPUs.
-		c.kubectl("exec", namespace, "daemonset/nri-nvidia-driver", "--", "nri-nvidia-driver", "discover").OK("CUDA 12.4").Lacks("Warning")
+		c.Kubectl("exec", namespace, "daemonset/nri-nvidia-driver", "--", "nri-nvidia-driver", "discover").OK("CUDA 12.4").Lacks("Warning")
 	})
 }
 
@@ -87,7 +87,7 @@ func TestRealDevicePluginGivesOneGPUOnce(t *testing.T) {
 				if strings.Count(output, "UUID: ") != 1 || strings.Count(output, "libcuda.so."+node.Version+" ") != 1 {
 					t.Errorf("want one GPU and one libcuda:\n%s", output)
 				}
-				c.await("pod=workload reason="+reason, "logs", namespace, "daemonset/nri-nvidia-driver")
+				c.Await("pod=workload reason="+reason, "logs", namespace, "daemonset/nri-nvidia-driver")
 				c.run(pod{name: "tenant", env: allGPUs, script: "! command -v nvidia-smi"})
 			})
 		})
@@ -104,18 +104,18 @@ func TestUpgradeRestartAndUninstallLeaveNothing(t *testing.T) {
 		// Pods keep coming during the rolling update, and none may be missed.
 		c.helm("upgrade", "nri-nvidia-driver", chart, "--set=logFormat=json").OK()
 		c.runValidatorsUntil("the end of the rolling update", c.pluginSettled)
-		c.await(`"connected to the runtime"`, "logs", namespace, "daemonset/nri-nvidia-driver").Lacks("without the driver", "has no driver")
+		c.Await(`"connected to the runtime"`, "logs", namespace, "daemonset/nri-nvidia-driver").Lacks("without the driver", "has no driver")
 		for range 2 {
-			c.kubectl("delete", "pods", namespace, "--all").OK()
+			c.Kubectl("delete", "pods", namespace, "--all").OK()
 			c.awaitPlugin()
 		}
 		c.requireState(installed)
 
 		c.uninstall()
-		c.apply(c.helm("template", "nri-nvidia-driver", chart, "--set=cleanup.nodes={node}").OK().Output)
-		c.kubectl("wait", namespace, "--for=condition=complete", "jobs", "--all", "--timeout=90s").OK()
+		c.Apply(c.helm("template", "nri-nvidia-driver", chart, "--set=cleanup.nodes={node}").OK().Output)
+		c.Kubectl("wait", namespace, "--for=condition=complete", "jobs", "--all", "--timeout=90s").OK()
 		c.requireState(bare)
-		c.kubectl("exec", "running", "--", "cuda-check").OK("CUDA works")
+		c.Kubectl("exec", "running", "--", "cuda-check").OK("CUDA works")
 	})
 }
 
@@ -125,9 +125,9 @@ func TestDescribePodGivesTheCauseAndTheFix(t *testing.T) {
 		c.startDevicePlugin("envvar")
 		c.Kernel.Unload()
 		c.Kernel.Load(node.NewerVersion)
-		c.await("reboot the node", "logs", namespace, "daemonset/nri-nvidia-driver")
+		c.Await("reboot the node", "logs", namespace, "daemonset/nri-nvidia-driver")
 		c.start(pod{name: "workload", gpus: 1, script: "true"})
-		c.await("cannot serve this GPU container", "describe", "pod", "workload").
+		c.Await("cannot serve this GPU container", "describe", "pod", "workload").
 			Has("module is version "+node.NewerVersion, "files are "+node.Version, "reboot the node")
 		c.awaitEvent("workload", "GPUDriverRefused").Has("reboot the node")
 		c.helm("template", chart, "--set=trustedNamespace={typo}").Fails("trustedNamespace")

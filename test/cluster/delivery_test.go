@@ -28,7 +28,7 @@ func (c cluster) requireState(want []string) {
 func (c cluster) startRunning() {
 	c.Helper()
 	c.start(pod{name: "running", node: "node", privileged: true, env: allGPUs, script: "while nvidia-smi >/dev/null; do echo fine; sleep 0.2; done; exit 1"})
-	c.await("fine", "logs", "running")
+	c.Await("fine", "logs", "running")
 }
 
 func (c cluster) validate(name string) {
@@ -50,17 +50,17 @@ func TestInstallFromARegistryWithNoCheckout(t *testing.T) {
 		c.awaitPlugin()
 		c.validate("by-tag")
 
-		c.kubectl("create", "serviceaccount", namespace, "mine").OK()
+		c.Kubectl("create", "serviceaccount", namespace, "mine").OK()
 		c.helm(append([]string{"upgrade", "--set=image.digest=" + digest + ",image.tag=no-such-tag,serviceAccount.create=false,serviceAccount.name=mine",
 			"--set=updateStrategy.rollingUpdate.maxUnavailable=1"}, published...)...).OK()
 		c.awaitPlugin()
-		c.kubectl("get", "pods", namespace, "--output=jsonpath={.items[*].spec.serviceAccountName} {.items[*].spec.containers[0].image}").OK("mine "+registry, "@"+digest)
+		c.Kubectl("get", "pods", namespace, "--output=jsonpath={.items[*].spec.serviceAccountName} {.items[*].spec.containers[0].image}").OK("mine "+registry, "@"+digest)
 		c.validate("by-digest")
 		c.run(pod{name: "tenant", env: allGPUs, script: "true"})
 		c.awaitEvent("tenant", "GPUNotGranted")
 
 		c.helm(append([]string{"upgrade", "--reuse-values", "--set=updateStrategy.type=OnDelete"}, published...)...).OK()
-		c.kubectl("get", "daemonset/nri-nvidia-driver", namespace, "--output=jsonpath={.spec.updateStrategy.type}").OK("OnDelete")
+		c.Kubectl("get", "daemonset/nri-nvidia-driver", namespace, "--output=jsonpath={.spec.updateStrategy.type}").OK("OnDelete")
 
 		const required = "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution"
 		for setting, cause := range map[string]string{
@@ -80,12 +80,12 @@ func TestInstallFromARegistryWithNoCheckout(t *testing.T) {
 func TestOneNodeIsRetiredAndCleanedWhileOthersRun(t *testing.T) {
 	test(t, node.Config{}, func(c cluster) {
 		// It has no kubelet, so its pod only exists.
-		c.apply("{apiVersion: v1, kind: Node, metadata: {name: other, labels: {kubernetes.io/os: linux}}}")
+		c.Apply("{apiVersion: v1, kind: Node, metadata: {name: other, labels: {kubernetes.io/os: linux}}}")
 		plugins := func() string {
-			return c.kubectl("get", "pods", namespace, "--selector=app.kubernetes.io/name=nri-nvidia-driver", "--output=name").OK().Output
+			return c.Kubectl("get", "pods", namespace, "--selector=app.kubernetes.io/name=nri-nvidia-driver", "--output=name").OK().Output
 		}
 		awaitReady := func() {
-			c.await("=true", "get", "pods", namespace, "--selector=app.kubernetes.io/name=nri-nvidia-driver", "--field-selector=spec.nodeName=node",
+			c.Await("=true", "get", "pods", namespace, "--selector=app.kubernetes.io/name=nri-nvidia-driver", "--field-selector=spec.nodeName=node",
 				"--output=jsonpath=ready={.items[*].status.containerStatuses[0].ready}")
 		}
 		bare := c.hostState()
@@ -96,13 +96,13 @@ func TestOneNodeIsRetiredAndCleanedWhileOthersRun(t *testing.T) {
 		c.startRunning()
 		both := plugins()
 
-		c.kubectl("label", "node/node", "nri-nvidia-driver/chart=cleanup").OK()
-		c.kubectl("wait", namespace, "daemonset/nri-nvidia-driver-cleanup", "--for=jsonpath={.status.numberReady}=1", "--timeout=5m").OK()
+		c.Kubectl("label", "node/node", "nri-nvidia-driver/chart=cleanup").OK()
+		c.Kubectl("wait", namespace, "daemonset/nri-nvidia-driver-cleanup", "--for=jsonpath={.status.numberReady}=1", "--timeout=5m").OK()
 		c.requireState(bare)
-		c.kubectl("exec", "running", "--", "cuda-check").OK("CUDA works")
+		c.Kubectl("exec", "running", "--", "cuda-check").OK("CUDA works")
 		c.Eventually("only the other node's pod to be left", func() bool { left := plugins(); return strings.Count(left, "\n") == 1 && strings.Contains(both, left) })
 
-		c.kubectl("label", "node/node", "nri-nvidia-driver/chart-").OK()
+		c.Kubectl("label", "node/node", "nri-nvidia-driver/chart-").OK()
 		awaitReady()
 		c.run(pod{name: "again", node: "node", privileged: true, env: allGPUs, script: "nvidia-smi"}).Has(gpu0)
 	})
@@ -115,9 +115,9 @@ func TestMovingBetweenTheTalosExtensionAndTheChartMissesNothing(t *testing.T) {
 		c.startRunning()
 		c.Containerd.Await("NVML has answered")
 		// The install guide's way to run doctor on a host with no shell.
-		c.kubectl("debug", "node/node", "--namespace=kube-system", "--profile=sysadmin", "--image="+c.ownImage(), "--", "nri-nvidia-driver", "doctor", "--host-root=/host").OK()
-		debugger := strings.TrimSpace(c.kubectl("get", "pods", "--namespace=kube-system", "--output=name").OK().Output)
-		c.await("selinux", "logs", "--namespace=kube-system", debugger).Has("plugin is registered").Lacks("WARN", "FAIL")
+		c.Kubectl("debug", "node/node", "--namespace=kube-system", "--profile=sysadmin", "--image="+c.ownImage(), "--", "nri-nvidia-driver", "doctor", "--host-root=/host").OK()
+		debugger := strings.TrimSpace(c.Kubectl("get", "pods", "--namespace=kube-system", "--output=name").OK().Output)
+		c.Await("selinux", "logs", "--namespace=kube-system", debugger).Has("plugin is registered").Lacks("WARN", "FAIL")
 		alone := c.hostState()
 
 		c.helm("install", "nri-nvidia-driver", chart).OK()
@@ -127,19 +127,19 @@ func TestMovingBetweenTheTalosExtensionAndTheChartMissesNothing(t *testing.T) {
 		c.requireState(alone)
 
 		// To the extension.
-		c.kubectl("label", "node/node", "nri-nvidia-driver/chart=skip").OK()
-		c.await("[]", "get", "pods", namespace, "--output=jsonpath={.items}")
+		c.Kubectl("label", "node/node", "nri-nvidia-driver/chart=skip").OK()
+		c.Await("[]", "get", "pods", namespace, "--output=jsonpath={.items}")
 		c.validate("extension-again")
 		c.requireState(alone)
 
 		// To the chart.
-		c.kubectl("label", "node/node", "nri-nvidia-driver/chart-").OK()
+		c.Kubectl("label", "node/node", "nri-nvidia-driver/chart-").OK()
 		c.awaitPlugin()
 		c.Change(func() { c.Must(os.RemoveAll("/usr/local/libexec/nri")) })
 		c.RestartContainerd()
 		c.Eventually("the chart's pod to connect again", func() bool { return c.doctor().Code == 0 })
 		c.validate("chart")
 		c.requireState(alone)
-		c.kubectl("exec", "running", "--", "cuda-check").OK("CUDA works")
+		c.Kubectl("exec", "running", "--", "cuda-check").OK("CUDA works")
 	})
 }

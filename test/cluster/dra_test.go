@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"nri-nvidia-driver/test/kube"
 	"nri-nvidia-driver/test/node"
 )
 
@@ -39,17 +40,17 @@ func TestDRADriverPreparesAClaimFromOurRoot(t *testing.T) {
 			c.Must(err)
 			files["/"+inside] = file
 		}
-		c.image("dra-driver", "all", files)
-		c.kubectl("label", "node/node", "nvidia.com/gpu.present=true").OK()
-		c.Command(bin+"helm", "install", "dra", draSource+"/deployments/helm/dra-driver-nvidia-gpu", inDRA, "--create-namespace",
+		c.LoadImage(c.ImportAs, "dra-driver", "all", files)
+		c.Kubectl("label", "node/node", "nvidia.com/gpu.present=true").OK()
+		c.Command(kube.Bin+"helm", "install", "dra", draSource+"/deployments/helm/dra-driver-nvidia-gpu", inDRA, "--create-namespace",
 			"--values="+node.Repo+"/deployments/dra-driver/values.yaml", "--set=image.repository=localhost/dra-driver,image.tag=test",
 			"--set=resources.computeDomains.enabled=false").OK()
-		c.await("nvidia-smi: not found", "logs", inDRA, "daemonset/dra-driver-nvidia-gpu-kubelet-plugin", "--container=init-container")
+		c.Await("nvidia-smi: not found", "logs", inDRA, "daemonset/dra-driver-nvidia-gpu-kubelet-plugin", "--container=init-container")
 
 		c.install()
-		c.await(gpu0, "get", "resourceslices", "--output=yaml").Has(gpu1)
-		c.apply(claimingPod)
+		c.Await(gpu0, "get", "resourceslices", "--output=yaml").Has(gpu1)
+		c.Apply(claimingPod)
 		c.requireOne("GPU-", c.finish("claimant").Has("CUDA works on 1 GPUs"))
-		c.await("container=main namespace=default outcome=skipped pod=claimant reason=has-driver", "logs", namespace, "daemonset/nri-nvidia-driver")
+		c.Await("container=main namespace=default outcome=skipped pod=claimant reason=has-driver", "logs", namespace, "daemonset/nri-nvidia-driver")
 	})
 }

@@ -20,14 +20,14 @@ func gpuPod(name, policy string) pod {
 var askDoctor = []string{"exec", namespace, "daemonset/nri-nvidia-driver", "--", "nri-nvidia-driver", "doctor"}
 
 func (c cluster) doctor() node.Result {
-	return c.kubectl(askDoctor...)
+	return c.Kubectl(askDoctor...)
 }
 
 func (c cluster) uninstall() {
 	c.Helper()
 	// Helm 4's own --wait sometimes gives up at once.
 	c.helm("uninstall", "nri-nvidia-driver", "--cascade=foreground").OK()
-	c.kubectl("wait", namespace, "--for=delete", "daemonset/nri-nvidia-driver", "--timeout=90s").OK()
+	c.Kubectl("wait", namespace, "--for=delete", "daemonset/nri-nvidia-driver", "--timeout=90s").OK()
 }
 
 func TestMissedContainerIsRestartedOnlyWhenAllAllowsIt(t *testing.T) {
@@ -39,7 +39,7 @@ func TestMissedContainerIsRestartedOnlyWhenAllAllowsIt(t *testing.T) {
 			c.start(p)
 			c.awaitStarts(p.name, "none")
 		}
-		c.kubectl("annotate", "pod", "annotated", "nri-nvidia-driver/restart-missed=false").OK()
+		c.Kubectl("annotate", "pod", "annotated", "nri-nvidia-driver/restart-missed=false").OK()
 
 		c.install("--set=restartMaxAge=1s")
 		c.awaitEvent("always", "GPUDriverMissed").Has("older than 1s", `kubectl delete pod --namespace "default" "always"`)
@@ -48,7 +48,7 @@ func TestMissedContainerIsRestartedOnlyWhenAllAllowsIt(t *testing.T) {
 		c.install()
 		c.awaitStarts("always", "none driver")
 		c.awaitEvent("always", "GPUDriverRestarted")
-		c.kubectl("describe", "pod", "always").OK("Exit Code:    137", "the kubelet starts it again")
+		c.Kubectl("describe", "pod", "always").OK("Exit Code:    137", "the kubelet starts it again")
 		c.awaitEvent("never", "its restart policy is Never")
 		c.awaitEvent("annotated", "has the annotation")
 		c.awaitEvent("opted-out", "has the annotation")
@@ -92,11 +92,11 @@ func TestOnlyAPodThatAskedIsToldThatItGotNothing(t *testing.T) {
 		}
 		c.awaitEvent("asks", "GPUNotGranted").Has("Request the resource nvidia.com/gpu")
 		c.awaitEvent("asks-again", "GPUNotGranted")
-		c.kubectl(eventsOf("inherits")...).OK().Lacks("GPU")
-		c.kubectl(eventsOf("declines")...).OK().Lacks("GPU")
+		c.Kubectl(eventsOf("inherits")...).OK().Lacks("GPU")
+		c.Kubectl(eventsOf("declines")...).OK().Lacks("GPU")
 		c.doctor().OK("kubernetes-api", `pod "inherits"`, `pod "asks"`, `pod "asks-again"`).Lacks(`pod "declines"`)
-		c.kubectl("delete", "pods", "--all").OK()
-		c.await("none that runs asked", askDoctor...).Lacks("WARN")
+		c.Kubectl("delete", "pods", "--all").OK()
+		c.Await("none that runs asked", askDoctor...).Lacks("WARN")
 	})
 }
 
@@ -104,15 +104,15 @@ func TestAPIServerThatDoesNotAnswerDelaysNoContainer(t *testing.T) {
 	test(t, node.Config{}, func(c cluster) {
 		c.start(gpuPod("early", "Always"))
 		c.awaitStarts("early", "none")
-		c.cutOff.Store(true)
+		c.CutOff.Store(true)
 		c.install()
 		c.run(pod{name: "asks", env: allGPUs, script: "true"})
 		c.run(pod{name: "served", privileged: true, env: allGPUs, script: "nvidia-smi"})
-		c.await("its restart is held up", "logs", namespace, "daemonset/nri-nvidia-driver").Lacks("lost the runtime")
+		c.Await("its restart is held up", "logs", namespace, "daemonset/nri-nvidia-driver").Lacks("lost the runtime")
 		c.doctor().Fails("Events and restarts are held up", `"early"`)
 		c.awaitStarts("early", "none")
 
-		c.cutOff.Store(false)
+		c.CutOff.Store(false)
 		c.awaitStarts("early", "none driver")
 		c.awaitEvent("early", "GPUDriverRestarted")
 	})
@@ -121,7 +121,7 @@ func TestAPIServerThatDoesNotAnswerDelaysNoContainer(t *testing.T) {
 func TestChartGrantsTheLeastAndKeepsUsFromTheOOMKiller(t *testing.T) {
 	test(t, node.Config{}, func(c cluster) {
 		rights := func() (granted []string) {
-			listing := c.kubectl("auth", "can-i", "--list", "--no-headers", "--as=system:serviceaccount:nri-nvidia-driver:nri-nvidia-driver").OK()
+			listing := c.Kubectl("auth", "can-i", "--list", "--no-headers", "--as=system:serviceaccount:nri-nvidia-driver:nri-nvidia-driver").OK()
 			for line := range strings.Lines(listing.Output) {
 				// The others are what every account has.
 				if !strings.HasPrefix(line, " ") && !strings.HasPrefix(line, "selfsubject") {
@@ -139,7 +139,7 @@ func TestChartGrantsTheLeastAndKeepsUsFromTheOOMKiller(t *testing.T) {
 			c.Eventually("the rights to be "+step.want, func() bool { return strings.Join(rights(), ", ") == step.want })
 		}
 		c.awaitPlugin()
-		c.kubectl("get", "pods", namespace, "--output=yaml").OK().Lacks("serviceAccountToken")
+		c.Kubectl("get", "pods", namespace, "--output=yaml").OK().Lacks("serviceAccountToken")
 		c.doctor().OK().Lacks("kubernetes-api")
 
 		// The node here may not lower a score, so this is what the kubelet asked for.

@@ -5,6 +5,7 @@ package cluster
 import (
 	"testing"
 
+	"nri-nvidia-driver/test/kube"
 	"nri-nvidia-driver/test/node"
 )
 
@@ -26,11 +27,11 @@ type mover struct {
 func startOnToolkit(c cluster) mover {
 	c.InstallToolkit()
 	c.SetHandlers(node.Handlers{Toolkit: true})
-	c.loadOperands()
+	c.LoadOperands(c.ImportAs)
 	// The operator's defaults, for a driver and a toolkit that the host has.
-	c.installOperator(noExporter, "--set=driver.enabled=false,toolkit.enabled=false",
+	c.InstallOperator(kube.NoExporter, "--set=driver.enabled=false,toolkit.enabled=false",
 		"--set=devicePlugin.env[0].name=NVIDIA_CDI_HOOK_PATH,devicePlugin.env[0].value="+node.Tools+"/toolkit/nvidia-cdi-hook")
-	c.awaitPolicy()
+	c.AwaitPolicy()
 	m := mover{c, map[string]string{}}
 	m.keep("old", toolkits)
 	return m
@@ -39,7 +40,7 @@ func startOnToolkit(c cluster) mover {
 func (m mover) keep(name, driver string) {
 	m.Helper()
 	m.start(pod{name: name, class: "nvidia", gpus: 1, policy: "Always", script: whoseDriver + "while nvidia-smi >/dev/null; do sleep 0.5; done"})
-	m.await("driver: ", "logs", name).Has(driver)
+	m.Await("driver: ", "logs", name).Has(driver)
 	m.running[name] = driver
 }
 
@@ -48,19 +49,19 @@ func (m mover) require(driver string) {
 	m.Helper()
 	m.requireUndisturbed()
 	m.requireOne("GPU-", m.run(pod{name: "new", class: "nvidia", gpus: 1, script: whoseDriver + "nvidia-smi"}).Has(driver))
-	m.kubectl("delete", "pod", "new").OK()
+	m.Kubectl("delete", "pod", "new").OK()
 }
 
 func (m mover) requireUndisturbed() {
 	m.Helper()
 	for name, driver := range m.running {
-		m.await("driver: ", "exec", name, "--", "sh", "-ec", whoseDriver).Has(driver)
-		m.kubectl("get", "pod", name, "--output=jsonpath=[{.status.containerStatuses[0].restartCount}]").OK("[0]")
+		m.Await("driver: ", "exec", name, "--", "sh", "-ec", whoseDriver).Has(driver)
+		m.Kubectl("get", "pod", name, "--output=jsonpath=[{.status.containerStatuses[0].restartCount}]").OK("[0]")
 	}
 }
 
 func (m mover) end(name string) {
-	m.kubectl("delete", "pod", name).OK()
+	m.Kubectl("delete", "pod", name).OK()
 	delete(m.running, name)
 }
 
@@ -71,27 +72,27 @@ func (c cluster) upgrade(flags ...string) node.Result {
 // leaveToolkit is the guide's change to the operator.
 func (c cluster) leaveToolkit(flags ...string) {
 	c.Helper()
-	c.installOperator(append(flags, "--reset-then-reuse-values", "--set=toolkit.enabled=false,cdi.enabled=false,cdi.nriPluginEnabled=false")...)
+	c.InstallOperator(append(flags, "--reset-then-reuse-values", "--set=toolkit.enabled=false,cdi.enabled=false,cdi.nriPluginEnabled=false")...)
 	c.awaitDevicePlugin("envvar")
 }
 
 func (c cluster) rollOperatorBack() {
 	c.Helper()
-	c.Command(bin+"helm", "rollback", "gpu-operator", "1", inOperator).OK()
+	c.Command(kube.Bin+"helm", "rollback", "gpu-operator", "1", kube.InOperator).OK()
 	c.awaitDevicePlugin("cdi-cri")
 }
 
 func (c cluster) awaitDevicePlugin(strategy string) {
 	c.Helper()
-	c.await(strategy, "get", inOperator, "daemonset/nvidia-device-plugin-daemonset",
+	c.Await(strategy, "get", kube.InOperator, "daemonset/nvidia-device-plugin-daemonset",
 		`--output=jsonpath={.spec.template.spec.containers[0].env[?(@.name=="DEVICE_LIST_STRATEGY")].value}`)
-	c.awaitPolicy()
+	c.AwaitPolicy()
 }
 
 func (c cluster) setHandlers(handlers node.Handlers) {
 	c.Helper()
 	c.SetHandlers(handlers)
-	c.await("registered with the runtime", askDoctor...)
+	c.Await("registered with the runtime", askDoctor...)
 }
 
 func TestOperatorMovesANodeFromTheToolkitAndBack(t *testing.T) {
@@ -134,7 +135,7 @@ func TestOperatorMovesTheClusterFromTheToolkitAndBack(t *testing.T) {
 
 		c.leaveToolkit("--set=operator.runtimeClass=runc")
 		m.require(toolkits)
-		c.kubectl("delete", "runtimeclass", "nvidia").OK()
+		c.Kubectl("delete", "runtimeclass", "nvidia").OK()
 		c.upgrade("--set=runtimeClass.create=true").OK()
 		m.require(ours)
 		m.keep("young", ours)
@@ -152,8 +153,8 @@ func TestChartLeavesAnothersRuntimeClassOrSaysWhatToDo(t *testing.T) {
 	test(t, node.Config{}, func(c cluster) {
 		const create = "--set=runtimeClass.create=true"
 		exists := func(handler, annotations string) {
-			c.kubectl("delete", "runtimeclass", "nvidia", "--ignore-not-found").OK()
-			c.apply("{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: nvidia, annotations: {" + annotations + "}}, handler: " + handler + "}")
+			c.Kubectl("delete", "runtimeclass", "nvidia", "--ignore-not-found").OK()
+			c.Apply("{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: nvidia, annotations: {" + annotations + "}}, handler: " + handler + "}")
 		}
 		c.install()
 		for annotations, advice := range map[string]string{
@@ -168,18 +169,18 @@ func TestChartLeavesAnothersRuntimeClassOrSaysWhatToDo(t *testing.T) {
 			c.upgrade(create, flag).OK()
 			c.awaitPlugin()
 			c.requireOne("GPU-", c.run(served))
-			c.kubectl("delete", "pod", served.name).OK()
+			c.Kubectl("delete", "pod", served.name).OK()
 			c.upgrade("--set=runtimeClass.create=false").OK()
-			c.kubectl("get", "runtimeclass/nvidia", "--output=jsonpath=[{.handler}]").OK("[" + handler + "]")
+			c.Kubectl("get", "runtimeclass/nvidia", "--output=jsonpath=[{.handler}]").OK("[" + handler + "]")
 		}
 
-		c.kubectl("delete", "runtimeclass", "nvidia").OK()
+		c.Kubectl("delete", "runtimeclass", "nvidia").OK()
 		for range 2 {
 			c.upgrade(create).OK()
-			c.kubectl("get", "runtimeclass/nvidia", "--output=jsonpath=[{.handler}]").OK("[runc]")
+			c.Kubectl("get", "runtimeclass/nvidia", "--output=jsonpath=[{.handler}]").OK("[runc]")
 		}
 		c.upgrade("--set=runtimeClass.handler=crun").Fails("cannot be changed", "Upgrade with runtimeClass.create=false")
 		c.uninstall()
-		c.kubectl("get", "runtimeclass/nvidia").Fails("not found")
+		c.Kubectl("get", "runtimeclass/nvidia").Fails("not found")
 	})
 }

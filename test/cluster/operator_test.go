@@ -7,8 +7,20 @@ import (
 	"strings"
 	"testing"
 
+	"nri-nvidia-driver/test/kube"
 	"nri-nvidia-driver/test/node"
 )
+
+// withOperator describes a node for NVIDIA's own programs.
+func withOperator(host *node.Host, prepare func(n *node.Node)) node.Config {
+	return node.Config{Host: host, KernelInContainers: true, Needs: []string{"operator", "exporter", "toolkit"}, Prepare: func(n *node.Node) {
+		n.Mkdir("/etc/kubernetes/node-feature-discovery/features.d")
+		n.Copy(node.DriverFile(node.Version, "nvidia-cuda-mps-control"), host.Bin+"/nvidia-cuda-mps-control")
+		if prepare != nil {
+			prepare(n)
+		}
+	}}
+}
 
 // Flatcar's loader cache lists the driver, so there the validator takes the host's root for the driver's.
 func flatcarCache(n *node.Node) { n.Ldconfig("/opt/nvidia/current/usr/lib64") }
@@ -35,29 +47,28 @@ func (c cluster) requireAllotted(kind string, log node.Result) string {
 }
 
 func TestOperatorStallsWithoutUsAndIsReadyWithUs(t *testing.T) {
-	const noSMI = `\"nvidia-smi\": executable file not found in $PATH`
 	for name, host := range map[string]struct {
 		node.Config
 		// stall is what the validator's step says without us.
 		step, stall string
 	}{
-		"Talos":   {withOperator(node.Talos113, func(n *node.Node) { n.Ldconfig(node.Talos113.Lib) }), "toolkit-validation", noSMI},
-		"Flatcar": {withOperator(node.Flatcar, flatcarCache), "toolkit-validation", noSMI},
+		"Talos":   {withOperator(node.Talos113, func(n *node.Node) { n.Ldconfig(node.Talos113.Lib) }), "toolkit-validation", kube.NoSMI},
+		"Flatcar": {withOperator(node.Flatcar, flatcarCache), "toolkit-validation", kube.NoSMI},
 		"COS":     {withOperator(node.COS, nil), "driver-validation", "failed to validate the driver"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			test(t, host.Config, func(c cluster) {
-				c.loadOperands()
-				c.setOperator()
-				c.await(host.stall, "logs", inOperator, "daemonset/nvidia-operator-validator", "--container="+host.step)
-				c.await("[notReady]", policyState...)
+				c.LoadOperands(c.ImportAs)
+				c.SetOperator()
+				c.Await(host.stall, "logs", kube.InOperator, "daemonset/nvidia-operator-validator", "--container="+host.step)
+				c.Await("[notReady]", kube.PolicyState...)
 
 				c.install("--set=runtimeClass.create=true")
-				c.awaitPolicy()
-				c.await(gpu1, "logs", inOperator, "daemonset/nvidia-dcgm-exporter").Has(gpu0)
-				c.await("CUDA works on 2 GPUs", "logs", inOperator, "--selector=app=nvidia-cuda-validator", "--all-containers")
-				c.awaitResource("gpu", 2)
-				c.await("nvidia.com/gpu.product=Simulated-GPU", "get", "node/node", "--show-labels")
+				c.AwaitPolicy()
+				c.Await(gpu1, "logs", kube.InOperator, "daemonset/nvidia-dcgm-exporter").Has(gpu0)
+				c.Await("CUDA works on 2 GPUs", "logs", kube.InOperator, "--selector=app=nvidia-cuda-validator", "--all-containers")
+				c.AwaitResource("gpu", 2)
+				c.Await("nvidia.com/gpu.product=Simulated-GPU", "get", "node/node", "--show-labels")
 
 				c.requireAllotted("GPU-", c.run(pod{name: "workload", class: "nvidia", gpus: 1, script: allotted}))
 				c.run(pod{name: "tenant", class: "nvidia", env: allGPUs, script: "! command -v nvidia-smi"})
@@ -69,13 +80,13 @@ func TestOperatorStallsWithoutUsAndIsReadyWithUs(t *testing.T) {
 
 func TestOperatorInItsCDIModeCallsOurHook(t *testing.T) {
 	test(t, withOperator(node.COS, nil), func(c cluster) {
-		c.loadOperands()
+		c.LoadOperands(c.ImportAs)
 		c.install("--set=runtimeClass.create=true")
-		c.setOperator(noExporter, "--set=cdi.enabled=true",
+		c.SetOperator(kube.NoExporter, "--set=cdi.enabled=true",
 			"--set=devicePlugin.env[0].name=NVIDIA_CDI_HOOK_PATH,devicePlugin.env[0].value="+node.StateDir+"/bin/nvidia-cdi-hook")
-		c.awaitPolicy()
+		c.AwaitPolicy()
 		c.requireOne("GPU-", c.run(pod{name: "workload", class: "nvidia", gpus: 1, script: allotted}).Has("CUDA works on 1 GPUs"))
-		c.await("pod=workload reason=has-driver", "logs", namespace, "daemonset/nri-nvidia-driver")
+		c.Await("pod=workload reason=has-driver", "logs", namespace, "daemonset/nri-nvidia-driver")
 	})
 }
 
@@ -91,12 +102,12 @@ const sharingValues = `devicePlugin:
 
 func TestOperatorSharesGPUsByTimeSlicingAndMPS(t *testing.T) {
 	test(t, withOperator(node.Talos113, nil), func(c cluster) {
-		c.loadOperands()
+		c.LoadOperands(c.ImportAs)
 		c.install("--set=runtimeClass.create=true")
 		c.Write("/tmp/sharing.yaml", sharingValues)
-		c.setOperator(noExporter, "--values=/tmp/sharing.yaml")
-		c.awaitResource("gpu", 6)
-		c.awaitPolicy()
+		c.SetOperator(kube.NoExporter, "--values=/tmp/sharing.yaml")
+		c.AwaitResource("gpu", 6)
+		c.AwaitPolicy()
 
 		// With all six at once, each GPU has three.
 		holders := map[string]int{}
@@ -104,16 +115,16 @@ func TestOperatorSharesGPUsByTimeSlicingAndMPS(t *testing.T) {
 			c.start(pod{name: fmt.Sprint("slice-", i), class: "nvidia", gpus: 1, script: allotted + "sleep infinity"})
 		}
 		for i := range 6 {
-			holders[c.requireAllotted("GPU-", c.await("CUDA works", "logs", fmt.Sprint("slice-", i)))]++
+			holders[c.requireAllotted("GPU-", c.Await("CUDA works", "logs", fmt.Sprint("slice-", i)))]++
 		}
 		if holders[gpu0] != 3 || holders[gpu1] != 3 {
 			t.Errorf("the slices went to %v", holders)
 		}
-		c.kubectl("delete", "pods", "--all").OK()
+		c.Kubectl("delete", "pods", "--all").OK()
 
-		c.kubectl("label", "node/node", "nvidia.com/device-plugin.config=mps").OK()
-		c.awaitResource("gpu", 8)
-		c.awaitPolicy()
+		c.Kubectl("label", "node/node", "nvidia.com/device-plugin.config=mps").OK()
+		c.AwaitResource("gpu", 8)
+		c.AwaitPolicy()
 		client := pod{name: "mps", class: "nvidia", gpus: 1, script: allotted + `echo "$(echo get_default_active_thread_percentage | nvidia-cuda-mps-control)%"`}
 		c.requireAllotted("GPU-", c.run(client).Has("25%"))
 	})
@@ -125,18 +136,18 @@ func TestOperatorGivesEachPodItsMIGDevice(t *testing.T) {
 		n.Kernel.AddMIG(0, 2, 0)
 	}
 	test(t, withOperator(node.COS, partition), func(c cluster) {
-		c.loadOperands()
+		c.LoadOperands(c.ImportAs)
 		c.install("--set=runtimeClass.create=true")
-		c.setOperator(noExporter, "--set=mig.strategy=mixed")
-		c.awaitResource("mig-1g.2gb", 2)
-		c.awaitPolicy()
-		c.await("nvidia-cap1 granted", "logs", inOperator, "daemonset/nvidia-mig-manager").Has(node.MIGUUID(0, 1, 0))
+		c.SetOperator(kube.NoExporter, "--set=mig.strategy=mixed")
+		c.AwaitResource("mig-1g.2gb", 2)
+		c.AwaitPolicy()
+		c.Await("nvidia-cap1 granted", "logs", kube.InOperator, "daemonset/nvidia-mig-manager").Has(node.MIGUUID(0, 1, 0))
 
 		for _, name := range []string{"first", "second"} {
 			c.start(pod{name: name, class: "nvidia", gpus: 1, resource: "mig-1g.2gb", script: allotted + "sleep infinity"})
 		}
-		first := c.requireAllotted("MIG-", c.await("CUDA works", "logs", "first").Lacks(gpu1))
-		if second := c.requireAllotted("MIG-", c.await("CUDA works", "logs", "second").Lacks(gpu1)); first == second {
+		first := c.requireAllotted("MIG-", c.Await("CUDA works", "logs", "first").Lacks(gpu1))
+		if second := c.requireAllotted("MIG-", c.Await("CUDA works", "logs", "second").Lacks(gpu1)); first == second {
 			t.Errorf("both got %s", first)
 		}
 		c.run(pod{name: "whole", class: "nvidia", gpus: 1, script: allotted}).Has(gpu1).Lacks("MIG-", gpu0)
@@ -146,12 +157,12 @@ func TestOperatorGivesEachPodItsMIGDevice(t *testing.T) {
 // This operator takes those values only with its toolkit on. It deletes classes first, as the older one does.
 func TestOperatorLeavesOurClassUnderTheTalosValues(t *testing.T) {
 	test(t, withOperator(node.Talos113, nil), func(c cluster) {
-		c.loadOperands()
+		c.LoadOperands(c.ImportAs)
 		c.install("--set=runtimeClass.create=true")
 		// The operator deletes this one last.
-		c.apply("{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: nvidia-cdi}, handler: runc}")
-		c.installOperator("--values="+operatorValues+"values-talos-1.13.yaml", "--set=toolkit.enabled=true")
-		c.Eventually("the operator to clear its classes", func() bool { return c.kubectl("get", "runtimeclass/nvidia-cdi").Code != 0 })
-		c.kubectl("get", "runtimeclass/nvidia").OK("runc")
+		c.Apply("{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: nvidia-cdi}, handler: runc}")
+		c.InstallOperator("--values="+kube.OperatorValues+"values-talos-1.13.yaml", "--set=toolkit.enabled=true")
+		c.Eventually("the operator to clear its classes", func() bool { return c.Kubectl("get", "runtimeclass/nvidia-cdi").Code != 0 })
+		c.Kubectl("get", "runtimeclass/nvidia").OK("runc")
 	})
 }

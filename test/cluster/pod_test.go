@@ -79,7 +79,7 @@ func (c cluster) start(p pod) {
 		sidecar = fmt.Sprintf("- {name: sidecar, image: %q, command: [sh, -ec, %q], volumeMounts: [{name: volume0, mountPath: %s}]}",
 			node.BaseImage, p.sidecar, startsDir)
 	}
-	c.apply(fmt.Sprintf(`apiVersion: v1
+	c.Apply(fmt.Sprintf(`apiVersion: v1
 kind: Pod
 metadata: {name: %s, annotations: {%s}}
 spec:
@@ -135,14 +135,14 @@ func eventsOf(name string) []string {
 
 func (c cluster) awaitEvent(name, reason string) node.Result {
 	c.Helper()
-	return c.await(reason, eventsOf(name)...)
+	return c.Await(reason, eventsOf(name)...)
 }
 
 // finish waits for a pod to succeed, and returns its log.
 func (c cluster) finish(name string) node.Result {
 	c.Helper()
-	phase := c.await("ed", "get", "pod", name, "--output=jsonpath={.status.phase}").Output
-	log := c.kubectl("logs", name)
+	phase := c.Await("ed", "get", "pod", name, "--output=jsonpath={.status.phase}").Output
+	log := c.Kubectl("logs", name)
 	if phase != "Succeeded" {
 		c.Fatalf("pod %s: %s\n%s", name, phase, log.Output)
 	}
@@ -200,5 +200,5 @@ func (c cluster) startDevicePluginWith(strategy string, passNodes bool) {
 			"/var/lib/kubelet/device-plugins": "/var/lib/kubelet/device-plugins", "/var/run/cdi": "/var/run/cdi", "/driver-root": "/run/nvidia/driver",
 		},
 	})
-	c.await("[2]", "get", "node/node", `--output=jsonpath=[{.status.allocatable.nvidia\.com/gpu}]`)
+	c.Await("[2]", "get", "node/node", `--output=jsonpath=[{.status.allocatable.nvidia\.com/gpu}]`)
 }

@@ -26,7 +26,7 @@ func (c cluster) startMonitor(name, namespace string, context securityContext) {
 		Capabilities: &core.Capabilities{Drop: []core.Capability{"ALL"}, Add: []core.Capability{"SYS_ADMIN"}},
 	})
 	c.Must(err)
-	c.apply(fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %s, namespace: %s}, spec: {restartPolicy: Never,
+	c.Apply(fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %s, namespace: %s}, spec: {restartPolicy: Never,
   containers: [{name: main, image: "localhost/dcgm-exporter:test", securityContext: %s}]}}`, name, namespace, security))
 }
 
@@ -46,18 +46,18 @@ func TestValuesForHAMiAndTheExporterGetTheirPodsADriver(t *testing.T) {
 		}
 		c.Must(yaml.Unmarshal([]byte(c.Read(node.Repo+"/deployments/dcgm-exporter/values.yaml")), &exporter))
 		c.Must(yaml.Unmarshal([]byte(c.Read(node.Repo+"/deployments/hami/values.yaml")), &hami))
-		c.loadExporter()
+		c.LoadExporter(c.ImportAs)
 		c.install("--set=sharedGPUNamespaces={monitor*}")
-		c.kubectl("create", "namespace", "monitoring").OK()
-		c.await("default", "get", "serviceaccount/default", "--namespace=monitoring", "--output=name")
+		c.Kubectl("create", "namespace", "monitoring").OK()
+		c.Await("default", "get", "serviceaccount/default", "--namespace=monitoring", "--output=name")
 
 		c.startMonitor("at-its-defaults", "default", securityContext{})
 		c.startMonitor("exporter", "default", exporter.SecurityContext)
 		c.startMonitor("hami-monitor", "default", hami.DevicePlugin.Monitor.SecurityContext)
 		c.startMonitor("sharing", "monitoring", securityContext{})
-		c.await("no driver", "logs", "at-its-defaults")
+		c.Await("no driver", "logs", "at-its-defaults")
 		for _, pod := range [][]string{{"exporter"}, {"hami-monitor"}, {"sharing", "--namespace=monitoring"}} {
-			c.await(gpu0, append([]string{"logs"}, pod...)...).Has(gpu1)
+			c.Await(gpu0, append([]string{"logs"}, pod...)...).Has(gpu1)
 		}
 
 		// HAMi's device plugin is a fork of this one. It also has its workloads preload a library that needs libcuda.

@@ -4,17 +4,17 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
+
+	"nri-nvidia-driver/test/manual"
 )
 
 // block returns the shell commands of a page that have some text.
 func block(t *testing.T, page, text string) string {
-	for part := range strings.SplitSeq(read(t, "../../"+page), "```sh\n") {
-		if commands, _, _ := strings.Cut(part, "```"); strings.Contains(commands, text) {
-			return commands
-		}
+	commands, err := manual.Block(read(t, "../../"+page), text)
+	if err != nil {
+		t.Fatalf("%s: %v", page, err)
 	}
-	t.Fatalf("%s has no command with %q", page, text)
-	return ""
+	return commands
 }
 
 func TestTalosCommandsKeepTheNodesPlatformOrDoNothing(t *testing.T) {

@@ -7,8 +7,11 @@ import (
 	"strings"
 	"testing"
 
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/layout"
+	"github.com/google/go-containerregistry/pkg/v1/match"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/partial"
 	"github.com/siderolabs/talos/pkg/archiver"
 	"github.com/siderolabs/talos/pkg/machinery/extensions"
 )
@@ -28,20 +31,16 @@ func unpackExtensions(t *testing.T) (dirs map[string]string) {
 	if output, err := exec.Command("tar", "-xf", archive, "-C", unpacked).CombinedOutput(); err != nil {
 		t.Fatalf("make release writes the extension: %v: %s", err, output)
 	}
-	top, err := layout.ImageIndexFromPath(unpacked)
-	must(t, err)
-	named, err := top.IndexManifest()
-	must(t, err)
-	index, err := top.ImageIndex(named.Manifests[0].Digest)
-	must(t, err)
-	platforms, err := index.IndexManifest()
-	must(t, err)
 	dirs = map[string]string{}
-	for _, descriptor := range platforms.Manifests {
-		image, err := index.Image(descriptor.Digest)
+	for _, arch := range []string{"amd64", "arm64"} {
+		top, err := layout.ImageIndexFromPath(unpacked)
 		must(t, err)
-		dirs[descriptor.Platform.Architecture] = t.TempDir()
-		must(t, archiver.Untar(t.Context(), mutate.Extract(image), dirs[descriptor.Platform.Architecture], nil))
+		images, err := partial.FindImages(top, match.Platforms(v1.Platform{OS: "linux", Architecture: arch}))
+		if must(t, err); len(images) != 1 {
+			t.Fatalf("the top of the layout has %d images for %s", len(images), arch)
+		}
+		dirs[arch] = t.TempDir()
+		must(t, archiver.Untar(t.Context(), mutate.Extract(images[0]), dirs[arch], nil))
 	}
 	return dirs
 }

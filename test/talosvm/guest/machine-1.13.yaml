@@ -1,0 +1,2 @@
+cluster:
+  discovery: {enabled: false}
