@@ -13,6 +13,7 @@ import (
 	"io"
 	"os"
 	"path"
+	"reflect"
 	"strings"
 	"time"
 
@@ -56,6 +57,8 @@ type Config struct {
 	LogLevel, LogFormat, LogFile string
 
 	file string
+	// given has the values from flags and variables. It is nil if the rest came from what cannot be read again.
+	given map[string][]string
 	// Flags are to be parsed before Load.
 	Flags *pflag.FlagSet
 }
@@ -115,6 +118,35 @@ func New() *Config {
 
 // Load fills what no flag has set from the environment, and then from the file.
 func (c *Config) Load(environ []string) error { return c.load(environ, c.readFile) }
+
+// Reread returns the settings with the config file as it is now.
+func (c *Config) Reread() (*Config, error) {
+	// A pipe has nothing more to give.
+	if info, err := os.Stat(c.file); c.given == nil || (err == nil && !info.Mode().IsRegular()) {
+		return c, nil
+	}
+	now := c.WithoutFile()
+	return now, now.Load(nil)
+}
+
+// WithoutFile returns what the flags and variables alone have set.
+func (c *Config) WithoutFile() *Config {
+	bare := New()
+	for key, values := range c.given {
+		for _, value := range values {
+			// It has passed before.
+			_ = bare.Flags.Set(key, value)
+		}
+	}
+	return bare
+}
+
+// DiffersOnlyInPolicy reports whether all other settings are the same.
+func (c *Config) DiffersOnlyInPolicy(other *Config) bool {
+	same := *other
+	same.Policy, same.Flags, same.given = c.Policy, c.Flags, c.given
+	return reflect.DeepEqual(*c, same)
+}
 
 // FromRuntime reads the config that containerd hands to a plugin that it starts
 // itself. That is the file in its plugin_config_path, wherever that is.
@@ -180,6 +212,8 @@ func (c *Config) set(key string, values ...string) error {
 
 // readFile returns no content if there is no config file.
 func (c *Config) readFile() (source string, content []byte, err error) {
+	c.given = map[string][]string{}
+	c.Flags.VisitAll(func(flag *pflag.Flag) { c.given[flag.Name] = flag.Value.(*setting).given })
 	name := cmp.Or(c.file, findFile())
 	if name == "" {
 		return "", nil, nil

@@ -20,7 +20,7 @@ func load(t *testing.T, file string, environ []string, args ...string) (string, 
 	if err == nil {
 		err = c.Load(environ)
 	}
-	c.file, c.Flags = "", nil
+	c.file, c.Flags, c.given = "", nil, nil
 	return fmt.Sprintf("%+v", *c), err
 }
 

@@ -16,11 +16,20 @@ type setting struct {
 	kind, initial string
 	isList        bool
 	set           func(text string) error
+	// given has the texts that make its value.
+	given []string
 }
 
-func (s *setting) Type() string          { return s.kind }
-func (s *setting) String() string        { return s.initial }
-func (s *setting) Set(text string) error { return s.set(text) }
+func (s *setting) Type() string   { return s.kind }
+func (s *setting) String() string { return s.initial }
+
+func (s *setting) Set(text string) error {
+	if !s.isList {
+		s.given = nil
+	}
+	s.given = append(s.given, text)
+	return s.set(text)
+}
 
 // one makes a flag with a single value.
 func one[T comparable](target *T, initial T, kind string, parse func(string) (T, error)) *setting {

@@ -70,7 +70,9 @@ func Run(ctx context.Context, cfg *config.Config, process Process) error {
 	defer serving.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	healer, connector := newNRIFront(ctx, cfg, process, loop, node.Dir, monitor)
+	settings := &liveSettings{started: cfg, monitor: monitor, log: log}
+	serving.Go(func() { settings.follow(ctx) })
+	healer, connector := newNRIFront(ctx, settings, process, loop, node.Dir, monitor)
 	// Registering takes about as long as the round that serves a new generation, so the two overlap.
 	mayRegister, allowRegistering := context.WithCancel(ctx)
 	hasSnapshot, markSnapshot := context.WithCancel(ctx)
@@ -105,17 +107,18 @@ func Run(ctx context.Context, cfg *config.Config, process Process) error {
 
 // newNRIFront makes the parts that deal with the runtime and the Kubernetes API. Neither is contacted yet.
 func newNRIFront(
-	ctx context.Context, cfg *config.Config, process Process, loop *reconcile.Loop, dir state.Dir, monitor *status.Monitor,
+	ctx context.Context, settings *liveSettings, process Process, loop *reconcile.Loop, dir state.Dir, monitor *status.Monitor,
 ) (*missed.Healer, *nri.Connector) {
+	cfg := settings.started
 	runtime := cri.Runtime{Host: dir.Host, Path: cfg.CRISocket}
 	snapshot := func() inject.Snapshot { return loop.Outcome().Snapshot() }
 	healer := missed.NewHealer(missed.Config{
-		Restart: cfg.RestartMissed, MaxAge: cfg.RestartMaxAge, StateDir: cfg.StateDir, Policy: cfg.Policy, Snapshot: snapshot,
+		Restart: cfg.RestartMissed, MaxAge: cfg.RestartMaxAge, StateDir: cfg.StateDir, Policy: settings.policy, Snapshot: snapshot,
 		Processes: presence.Host{Root: dir.Host}, Runtime: runtime, ClaimRestart: dir.ClaimRestart, Monitor: monitor, Log: process.Log,
 	})
 	connector := &nri.Connector{
 		Plugin: nri.New(nri.Config{
-			Policy: cfg.Policy, Snapshot: snapshot, PeerServes: func() bool { return loop.Outcome().PeerServes },
+			Policy: settings.policy, Snapshot: snapshot, PeerServes: func() bool { return loop.Outcome().PeerServes },
 			Healer: healer, Runtime: runtime, Monitor: monitor, Log: process.Log,
 		}),
 		Socket:        hostsocket.Socket{Host: dir.Host, Path: cfg.NRISocket},

@@ -67,6 +67,7 @@ func Examine(ctx context.Context, cfg *config.Config) (Report, error) {
 	e.checkPublished()
 	e.checkOperatorRoot()
 	e.checkRuntime()
+	e.checkHiddenSettings()
 	e.checkCRI(ctx)
 	e.checkHandlers(ctx)
 	e.checkSkipped()
@@ -89,7 +90,7 @@ func Wait(ctx context.Context, cfg *config.Config, waiting func(Check)) (Report,
 		if report := e.report(); report.Healthy || ctx.Err() != nil {
 			return report, nil
 		}
-		if obstacle := e.checks[len(e.checks)-1]; obstacle != last {
+		if obstacle := e.report().Checks[len(e.checks)-1]; obstacle != last {
 			last = obstacle
 			waiting(obstacle)
 		}
@@ -102,12 +103,19 @@ func begin(cfg *config.Config) (*exam, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &exam{cfg: cfg, loop: loop, node: node, root: node.Dir.Host, system: identify(node.Dir.Host), outcome: loop.Reconcile(nil)}, nil
+	host := node.Dir.Host
+	return &exam{cfg: cfg, loop: loop, node: node, root: host, system: identify(host, cfg.Discover.HostRoot != "/"), outcome: loop.Reconcile(nil)}, nil
 }
 
 func (e *exam) report() Report {
 	failed := slices.ContainsFunc(e.checks, func(c Check) bool { return c.Status == Fail })
-	return Report{Checks: e.checks, Healthy: !failed}
+	checks := slices.Clone(e.checks)
+	for i := range checks {
+		if e.system.reword != nil {
+			checks[i].Fix = e.system.reword(checks[i].Fix)
+		}
+	}
+	return Report{Checks: checks, Healthy: !failed}
 }
 
 func (e *exam) pass(name, detail string) { e.checks = append(e.checks, Check{name, OK, detail, ""}) }

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"nri-nvidia-driver/internal/linux/rootfs"
 	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/publish"
 	"nri-nvidia-driver/internal/reconcile/plan"
@@ -29,21 +30,30 @@ func (e *exam) checkDriver() {
 	e.pass("module", "version "+outcome.Module.Version+" is loaded")
 	install := outcome.Install
 	if install == nil {
-		e.explain("files", Fail, outcome.Err)
+		e.explain("files", Fail, e.withDriverFix(outcome.Err))
 		return
 	}
-	if !e.explain("files", Warn, outcome.Problems[plan.PartFiles]) {
+	if !e.explain("files", Warn, e.withDriverFix(outcome.Problems[plan.PartFiles])) {
 		e.pass("files", fmt.Sprintf("%d libraries (NVML in %s) and nvidia-smi (in %s) match the module",
 			len(install.Libraries), path.Dir(install.NVML().Source), path.Dir(install.Programs[0].Source)))
 	}
 	for _, warning := range install.Warnings {
-		e.warn("files", warning, "install the whole driver, owned by root, if a workload needs that file")
+		e.warn("files", warning, cmp.Or(e.system.installDriver, "install the whole driver, owned by root")+", if a workload needs that file")
 	}
 	_, decode := install.Library("libnvcuvid.so.1")
 	if _, encode := install.Library("libnvidia-encode.so.1"); !decode || !encode {
-		e.warn("video", "the host lacks the video libraries, so NVDEC and NVENC (ffmpeg, Jellyfin) will fail",
-			"install libnvcuvid and libnvidia-encode on the host (on Debian, libnvcuvid1 and libnvidia-encode1)")
+		e.warn("video", "the host lacks the video libraries, so NVDEC and NVENC (ffmpeg, Jellyfin) will fail", e.system.installVideo)
 	}
+}
+
+// withDriverFix keeps a fix that is about our own settings or limits.
+func (e *exam) withDriverFix(err error) error {
+	parts := problem.Of(err)
+	if err == nil || e.system.installDriver == "" || len(e.cfg.Discover.DriverRoots) > 0 || rootfs.IsTransient(err) {
+		return err
+	}
+	parts.Fix = e.system.installDriver
+	return &parts
 }
 
 func (e *exam) checkDevices() {
@@ -95,14 +105,12 @@ func (e *exam) checkNodes() {
 		}
 	}
 	if len(absent) > 0 {
-		e.warn("nodes", "missing or stale: "+strings.Join(absent, ", "),
-			"start nri-nvidia-driver with the host's /dev writable, or run its cdi generate; either creates them")
+		e.warn("nodes", "missing or stale: "+strings.Join(absent, ", "), e.system.start+"; it creates them if the host's /dev is writable")
 	} else {
 		e.pass("nodes", fmt.Sprintf("all %d device nodes have the kernel's numbers", len(nodes)))
 	}
 	if len(tight) > 0 {
-		e.warn("node-modes", "pods with hostUsers: false get the host's nodes and cannot open "+strings.Join(tight, ", "),
-			"load the module with NVreg_DeviceFileMode=0666, and remove any udev rule that tightens the nodes")
+		e.warn("node-modes", "pods with hostUsers: false get the host's nodes and cannot open "+strings.Join(tight, ", "), e.system.loosenNodes)
 	}
 }
 
@@ -122,7 +130,7 @@ func (e *exam) checkShares() {
 		if share.Source == e.system.privateShare {
 			e.pass("shares", detail+", as usual on this OS; only root may change the persistence mode anyway")
 		} else {
-			e.warn("shares", detail, "run chmod o+x on it, if they need that daemon")
+			e.warn("shares", detail, e.system.openShare)
 		}
 	}
 }

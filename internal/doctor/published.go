@@ -43,7 +43,11 @@ func (e *exam) checkPublished() {
 	default:
 		e.pass("plugin", "it is running")
 	}
-	if e.outcome.Generation != nil && !e.explain("hook", Fail, e.outcome.Problems[plan.PartHook]) {
+	if err := e.outcome.Problems[plan.PartHook]; e.outcome.Generation == nil {
+		return
+	} else if errors.Is(err, plan.ErrNoHook) {
+		e.fail("hook", err.Error(), e.system.start)
+	} else if !e.explain("hook", Fail, err) {
 		e.pass("hook", "the runtime can run it")
 	}
 }
@@ -56,8 +60,7 @@ func (e *exam) checkOperatorRoot() {
 		e.pass("operator-root", layout.OperatorRoot+" is the driver's own root")
 	case e.explain("operator-root", Warn, e.outcome.Problems[plan.PartOperatorRoot]):
 	case e.outcome.Pending(plan.PartOperatorRoot):
-		e.warn("operator-root", layout.OperatorRoot+", where the GPU Operator looks, does not show the published driver",
-			"start nri-nvidia-driver, or run its cdi generate")
+		e.warn("operator-root", layout.OperatorRoot+", where the GPU Operator looks, does not show the published driver", e.system.start)
 	case e.root.Has(dev, unix.S_IFDIR):
 		e.warn("operator-root", dev+" exists, so the GPU Operator looks for device nodes there and not in /dev",
 			"remove it, and any pod that mounts a volume there")
@@ -76,7 +79,7 @@ func (e *exam) checkSpecs() {
 		case strings.TrimPrefix(file.Path, "/var") == e.system.stockSpec:
 			e.pass("cdi", detail+". This OS writes it at each boot")
 		default:
-			e.warn("cdi", detail, "leave it if the toolkit is in use; if it is stale, remove it and stop what writes it")
+			e.warn("cdi", detail, "leave it if the toolkit is in use; if it is stale, "+e.system.removeSpec)
 		}
 	}
 	for _, kind := range specdir.Kinds {
@@ -109,14 +112,17 @@ func (e *exam) explainAbsence() {
 		if len(installed) == 0 {
 			continue
 		}
-		fix := "look for nri-nvidia-driver in " + e.system.runtimeLog + ", fix what that names, and restart containerd or the node"
+		fix := "look for nri-nvidia-driver in " + e.system.runtimeLog + ", fix what that names, and " + e.system.restartRuntime
 		if hook := path.Join(dir, "nri-nvidia-driver.d", layout.HookName); !e.root.Has(hook, unix.S_IFREG) {
-			fix = "install " + hook + ", which is missing, and restart containerd"
+			fix = "install " + hook + ", which is missing, and " + e.system.restartRuntime
 		}
 		e.fail("plugin", installed[0]+" is installed but "+notRunning, fix)
 		return
 	}
 	fix := "install the chart, or start nri-nvidia-driver run"
+	if e.system.reword != nil {
+		fix = e.system.start
+	}
 	if e.root.Has(sysextUnit, unix.S_IFREG) {
 		fix = `read "journalctl -u nri-nvidia-driver", and fix what that names`
 	}

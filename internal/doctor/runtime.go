@@ -26,7 +26,7 @@ func (e *exam) checkRuntime() {
 		e.fail("nri", "cannot ask the plugin: "+err.Error(), "run doctor as root")
 		return
 	case err != nil:
-		e.fail("plugin", "it does not answer: "+err.Error(), "read its log, and restart it")
+		e.fail("plugin", "it does not answer: "+err.Error(), e.system.restart)
 	}
 	if report == nil {
 		if e.checkSocket() {
@@ -38,6 +38,9 @@ func (e *exam) checkRuntime() {
 	e.checkLink(report.Link)
 	e.checkMissed(report)
 	e.daemon = report
+	if trouble := report.Settings; trouble.Cause != "" {
+		e.fail("settings", trouble.Cause, trouble.Fix)
+	}
 	switch trouble := report.API; {
 	case trouble == nil:
 	case trouble.Cause != "":

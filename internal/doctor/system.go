@@ -9,12 +9,20 @@ import (
 	"nri-nvidia-driver/internal/linux/rootfs"
 )
 
-// system holds what differs between operating systems.
+// system holds what differs between operating systems, which is mostly fixes.
 type system struct {
-	enableNRI, loadModules, relaxSELinux, runtimeLog string
+	enableNRI, loadModules, installVideo, loosenNodes, openShare, editRuntime, removeSpec, relaxSELinux string
+	// installDriver is set where it is the only fix for the driver's files.
+	installDriver string
+	// start and restart are for the plugin.
+	start, restart, restartRuntime, runtimeLog string
 	// stockSpec is the CDI spec that it writes at each boot, and privateShare a daemon's
 	// directory that it closes to other users. Its owner can change neither.
 	stockSpec, privateShare string
+	// confinesPods is set if its SELinux policy does so whatever the runtime says, and privileged ones too.
+	confinesPods bool
+	// reword names the settings in a fix as the plugin's owner knows them. It is nil where flags will do.
+	reword func(fix string) string
 }
 
 const nriSetting = `[plugins."io.containerd.nri.v1.nri"]
@@ -22,17 +30,6 @@ const nriSetting = `[plugins."io.containerd.nri.v1.nri"]
 
 // systems is keyed by the ID in os-release.
 var systems = map[string]system{
-	"talos": {
-		enableNRI: `run "talosctl patch machineconfig --patch @talos-nri.yaml" with that file of our release, which reboots the node; ` +
-			"or use our system extension, or Talos 1.14, which both have NRI on",
-		runtimeLog: `"talosctl logs cri"`,
-		stockSpec:  "/run/cdi/nvidia.yaml", privateShare: "/run/nvidia-persistenced",
-		loadModules: `add the NVIDIA kernel module and nvidia-container-toolkit extensions to the Talos image, and patch the machine config with:
-machine:
-  kernel:
-    modules: [{name: nvidia}, {name: nvidia_uvm}, {name: nvidia_modeset}, {name: nvidia_drm}]`,
-		relaxSELinux: "remove enforcing=1 from the kernel arguments of the Talos image",
-	},
 	"flatcar": {
 		enableNRI:   "use a Flatcar release or sysext with containerd 2.0 or later, which has NRI on; for 1.7, give containerd a config file with:\n" + nriSetting,
 		loadModules: `read "journalctl -u nvidia.service", which builds and loads the modules, or enable an nvidia-drivers sysext`,
@@ -51,13 +48,16 @@ machine:
 	},
 }
 
-func identify(root *rootfs.Root) system {
+func identify(root *rootfs.Root, inPod bool) system {
 	var found system
 	for _, file := range []string{"/usr/lib/os-release", "/etc/os-release"} {
 		content, _ := root.ReadFile(file, 64<<10)
 		for line := range strings.Lines(string(content)) {
 			if id, ok := strings.CutPrefix(strings.TrimSpace(line), "ID="); ok {
-				found = systems[strings.Trim(id, `"'`)]
+				if id = strings.Trim(id, `"'`); id == "talos" {
+					return talos(root, inPod)
+				}
+				found = systems[id]
 			}
 		}
 	}
@@ -68,7 +68,13 @@ func identify(root *rootfs.Root) system {
 		}
 	}
 	found.enableNRI = cmp.Or(found.enableNRI, "start containerd 1.7 or later with NRI on, as it is by default from 2.0; put this in "+where+" and restart it:\n"+nriSetting)
-	found.runtimeLog = cmp.Or(found.runtimeLog, "containerd's log")
-	found.relaxSELinux = cmp.Or(found.relaxSELinux, `run "setenforce 0" and set SELINUX=permissive in /etc/selinux/config, or use NVIDIA's toolkit on this host`)
+	found.installVideo = "install libnvcuvid and libnvidia-encode on the host (on Debian, libnvcuvid1 and libnvidia-encode1)"
+	found.loosenNodes = "load the module with NVreg_DeviceFileMode=0666, and remove any udev rule that tightens the nodes"
+	found.openShare = "run chmod o+x on it, if they need that daemon"
+	found.editRuntime = "in the runtime's config, and restart it"
+	found.removeSpec = "remove it and stop what writes it"
+	found.relaxSELinux = `run "setenforce 0" and set SELINUX=permissive in /etc/selinux/config, or use NVIDIA's toolkit on this host`
+	found.start, found.restart = "start nri-nvidia-driver, or run its cdi generate", "read its log, and restart it"
+	found.runtimeLog, found.restartRuntime = "containerd's log", "restart containerd or the node"
 	return found
 }

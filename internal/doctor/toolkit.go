@@ -32,17 +32,17 @@ func (e *exam) checkHandlers(ctx context.Context) {
 	if usual := e.runtime.Handlers[e.runtime.DefaultHandler]; usual.Kind == cri.NVIDIA {
 		e.warn(name, fmt.Sprintf("the default handler %q is NVIDIA's runtime (%q), which serves containers in our stead, "+
 			"and gives any of them the GPUs that its NVIDIA_VISIBLE_DEVICES names", e.runtime.DefaultHandler, usual.Program),
-			afterMoving+"make runc or crun the default in the runtime's config, and restart it")
+			afterMoving+"make runc or crun the default "+e.system.editRuntime)
 	}
 	for _, served := range e.cfg.Policy.ServedHandlers {
 		switch handler := e.runtime.Handlers[served]; handler.Kind {
 		case cri.Plain:
 		case cri.Unknown:
 			e.warn(name, fmt.Sprintf("the runtime has no handler %q, so no pod that asks for it starts here", served),
-				"add it to the runtime's config as a copy of the default one, or drop it from --serve-handler")
+				"drop it from --serve-handler, or add it as a copy of the default one "+e.system.editRuntime)
 		case cri.NVIDIA:
 			e.warn(name, fmt.Sprintf("handler %q is still NVIDIA's runtime (%q), so its containers get the toolkit's driver", served, handler.Program),
-				"to move this node over, "+afterMoving+"make that handler a copy of the runc one in the runtime's config, and restart it")
+				"to move this node over, "+afterMoving+"make that handler a copy of the runc one "+e.system.editRuntime)
 		case cri.Other:
 			e.warn(name, fmt.Sprintf("handler %q runs %q, which is not known as plain runc", served, handler.Program),
 				"unless its containers run on the host's kernel, drop it from --serve-handler")

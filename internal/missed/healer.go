@@ -27,7 +27,7 @@ type Config struct {
 	Restart  bool
 	MaxAge   time.Duration
 	StateDir string
-	Policy   inject.Policy
+	Policy   func() inject.Policy
 	Snapshot func() inject.Snapshot
 
 	Processes interface {
@@ -72,7 +72,7 @@ func NewHealer(config Config) *Healer {
 
 // decide tells what a container would get if it were created now.
 func (h *Healer) decide(c Container) inject.Decision {
-	return inject.Decide(h.Policy, h.Snapshot(), c.Pod, c.Spec)
+	return inject.Decide(h.Policy(), h.Snapshot(), c.Pod, c.Spec)
 }
 
 // Synchronize takes the containers that have started, with our decision on each, as we connect.

@@ -123,7 +123,9 @@ func play(t *testing.T, change func(*world), calls func(*world, *Healer)) (summa
 		log, _ := test.NewNullLogger()
 		h := NewHealer(Config{
 			Restart: w.restart, MaxAge: 10 * time.Minute, StateDir: "/state",
-			Policy:    inject.Policy{TrustedNamespaces: []string{"trusted"}, SharedGPUNamespaces: []string{"shared"}},
+			Policy: func() inject.Policy {
+				return inject.Policy{TrustedNamespaces: []string{"trusted"}, SharedGPUNamespaces: []string{"shared"}}
+			},
 			Snapshot:  func() inject.Snapshot { return w.snapshot },
 			Processes: w, Runtime: w, ClaimRestart: w.ClaimRestart, Monitor: status.NewMonitor("test", log, nil), Log: log,
 		})

@@ -72,7 +72,7 @@ func (p *Plugin) ExplainUngranted(ctx context.Context) {
 // the narrowest by deciding again with each. Like showSkipped, it needs the mutex.
 func (p *Plugin) noteSkipped(c missed.Container, reason inject.Reason) (kept bool) {
 	skipped := status.Skipped{Names: c.Names(), ID: c.Spec.GetId(), PID: c.Spec.GetPid()}
-	policy := p.Policy
+	policy := p.Policy()
 	if reason == inject.ReasonRuntimeHandler {
 		skipped.Handler = c.Pod.GetRuntimeHandler()
 		policy.ServedHandlers = []string{skipped.Handler}

@@ -32,7 +32,7 @@ type Healer interface {
 
 // Config is all that a Plugin reads and tells.
 type Config struct {
-	Policy   inject.Policy
+	Policy   func() inject.Policy
 	Snapshot func() inject.Snapshot
 	// FirstSnapshot is closed once Snapshot is worth reading. Until then a Synchronize waits, and containers with it.
 	FirstSnapshot <-chan struct{}
@@ -94,7 +94,7 @@ func (p *Plugin) Synchronize(_ context.Context, pods []*api.PodSandbox, specs []
 		if state := spec.GetState(); state == api.ContainerState_CONTAINER_STOPPED || (state == api.ContainerState_CONTAINER_CREATED && spec.GetPid() == 0) {
 			continue
 		}
-		started[c] = inject.Decide(p.Policy, p.Snapshot(), c.Pod, spec)
+		started[c] = inject.Decide(p.Policy(), p.Snapshot(), c.Pod, spec)
 		p.noteSkipped(c, started[c].Reason)
 	}
 	p.showSkipped()
@@ -107,7 +107,7 @@ func (p *Plugin) CreateContainer(
 	_ context.Context, pod *api.PodSandbox, spec *api.Container,
 ) (*api.ContainerAdjustment, []*api.ContainerUpdate, error) {
 	c, start := missed.Container{Pod: pod, Spec: spec}, time.Now()
-	decision := inject.Decide(p.Policy, p.Snapshot(), pod, spec)
+	decision := inject.Decide(p.Policy(), p.Snapshot(), pod, spec)
 	leaveUnclaimed(decision.Adjustment)
 	switch {
 	case decision.Err == nil:
@@ -140,7 +140,7 @@ func (p *Plugin) CreateContainer(
 // StartContainer refuses one that was created without the driver.
 func (p *Plugin) StartContainer(_ context.Context, pod *api.PodSandbox, spec *api.Container) error {
 	slim([]*api.PodSandbox{pod}, []*api.Container{spec})
-	c, decision := missed.Container{Pod: pod, Spec: spec}, inject.Decide(p.Policy, p.Snapshot(), pod, spec)
+	c, decision := missed.Container{Pod: pod, Spec: spec}, inject.Decide(p.Policy(), p.Snapshot(), pod, spec)
 	p.noteUngranted(c, decision)
 	p.mutex.Lock()
 	p.known[spec.GetId()] = true

@@ -110,6 +110,7 @@ func newConnector(tb testing.TB, n *node, dir string) (*Connector, *test.Hook) {
 	taken := make(chan struct{})
 	close(taken)
 	plugin := New(Config{
+		Policy:        func() inject.Policy { return inject.Policy{} },
 		FirstSnapshot: taken,
 		Snapshot:      func() inject.Snapshot { return snapshot }, PeerServes: no, Healer: n, Runtime: n, Events: n,
 		Monitor: status.NewMonitor("test", log, nil), Log: quiet,
@@ -257,7 +258,7 @@ func TestSlimChangesNoDecision(t *testing.T) {
 func BenchmarkSynchronize(b *testing.B) {
 	for _, count := range []int{250, 2500} {
 		c, _ := newConnector(b, &node{}, b.TempDir())
-		c.Healer = missed.NewHealer(missed.Config{Snapshot: c.Snapshot, Monitor: c.Monitor})
+		c.Healer = missed.NewHealer(missed.Config{Policy: c.Policy, Snapshot: c.Snapshot, Monitor: c.Monitor})
 		var containers []*api.Container
 		for i := range count {
 			containers = append(containers, nritest.Holder(fmt.Sprint(i)))

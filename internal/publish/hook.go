@@ -94,6 +94,9 @@ func (p Publisher) InstallHook() error {
 		p.clearHookName(p.Hook.Name)
 		err = p.Root.WriteFileAtomic(p.Hook.Name, program, 0o755)
 	}
+	if err == nil && p.deniesRunning() {
+		err = p.Root.Bind(int(program.Fd()), p.Hook.Name, unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY, Propagation: unix.MS_PRIVATE})
+	}
 	if err != nil {
 		return fmt.Errorf("cannot install the hook in %q: %w", p.Path, err)
 	}
@@ -102,6 +105,14 @@ func (p Publisher) InstallHook() error {
 		_ = p.Root.AddSymlink(path.Base(p.Hook.Name), path.Join(state.HookDir, name))
 	}
 	return nil
+}
+
+// deniesRunning is true under Talos's SELinux policy, where containerd may run nothing that it
+// or its plugins have written. The original then goes over the copy, and brings its label.
+func (p Publisher) deniesRunning() bool {
+	return !HookIsNoexec(p.Dir) && errors.Is(p.Root.InParent("run", p.Hook.Name, func(dir int, name string) error {
+		return unix.Faccessat2(dir, name, unix.X_OK, 0)
+	}), unix.EACCES)
 }
 
 // LinkHook makes every other name lead to our hook. Saved specs may have those of earlier builds, whose files would fill the tmpfs.
@@ -120,8 +131,9 @@ func (p Publisher) LinkHook() error {
 	return failure
 }
 
-// clearHookName removes a directory, which no rename could replace.
+// clearHookName removes a mount or a directory, which no rename could replace.
 func (p Publisher) clearHookName(name string) {
+	_ = mount.DetachAll(p.Root, name)
 	if p.Root.Has(name, unix.S_IFDIR) {
 		_ = p.Root.RemoveAll(name, state.MaxEntries)
 	}

@@ -61,6 +61,12 @@ func (m *Monitor) SetMissed(missed []Missed) { set(m, &m.report.Missed, missed) 
 // SetSkipped records all running containers that asked in vain.
 func (m *Monitor) SetSkipped(skipped []Skipped) { set(m, &m.report.Skipped, skipped) }
 
+// SetSettings takes the result of reading the config file again.
+func (m *Monitor) SetSettings(err error) {
+	set(m, &m.report.Settings, problem.Of(err))
+	m.SetPart("settings", err)
+}
+
 func (m *Monitor) Report() Report {
 	_, report := m.read()
 	return report

@@ -28,6 +28,8 @@ type Report struct {
 	Skipped []Skipped `json:"skipped"`
 	// API is nil if the daemon does not use the Kubernetes API, and empty while that works.
 	API *problem.Error `json:"api"`
+	// Settings is empty while the daemon works as its config file says.
+	Settings problem.Error `json:"settings"`
 }
 
 // Link is the state of the NRI connection.

@@ -10,7 +10,7 @@ root=$work/root
 
 unshare --mount --pid --fork mmdebstrap --quiet --mode=root --variant=essential \
 	--include=gcc,libc6-dev,make,libelf1t64,libdw1t64,mawk,patchelf,policycoreutils,busybox-static,ovmf,qemu-system-x86 \
-	--include=kmod,udev,xfsprogs,nftables,iptables,squashfs-tools,cpio,zstd,dosfstools,systemd-boot-efi "$release" "$root" "$apt_source"
+	--include=kmod,udev,xfsprogs,nftables,iptables,squashfs-tools,cpio,zstd,dosfstools,mtools,systemd-boot-efi "$release" "$root" "$apt_source"
 
 echo "$apt_source" | sed "s/ $release / $release-backports /" >"$work/sources.list"
 apt get update

@@ -40,6 +40,7 @@ put "$hack/cri-containerd.toml" etc/cri/containerd.toml
 put "$hack/cri-plugin.part" etc/cri/conf.d/00-base.part
 put -t usr/lib/udev/rules.d "$hack/udevd/90-selinux.rules"
 put "$talos/source/os-release" etc/os-release
+put /dev/null usr/lib/udev/hwdb.bin
 put /usr/share/xfsprogs/mkfs/lts_6.12.conf usr/share/xfsprogs/mkfs/lts_6.18.conf
 put -t usr/share/cni /opt/guest/pods.conflist
 put -t etc/cri/conf.d /opt/guest/05-test.part

@@ -18,6 +18,7 @@ import (
 const (
 	gateway, nodeAddress = "10.5.0.1", "10.5.0.2"
 	kubernetesVersion    = "1.34.3"
+	inChart = "--namespace=nri-nvidia-driver"
 	// slowness multiplies our patience.
 	slowness = 3
 )
@@ -97,13 +98,14 @@ func (m *machine) install() {
 	m.Copy("/usr/share/OVMF/OVMF_VARS_4M.fd", "/var/efi-variables")
 	m.qemu = m.Spawn("qemu-system-x86_64", strings.Fields(`-nodefaults -display none -serial stdio -accel tcg -machine q35 -cpu Nehalem -smp 2 -m 4G
 		-drive if=pflash,format=raw,readonly=on,file=/usr/share/OVMF/OVMF_CODE_4M.fd -drive if=pflash,format=raw,file=/var/efi-variables
-		-drive if=virtio,format=raw,cache=unsafe,file=out/metal-amd64.raw -device virtio-rng-pci
+		-drive if=none,id=disk,format=raw,cache=unsafe,file=out/metal-amd64.raw -device virtio-blk-pci,drive=disk -device virtio-rng-pci
 		-netdev tap,id=tap,downscript=no,script=`+source+`/guest/tap-up -device virtio-net-pci,netdev=tap,romfile=
 		-device pxb-pcie,id=gpus,bus_nr=0xee,bus=pcie.0
 		-device pcie-root-port,id=gpu1,bus=gpus,chassis=1 -device secondary-vga,bus=gpu1
 		-device pcie-root-port,id=gpu0,bus=gpus,chassis=2 -device secondary-vga,bus=gpu0`)...)
+	m.qemu.Await("maintenance")
 	m.Eventually("Talos to take its config", func() bool {
-		return strings.Contains(m.qemu.Log(), "maintenance") && m.talosctl("apply-config", "--insecure", "--nodes", nodeAddress, "--file=worker.yaml").Code == 0
+		return m.talosctl("apply-config", "--insecure", "--nodes", nodeAddress, "--file=worker.yaml").Code == 0
 	})
 	m.AwaitNode()
 }
@@ -120,5 +122,13 @@ func (m *machine) step(name string, body func()) {
 }
 
 func (m *machine) logIfFailed() {
-	m.LogIfFailed(m.t)
+	if !m.t.Failed() || m.qemu == nil {
+		return
+	}
+	console := m.qemu.Log()
+	m.Logf("the console ends with:\n%s", console[max(0, len(console)-8000):])
+	m.Logf("%s", m.Kubectl("get", "pods,events", "--all-namespaces").Output)
+	m.Logf("%s", m.talosctl("logs", "cri", "--tail=30").Output)
+	m.LogPods(kube.InOperator)
+	m.LogPods(inChart)
 }

@@ -2,11 +2,15 @@ package plan
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 
 	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/publish"
 )
+
+// ErrNoHook is what a dry run finds. Any other installs it.
+var ErrNoHook = errors.New("the hook is missing or damaged")
 
 // syncHook installs our hook, without which no container is served. The writer also gives it the stable names.
 func (p *pass) syncHook() {
@@ -31,7 +35,7 @@ func (p *pass) syncHook() {
 			Fix:   "remount it with exec; a running plugin tries that by itself",
 		}
 	case p.DryRun:
-		err = &problem.Error{Cause: "the hook is missing or damaged", Fix: "start nri-nvidia-driver, or run its cdi generate"}
+		err = ErrNoHook
 	}
 	p.report(PartHook, err)
 	if p.next.Err == nil && (seen.Hook == publish.HookMissing || allow) {

@@ -1,0 +1,112 @@
+package doctor
+
+import (
+	"bytes"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"nri-nvidia-driver/internal/linux/rootfs"
+)
+
+const (
+	extensionPlugin = "/usr/local/libexec/nri/plugins/90-nri-nvidia-driver"
+	// A machine config can write the first from Talos 1.14 on. The second hides it, and outlasts its entry there.
+	etcSettings = "/etc/nri-nvidia-driver.yaml"
+	varSettings = "/var/etc/nri/conf.d/nri-nvidia-driver.conf"
+
+	reboot         = `reboot the node with "talosctl reboot"`
+	sideroDriver   = "upgrade to a Talos image with Sidero's NVIDIA module and nvidia-container-toolkit extensions, both of one driver version"
+	maxSettingSize = 256 << 10
+)
+
+// talos has no shell, no packages, and no way to restart containerd. All is done through the image, the machine config or the chart.
+func talos(root *rootfs.Root, inPod bool) system {
+	s := system{
+		enableNRI: `run "talosctl patch machineconfig --patch @talos-nri.yaml" with that file of our release, which reboots the node; ` +
+			"or use our system extension, or Talos 1.14, which both have NRI on",
+		loadModules: `add the NVIDIA kernel module and nvidia-container-toolkit extensions to the Talos image, and patch the machine config with:
+machine:
+  kernel:
+    modules: [{name: nvidia}, {name: nvidia_uvm}, {name: nvidia_modeset}, {name: nvidia_drm}]`,
+		installDriver: sideroDriver, installVideo: sideroDriver,
+		loosenNodes:  "take NVreg_DeviceFileMode and any udev rule for these nodes out of the machine config, and " + reboot,
+		openShare:    "change the extension or the pod that makes it, if they need that daemon",
+		editRuntime:  "in the machine config's customization of containerd",
+		removeSpec:   "remove the extension or the pod that writes it, and " + reboot,
+		relaxSELinux: "remove enforcing=1 from the kernel arguments of the Talos image",
+		runtimeLog:   `"talosctl logs cri"`, restartRuntime: reboot,
+		start:     "install the chart, or delete its pod on this node",
+		restart:   `read "kubectl logs" of the plugin's pod on this node, and delete that pod`,
+		stockSpec: "/run/cdi/nvidia.yaml", privateShare: "/run/nvidia-persistenced",
+		confinesPods: true,
+	}
+	switch {
+	case root.Has(extensionPlugin, unix.S_IFREG):
+		s.enableNRI = "take what turns NRI off out of the machine config, and " + reboot
+		s.start = "look for nri-nvidia-driver in " + s.runtimeLog + ", fix what that names, and " + reboot
+		s.restart, s.reword = s.start, forExtension
+	case inPod:
+		s.reword = forChart
+	}
+	return s
+}
+
+// checkHiddenSettings finds the file in which a change would look applied, and not be.
+func (e *exam) checkHiddenSettings() {
+	read := func(file string) []byte { content, _ := e.root.ReadFile(file, maxSettingSize); return content }
+	if hiding, hidden := read(varSettings), read(etcSettings); e.root.Has(extensionPlugin, unix.S_IFREG) &&
+		len(hiding) > 0 && len(hidden) > 0 && !bytes.Equal(hiding, hidden) {
+		e.fail("settings", etcSettings+" is ignored, as "+varSettings+" has settings too",
+			`give the second content: "" under machine.files, and `+reboot)
+	}
+}
+
+// chartValues has the settings that a fix may name.
+var chartValues = map[string]string{
+	"driver-root": "driverRoots", "allow-untrusted-driver": "allowUntrustedDriver", "nri-socket": "nriSocket", "cri-socket": "criSocket",
+	"state-dir": "stateDir", "cdi-dir": "cdiDir", "trusted-namespace": "trustedNamespaces", "shared-gpu-namespace": "sharedGPUNamespaces",
+	"serve-handler": "serveHandlers", "allow-device-class": "allowDeviceClasses", "nvml": "nvml", "nvml-timeout": "nvmlTimeout",
+	"restart-missed": "restartMissed", "restart-max-age": "restartMaxAge", "kubernetes-api": "kubernetesAPI",
+}
+
+// A fix names a setting as a flag, perhaps with a value, and perhaps then its chart value.
+var (
+	flagInFix  = regexp.MustCompile(`"?--([a-z-]+)(?:=([\w*?-]+))?"?( \(chart: \w+\))?`)
+	chartInFix = regexp.MustCompile(` \(chart: [\w.]+\)`)
+)
+
+func renameFlags(fix string, rename func(flag, value string) string) string {
+	return flagInFix.ReplaceAllStringFunc(fix, func(text string) string {
+		if match := flagInFix.FindStringSubmatch(text); chartValues[match[1]] != "" {
+			return rename(match[1], match[2])
+		}
+		return text
+	})
+}
+
+func forChart(fix string) string {
+	return renameFlags(fix, func(flag, value string) string {
+		if value == "" {
+			return "the chart's " + chartValues[flag]
+		} else if strings.HasSuffix(chartValues[flag], "s") {
+			value = "[" + value + "]"
+		}
+		return fmt.Sprintf(`the chart's "%s: %s"`, chartValues[flag], value)
+	})
+}
+
+func forExtension(fix string) string {
+	renamed := renameFlags(fix, func(flag, value string) string {
+		if value == "" {
+			return "the setting " + flag
+		}
+		return fmt.Sprintf(`"%s: %s"`, flag, value)
+	})
+	if renamed != fix {
+		renamed += "\nSettings go in the machine config: in the EtcFileConfig nri-nvidia-driver.yaml, or before Talos 1.14 in the file " + varSettings
+	}
+	return chartInFix.ReplaceAllString(renamed, "")
+}
