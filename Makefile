@@ -49,9 +49,9 @@ demo: node
 
 test: root test-unit test-e2e test-compat test-cluster
 
-test-more: root test-arm64 test-release test-real test-runtimes test-operator test-vm
+test-more: root test-arm64 test-release test-real test-runtimes test-operator test-vm test-talos
 
-test-all: test test-more test-talos
+test-all: test test-more
 
 test-unit:
 	go test -race ./...

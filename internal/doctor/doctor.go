@@ -66,11 +66,16 @@ func Examine(ctx context.Context, cfg *config.Config) (Report, error) {
 	e.checkShares()
 	e.checkPublished()
 	e.checkOperatorRoot()
-	e.checkRuntime()
 	e.checkHiddenSettings()
-	e.checkCRI(ctx)
-	e.checkHandlers(ctx)
-	e.checkSkipped()
+	if e.system.confined {
+		e.warn("nri", "SELinux keeps pods from the plugin's socket and the runtime's, so neither can be asked about containers",
+			"to see which were served, look for nri-nvidia-driver's lines in "+e.system.runtimeLog)
+	} else {
+		e.checkRuntime()
+		e.checkCRI(ctx)
+		e.checkHandlers(ctx)
+		e.checkSkipped()
+	}
 	e.checkSpecs()
 	e.checkSELinux()
 	return e.report(), nil

@@ -29,11 +29,14 @@ func (e *exam) checkDriver() {
 	}
 	e.pass("module", "version "+outcome.Module.Version+" is loaded")
 	install := outcome.Install
-	if install == nil {
+	if install == nil && e.system.confined {
+		e.fail("files", "no driver is published, and SELinux hides the host's files from pods", "fix what the other checks name")
+		return
+	} else if install == nil {
 		e.explain("files", Fail, e.withDriverFix(outcome.Err))
 		return
 	}
-	if !e.explain("files", Warn, e.withDriverFix(outcome.Problems[plan.PartFiles])) {
+	if e.system.confined || !e.explain("files", Warn, e.withDriverFix(outcome.Problems[plan.PartFiles])) {
 		e.pass("files", fmt.Sprintf("%d libraries (NVML in %s) and nvidia-smi (in %s) match the module",
 			len(install.Libraries), path.Dir(install.NVML().Source), path.Dir(install.Programs[0].Source)))
 	}

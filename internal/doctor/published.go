@@ -28,6 +28,9 @@ func (e *exam) checkPublished() {
 	} else if running && e.outcome.Generation != nil {
 		// As in a debugging pod, beside a plugin that the OS has started.
 		e.pass("propagation", "the plugin runs elsewhere, and its mounts have reached the host")
+	} else if e.system.reword != nil {
+		// On Talos that is a debugging pod. The extension needs no propagation, and the chart has it.
+		e.pass("propagation", "the plugin is not to run from here")
 	} else if e.outcome.Generation != nil {
 		e.explain("propagation", Warn, problem.Extend(err, "which matters only if the plugin is to run from here"))
 	} else {
@@ -98,22 +101,19 @@ const (
 	sysextUnit          = "/usr/lib/systemd/system/nri-nvidia-driver.service"
 )
 
-// pluginDirs are containerd's own, and the Talos extension's.
-var pluginDirs = []string{"/opt/nri/plugins", "/usr/local/libexec/nri/plugins"}
-
 // explainAbsence fails only for a plugin that containerd should have started, and will not start again.
 func (e *exam) explainAbsence() {
 	notRunning := "is not running with state directory " + e.cfg.StateDir
-	for _, dir := range pluginDirs {
-		installed := rootfs.Glob(dir+"/[0-9][0-9]-nri-nvidia-driver", func(dir string) []fs.DirEntry {
-			entries, _ := e.root.ReadDir(dir, maxPluginDirEntries)
-			return entries
-		})
-		if len(installed) == 0 {
-			continue
-		}
+	installed := rootfs.Glob("/opt/nri/plugins/[0-9][0-9]-nri-nvidia-driver", func(dir string) []fs.DirEntry {
+		entries, _ := e.root.ReadDir(dir, maxPluginDirEntries)
+		return entries
+	})
+	if e.root.Has(extensionPlugin, unix.S_IFREG) {
+		installed = []string{extensionPlugin}
+	}
+	if len(installed) > 0 {
 		fix := "look for nri-nvidia-driver in " + e.system.runtimeLog + ", fix what that names, and " + e.system.restartRuntime
-		if hook := path.Join(dir, "nri-nvidia-driver.d", layout.HookName); !e.root.Has(hook, unix.S_IFREG) {
+		if hook := path.Join(path.Dir(installed[0]), "nri-nvidia-driver.d", layout.HookName); !e.root.Has(hook, unix.S_IFREG) {
 			fix = "install " + hook + ", which is missing, and " + e.system.restartRuntime
 		}
 		e.fail("plugin", installed[0]+" is installed but "+notRunning, fix)

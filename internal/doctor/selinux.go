@@ -41,8 +41,11 @@ func (e *exam) checkSELinux() {
 		e.pass("selinux", "not enforcing")
 		return
 	}
-	// Talos's policy confines pods whatever the runtime says, and lacks our label.
-	if _, err := policy.Resolve(selinux.Shared); err == nil && e.runtime.SELinuxOff {
+	if e.system.confinesPods {
+		e.checkPodsAccess()
+		return
+	}
+	if e.runtime.SELinuxOff {
 		e.pass("selinux", fmt.Sprintf("%s, but the runtime does not confine containers with it", policy.Mode))
 		return
 	}
@@ -66,7 +69,7 @@ func (e *exam) checkSELinux() {
 }
 
 func (e *exam) findDenials(policy selinux.Policy, container selinux.Label) (denials []denial, err error) {
-	// A policy that lacks either, as Talos's does, is of another family, and no label of ours helps.
+	// A policy that lacks either is of another family, and no label of ours helps.
 	for _, label := range []selinux.Label{selinux.Shared, container} {
 		if _, err := policy.Resolve(label); err != nil {
 			return nil, err

@@ -19,8 +19,9 @@ type system struct {
 	// stockSpec is the CDI spec that it writes at each boot, and privateShare a daemon's
 	// directory that it closes to other users. Its owner can change neither.
 	stockSpec, privateShare string
-	// confinesPods is set if its SELinux policy does so whatever the runtime says, and privileged ones too.
-	confinesPods bool
+	// confinesPods is set if its SELinux policy does so whatever the runtime says, and privileged
+	// ones too. Where that is enforced doctor is confined, and sees little but what is published.
+	confinesPods, confined bool
 	// reword names the settings in a fix as the plugin's owner knows them. It is nil where flags will do.
 	reword func(fix string) string
 }

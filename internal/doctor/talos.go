@@ -2,17 +2,21 @@ package doctor
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
+	"io/fs"
 	"regexp"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"nri-nvidia-driver/internal/linux/rootfs"
+	"nri-nvidia-driver/internal/linux/selinux"
 )
 
 const (
 	extensionPlugin = "/usr/local/libexec/nri/plugins/90-nri-nvidia-driver"
+	talosSMI        = "/usr/local/bin/nvidia-smi"
 	// A machine config can write the first from Talos 1.14 on. The second hides it, and outlasts its entry there.
 	etcSettings = "/etc/nri-nvidia-driver.yaml"
 	varSettings = "/var/etc/nri/conf.d/nri-nvidia-driver.conf"
@@ -41,7 +45,7 @@ machine:
 		start:     "install the chart, or delete its pod on this node",
 		restart:   `read "kubectl logs" of the plugin's pod on this node, and delete that pod`,
 		stockSpec: "/run/cdi/nvidia.yaml", privateShare: "/run/nvidia-persistenced",
-		confinesPods: true,
+		confinesPods: true, confined: selinux.Loaded(root).Mode == selinux.Enforcing,
 	}
 	switch {
 	case root.Has(extensionPlugin, unix.S_IFREG):
@@ -52,6 +56,36 @@ machine:
 		s.reword = forChart
 	}
 	return s
+}
+
+// checkPodsAccess need not ask the policy, as doctor's pod has the label of every other.
+func (e *exam) checkPodsAccess() {
+	if !e.system.confined {
+		e.pass("selinux", "not enforcing")
+		return
+	}
+	if !e.root.Has(extensionPlugin, unix.S_IFREG) {
+		e.fail("selinux", "SELinux is enforcing, and keeps the chart's pod from containerd", "use our system extension, or "+e.system.relaxSELinux)
+		return
+	}
+	uses := e.uses()
+	if len(uses) == 0 {
+		uses = []use{{path: talosSMI, source: talosSMI}}
+	}
+	var denied []string
+	for _, use := range uses {
+		if file, _, err := e.root.OpenRegular(use.path); err == nil {
+			file.Close()
+		} else if errors.Is(err, fs.ErrPermission) {
+			denied = append(denied, use.source)
+		}
+	}
+	if len(denied) == 0 {
+		e.pass("selinux", "enforcing, and pods may use the driver's files")
+		return
+	}
+	e.fail("selinux", "SELinux is enforcing, and denies pods "+strings.Join(denied, ", "),
+		`upgrade to a Talos image whose NVIDIA extensions have the labels under "SELinux on Talos" in docs/install.md, or `+e.system.relaxSELinux)
 }
 
 // checkHiddenSettings finds the file in which a change would look applied, and not be.

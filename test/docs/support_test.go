@@ -80,7 +80,7 @@ func selected(t *testing.T, target string) map[run]int {
 
 func TestEachTestIsInExactlyOneHalfOfTestAll(t *testing.T) {
 	all, first, second := selected(t, "test-all"), selected(t, "test"), selected(t, "test-more")
-	for _, dir := range []string{"e2e", "compat", "cluster", "release", "vm"} {
+	for _, dir := range []string{"e2e", "compat", "cluster", "release", "vm", "talosvm"} {
 		for _, test := range testsIn(t, dir) {
 			if r := (run{test, everyTestsRuntime}); all[r] != 1 || first[r]+second[r] != 1 {
 				t.Errorf("%s runs %d times in test-all, %d in test and %d in test-more", test, all[r], first[r], second[r])

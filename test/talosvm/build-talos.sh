@@ -35,6 +35,7 @@ if [ "$series" = 1.13 ]; then
 fi
 put() { install -D -m 644 "$@"; }
 put "$hack/zoneinfo/Etc/UTC" usr/share/zoneinfo/Etc/UTC
+put -t etc "$hack/nfsmount.conf"
 put "$hack/containerd.toml" etc/containerd/config.toml
 put "$hack/cri-containerd.toml" etc/cri/containerd.toml
 put "$hack/cri-plugin.part" etc/cri/conf.d/00-base.part

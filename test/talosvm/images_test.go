@@ -5,7 +5,6 @@ package talosvm
 import (
 	"net/http"
 	"net/http/httputil"
-	"net/url"
 	"os"
 	"os/exec"
 	"strings"
@@ -28,10 +27,13 @@ func (m *machine) startRegistry(ca authority) {
 	m.StartRegistry(node.Repo, "/var/registry")
 	m.Write("/etc/hosts", "127.0.0.1 localhost\n"+gateway+" "+strings.Join(registryHosts, " ")+"\n")
 	m.Copy(ca.path+".crt", "/etc/ssl/certs/ca-certificates.crt")
-	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: node.RegistryAddress})
-	director := proxy.Director
-	proxy.Director = func(r *http.Request) { director(r); r.Header.Set("X-Forwarded-Proto", "https") }
+	proxy := &httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) {
+		r.Out.URL.Scheme, r.Out.URL.Host = "http", node.RegistryAddress
+		r.SetXForwarded()
+	}}
 	ca.serve(gateway+":443", proxy)
+	// TLS would take most of the emulated CPU's time.
+	go http.ListenAndServe(gateway+":80", proxy) //nolint:errcheck // its clients tell
 
 	publish := exec.Command(node.Tools+"/programs/release", "publish", registry)
 	publish.Dir = node.Repo
@@ -41,10 +43,11 @@ func (m *machine) startRegistry(ca authority) {
 	m.push(node.BaseImage, node.TestImage, base)
 	m.push("docker.io/library/debian:stable-slim", node.TestImage, base)
 	m.Copy(kube.Bin+"kubelet", "/var/kubelet/usr/local/bin/kubelet")
+	m.Link("/run", "/var/kubelet/var/run")
 	m.push("ghcr.io/siderolabs/kubelet:v"+kubernetesVersion, node.TestImage, node.Tools+"/roots/node", "/var/kubelet")
 	m.Copy(m.tool("installer"), "/var/installer/bin/installer")
 	m.push("ghcr.io/siderolabs/installer-base:"+m.version, v1.ImageConfig{Entrypoint: []string{"/bin/installer"}}, "/var/installer")
-	m.Command(source+"/publish-extensions.sh", m.version, node.NewerVersion).OK()
+	m.Command(source+"/publish-extensions.sh", m.version, node.NewerVersion, m.block(guide, "cni_plugin_t")).OK()
 }
 
 // push is a kube.Loader. The node asks our registry for every host's images.

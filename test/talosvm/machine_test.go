@@ -18,7 +18,9 @@ import (
 const (
 	gateway, nodeAddress = "10.5.0.1", "10.5.0.2"
 	kubernetesVersion    = "1.34.3"
-	inChart = "--namespace=nri-nvidia-driver"
+	inChart              = "--namespace=nri-nvidia-driver"
+	// system is the namespace in which Talos allows privileged pods.
+	system = "kube-system"
 	// slowness multiplies our patience.
 	slowness = 3
 )
@@ -28,8 +30,8 @@ var kernelArguments = []string{
 	"console=ttyS0", "net.ifnames=0", "ip=" + nodeAddress + "::" + gateway + ":255.255.255.0:node:eth0:off:" + gateway,
 	// Debian's kernel puts AppArmor first, and knows no key for our modules. The kubelet insists on the last.
 	"lsm=yama,selinux,bpf,lockdown,landlock", "-module.sig_enforce", "oops=panic",
-	// An emulated CPU has no side channels to pay for.
-	"mitigations=off", "pti=off",
+	// These only save time.
+	"mitigations=off", "pti=off", "talos.dashboard.disabled=1",
 	// So that each boot passes through the firmware and the boot loader.
 	"sysctl.kernel.kexec_load_disabled=1",
 }
@@ -41,13 +43,14 @@ type machine struct {
 	// series is as "1.14", and version as "v1.14.1".
 	series, version string
 	qemu            *node.Process
+	pods            int
 }
 
 // onTalos runs body on a node that has NVIDIA's extensions, and nothing of ours.
 func onTalos(t *testing.T, series string, body func(m *machine)) {
 	onWorkstation(t, series, func() {
 		t.Chdir(home)
-		n := node.On(t, node.Machine{Plugin: node.Binary, Slowness: slowness}, node.Config{})
+		n := node.On(dev_{t}, node.Machine{Plugin: node.Binary, Slowness: slowness}, node.Config{})
 		m := &machine{Cluster: &kube.Cluster{Node: n}, t: t, series: series}
 		t.Cleanup(m.logIfFailed)
 		_, release, _ := strings.Cut(m.Read(m.tool("source/os-release")), "VERSION_ID=")
@@ -84,6 +87,9 @@ func (m *machine) startCluster() {
 		"--kubelet-client-certificate=" + pair, "--kubelet-client-key=" + pair, "--kubelet-preferred-address-types=InternalIP",
 		"--admission-control-config-file=" + source + "/guest/admission.yaml",
 	}, []string{"--root-ca-file=" + ca.path + ".crt", "--cluster-signing-cert-file=" + ca.path + ".crt", "--cluster-signing-key-file=" + ca.path + ".key"})
+	// Talos's control plane would allow this.
+	m.Kubectl("create", "role", "endpoints", "--verb=get,list,watch", "--resource=endpointslices").OK()
+	m.Kubectl("create", "rolebinding", "endpoints", "--role=endpoints", "--group=system:nodes").OK()
 }
 
 // stockDisk has the imager make what Talos's Image Factory would.
@@ -96,7 +102,7 @@ END`
 func (m *machine) install() {
 	m.shell(fmt.Sprintf(stockDisk, strings.Join(kernelArguments, `", "`))).OK()
 	m.Copy("/usr/share/OVMF/OVMF_VARS_4M.fd", "/var/efi-variables")
-	m.qemu = m.Spawn("qemu-system-x86_64", strings.Fields(`-nodefaults -display none -serial stdio -accel tcg -machine q35 -cpu Nehalem -smp 2 -m 4G
+	m.qemu = m.Spawn("qemu-system-x86_64", strings.Fields(`-nodefaults -display none -serial stdio -accel tcg -machine q35 -cpu max,la57=off -smp 2 -m 4G
 		-drive if=pflash,format=raw,readonly=on,file=/usr/share/OVMF/OVMF_CODE_4M.fd -drive if=pflash,format=raw,file=/var/efi-variables
 		-drive if=none,id=disk,format=raw,cache=unsafe,file=out/metal-amd64.raw -device virtio-blk-pci,drive=disk -device virtio-rng-pci
 		-netdev tap,id=tap,downscript=no,script=`+source+`/guest/tap-up -device virtio-net-pci,netdev=tap,romfile=
@@ -131,4 +137,5 @@ func (m *machine) logIfFailed() {
 	m.Logf("%s", m.talosctl("logs", "cri", "--tail=30").Output)
 	m.LogPods(kube.InOperator)
 	m.LogPods(inChart)
+	hold(m) // DEV
 }

@@ -63,7 +63,7 @@ func (a authority) issue() string {
 	a.Must(err)
 	certificate := a.sign(&x509.CertificateRequest{
 		Subject: pkix.Name{CommonName: "workstation", Organization: []string{"system:masters"}}, PublicKey: key.Public(),
-		DNSNames: registryHosts, IPAddresses: []net.IP{net.ParseIP(gateway), net.ParseIP(kube.ServiceAddress)},
+		DNSNames: registryHosts, IPAddresses: []net.IP{net.ParseIP(gateway), net.ParseIP(kube.ServiceAddress), net.IPv4(127, 0, 0, 1)},
 	})
 	a.Write(a.path+".pem", string(certificate)+string(pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: encoded})))
 	return a.path + ".pem"

@@ -6,6 +6,4 @@ cluster:
 ---
 {apiVersion: v1alpha1, kind: TimeSyncConfig, enabled: false}
 ---
-{apiVersion: v1alpha1, kind: RegistryMirrorConfig, name: "*", endpoints: [{url: "https://10.5.0.1"}], skipFallback: true}
----
-{apiVersion: v1alpha1, kind: RegistryTLSConfig, name: 10.5.0.1, insecureSkipVerify: true}
+{apiVersion: v1alpha1, kind: RegistryMirrorConfig, name: "*", endpoints: [{url: "http://10.5.0.1"}], skipFallback: true}
