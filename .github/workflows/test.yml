@@ -9,7 +9,7 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 150
+    timeout-minutes: 240
     container:
       # The tests take NVIDIA's driver and a kernel from Debian 12's packages.
       image: golang:1.26-bookworm

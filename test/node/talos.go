@@ -5,6 +5,9 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"runtime"
+
+	"golang.org/x/sys/unix"
 )
 
 // StockTalos is Talos 1.13 with NVIDIA's extensions and none of ours, so NRI is off.
@@ -31,6 +34,11 @@ func prepareTalos(n *Node) {
 	n.Write("/etc/cri/containerd.toml", n.Read(Tools+"/talos/source/hack/cri-containerd.toml"))
 	n.Write(talosParts+"/00-base.part", n.Read(Tools+"/talos/source/hack/cri-plugin.part"))
 	n.Write(talosParts+"/05-test.part", fmt.Sprintf(testPart, BaseImage, n.machine.Runtime))
+	// Talos merges these too, though they are empty.
+	n.Write(talosParts+"/01-registries.part", "")
+	n.Write(talosParts+"/20-customization.part", "")
+	n.Mount("/opt", 0, "")
+	n.Must(unix.Mount("", "/tmp", "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_NOEXEC|unix.MS_NOSUID|unix.MS_NODEV, ""))
 	n.Write(talosParts+"/base-spec.json", n.Ctr("oci", "spec").OK().Output)
 
 	// The root's own libc is musl, and glibc lies beside the driver.
@@ -51,11 +59,16 @@ func prepareTalos(n *Node) {
 }
 
 func talosConfig(n *Node) string {
+	// Neither containerd nor what it starts can load a module or reboot. The limit is one thread's, so containerd must start from that.
+	runtime.LockOSThread()
+	for _, capability := range []uintptr{unix.CAP_SYS_MODULE, unix.CAP_SYS_BOOT} {
+		n.Must(unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0))
+	}
 	n.Change(func() { n.Write(talosParts+"/cri.toml", n.Command(Tools+"/talos/talos", talosParts).OK().Output) })
 	return "/etc/cri/containerd.toml"
 }
 
-// AddTalosExtension lays the released extension over the root, and restarts containerd.
+// AddTalosExtension lays the released extension over the root, and restarts containerd, which on Talos takes a reboot.
 func (n *Node) AddTalosExtension() {
 	n.Helper()
 	const unpacked = "/tmp/extension"

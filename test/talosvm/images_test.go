@@ -46,7 +46,8 @@ func (m *machine) startRegistry(ca authority) {
 	m.Link("/run", "/var/kubelet/var/run")
 	m.push("ghcr.io/siderolabs/kubelet:v"+kubernetesVersion, node.TestImage, node.Tools+"/roots/node", "/var/kubelet")
 	m.Copy(m.tool("installer"), "/var/installer/bin/installer")
-	m.push("ghcr.io/siderolabs/installer-base:"+m.version, v1.ImageConfig{Entrypoint: []string{"/bin/installer"}}, "/var/installer")
+	// The imager needs this one compressed.
+	m.Command("sh", "-ec", "tar -C /var/installer -c bin | crane append -f - -t ghcr.io/siderolabs/installer-base:"+m.version).OK()
 	m.Command(source+"/publish-extensions.sh", m.version, node.NewerVersion, m.block(guide, "cni_plugin_t")).OK()
 }
 

@@ -17,26 +17,11 @@ const (
 	containerd = "--config /etc/cri/containerd.toml"
 )
 
-func TestTalos114WithTheOperatorTheChartAndTheExtension(t *testing.T) {
+func TestTalos114MovesToTheExtensionAndBack(t *testing.T) {
 	onTalos(t, "1.14", func(m *machine) {
-		m.step("the operator stalls without us", func() {
-			m.Logf("%s", m.talosctl("version").OK(m.version).Output)
-			m.talosctl("service", "sandboxd").OK("Running")
+		m.step("the chart needs no patch", func() {
 			m.loadModules()
-			m.LoadOperands(m.push)
-			m.SetOperator(kube.NoExporter)
-			m.Within(kube.OperatorPatience, "the validator to fail", func() bool {
-				return strings.Contains(m.Kubectl("logs", kube.InOperator, "daemonset/nvidia-operator-validator", "--container=toolkit-validation").Output, kube.NoSMI)
-			})
-			m.Await("[notReady]", kube.PolicyState...)
-		})
-		m.step("the chart makes it ready, and a pod gets one GPU", func() {
 			m.installChart()
-			m.AwaitPolicy()
-			m.Logf("%s", m.shell(m.block(guide, "kubectl wait clusterpolicy"), "kubectl get clusterpolicy").OK().Output)
-			m.runWorkload()
-			m.requireRefused("default")
-			m.doctorInChart().OK("NVML in /usr/local/lib")
 		})
 		m.step("the extension comes from a registry, and serves the first container", func() {
 			m.startEarlyBird()
@@ -47,11 +32,7 @@ func TestTalos114WithTheOperatorTheChartAndTheExtension(t *testing.T) {
 		m.step("the chart leaves the node to it", func() {
 			m.Kubectl("label", "node/node", "nri-nvidia-driver/chart=skip").OK()
 			m.Await("No resources", "get", "pods", inChart)
-			m.AwaitPolicy()
-			m.runWorkload()
 			m.doctorInPod().Has("the plugin is registered").Lacks("FAIL")
-			m.Command("helm", "uninstall", "gpu-operator", kube.InOperator, "--no-hooks").OK()
-			m.Kubectl("delete", "daemonsets", "--all", kube.InOperator).OK()
 		})
 		m.step("settings hold at once, also those that take a grant away", func() {
 			m.Kubectl("create", "namespace", "media").OK()
@@ -106,8 +87,7 @@ func TestTalos113WithThePatchTheChartAndTheExtension(t *testing.T) {
 			m.Logf("%s", m.talosctl("version").OK(m.version).Output)
 			m.loadModules()
 			m.doctorInPod().Has("FAIL", "@talos-nri.yaml")
-			patch := m.block(guide, "talos-nri.yaml")
-			m.reboots(patch)
+			m.reboots(m.block(guide, "talos-nri.yaml"))
 			m.installChart()
 			m.requireServed(system)
 			m.doctorInChart().OK()
@@ -115,6 +95,8 @@ func TestTalos113WithThePatchTheChartAndTheExtension(t *testing.T) {
 		m.step("removal leaves nothing", m.removeChart)
 		m.step("the extension serves the first container", func() {
 			m.startEarlyBird()
+			// Its second time, which the next boot must survive.
+			m.shell(strings.TrimSpace(m.block(guide, "talos-nri.yaml")) + " --mode=staged").OK()
 			m.upgrade(m.block("README.md", "siderolabs/imager"))
 			m.requireEarlyBirdServed()
 			m.doctorInPod().Has("the plugin is registered").Lacks("FAIL")
@@ -131,6 +113,30 @@ func TestTalos113WithThePatchTheChartAndTheExtension(t *testing.T) {
 			m.reboots(strings.Replace(grant, "shared-gpu-namespace: media", "", 1))
 			m.requireEarlyBirdServed()
 			m.requireRefused("media")
+		})
+	})
+}
+
+func TestTalos114StallsTheOperatorUntilTheChartIsThere(t *testing.T) {
+	onTalos(t, "1.14", func(m *machine) {
+		m.step("the operator stalls without us", func() {
+			m.Logf("%s", m.talosctl("version").OK(m.version).Output)
+			m.talosctl("service", "sandboxd").OK("Running")
+			m.loadModules()
+			m.LoadOperands(m.push)
+			m.SetOperator(kube.NoExporter, "--set=migManager.enabled=false")
+			m.Within(kube.OperatorPatience, "the validator to fail", func() bool {
+				return strings.Contains(m.Kubectl("logs", kube.InOperator, "daemonset/nvidia-operator-validator", "--container=toolkit-validation").Output, kube.NoSMI)
+			})
+			m.Await("[notReady]", kube.PolicyState...)
+		})
+		m.step("the chart makes it ready, and a pod gets one GPU", func() {
+			m.installChart()
+			m.AwaitPolicy()
+			m.Logf("%s", m.shell(m.block(guide, "kubectl wait clusterpolicy"), "kubectl get clusterpolicy").OK().Output)
+			m.runWorkload()
+			m.requireRefused("default")
+			m.doctorInChart().OK("NVML in /usr/local/lib")
 		})
 	})
 }
