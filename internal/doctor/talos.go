@@ -47,6 +47,10 @@ machine:
 		stockSpec: "/run/cdi/nvidia.yaml", privateShare: "/run/nvidia-persistenced",
 		confinesPods: true, confined: selinux.Loaded(root).Mode == selinux.Enforcing,
 	}
+	if s.confined {
+		// The kernel refuses a module that has no label.
+		s.loadModules = "if the selinux check fails, fix that; if not, " + s.loadModules
+	}
 	switch {
 	case root.Has(extensionPlugin, unix.S_IFREG):
 		s.enableNRI = "take what turns NRI off out of the machine config, and " + reboot

@@ -48,7 +48,7 @@ func (m *machine) startRegistry(ca authority) {
 	m.Copy(m.tool("installer"), "/var/installer/bin/installer")
 	// The imager needs this one compressed.
 	m.Command("sh", "-ec", "tar -C /var/installer -c bin | crane append -f - -t ghcr.io/siderolabs/installer-base:"+m.version).OK()
-	m.Command(source+"/publish-extensions.sh", m.version, node.NewerVersion, m.block(guide, "cni_plugin_t")).OK()
+	m.Command(source+"/publish-extensions.sh", m.version, node.NewerVersion).OK()
 }
 
 // push is a kube.Loader. The node asks our registry for every host's images.

@@ -102,7 +102,8 @@ END`
 func (m *machine) install() {
 	m.shell(fmt.Sprintf(stockDisk, strings.Join(kernelArguments, `", "`))).OK()
 	m.Copy("/usr/share/OVMF/OVMF_VARS_4M.fd", "/var/efi-variables")
-	m.qemu = m.Spawn("qemu-system-x86_64", strings.Fields(`-nodefaults -display none -serial stdio -accel tcg -machine q35 -cpu max,la57=off -smp 1 -m 4G
+	// A newer CPU has instructions that are slow to emulate.
+	m.qemu = m.Spawn("qemu-system-x86_64", strings.Fields(`-nodefaults -display none -serial stdio -accel tcg -machine q35 -cpu Nehalem -smp 1 -m 4G
 		-drive if=pflash,format=raw,readonly=on,file=/usr/share/OVMF/OVMF_CODE_4M.fd -drive if=pflash,format=raw,file=/var/efi-variables
 		-drive if=none,id=disk,format=raw,cache=unsafe,file=out/metal-amd64.raw -device virtio-blk-pci,drive=disk -device virtio-rng-pci
 		-netdev tap,id=tap,downscript=no,script=`+source+`/guest/tap-up -device virtio-net-pci,netdev=tap,romfile=

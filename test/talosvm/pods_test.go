@@ -4,6 +4,7 @@ package talosvm
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 
 	"nri-nvidia-driver/test/node"
@@ -67,10 +68,10 @@ func (m *machine) requireEarlyBirdServed() {
 	m.Await(m.bootID(), "logs", "--namespace="+system, "daemonset/early").Has(node.UUID(0))
 }
 
-// processID returns that of the process whose command line ends so, as Talos lists it, or "".
+// processID returns that of the process whose command line ends in a pattern, or "".
 func (m *machine) processID(command string) string {
 	for line := range strings.Lines(m.talosctl("processes").Output) {
-		if strings.HasSuffix(strings.TrimSpace(line), command) {
+		if regexp.MustCompile(command + `\s*$`).MatchString(line) {
 			return strings.Fields(line)[1]
 		}
 	}
@@ -87,6 +88,8 @@ func (m *machine) kill(signal, command string) {
 	// Under workload isolation a pod sees the process by another number, which is its last.
 	_, numbers, _ := strings.Cut(m.talosctl("read", "/proc/"+before+"/status").OK().Output, "NSpid:")
 	numbers, _, _ = strings.Cut(numbers, "\n")
-	m.start(system, "kill -"+signal+" "+numbers[strings.LastIndex(numbers, "\t")+1:])
+	killer := m.start(system, "kill -"+signal+" "+numbers[strings.LastIndex(numbers, "\t")+1:])
 	m.Eventually("another "+command, func() bool { now := m.processID(command); return now != "" && now != before })
+	// A kubelet that has died with it would run it again.
+	m.Kubectl("delete", "--namespace="+system, "pod/"+killer, "--force").OK()
 }

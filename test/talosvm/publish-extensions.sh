@@ -1,19 +1,16 @@
 #!/bin/sh
-# Usage: publish-extensions.sh TALOS-VERSION DRIVER-VERSION FILE-CONTEXTS
+# Usage: publish-extensions.sh TALOS-VERSION DRIVER-VERSION
 # Stands in for Sidero's two NVIDIA extensions and their catalogue, on the tests' workstation. One has our
 # modules. The other has glibc and the simulated driver where Sidero's has them, but no toolkit.
-# Like Sidero's they have no SELinux labels. Those with the tag "labelled" have what the guide asks for.
+# Like Sidero's they have no SELinux labels.
 set -eu
-talos=$1 driver=$2 contexts=$3
+talos=$1 driver=$2
 cd "$(mktemp -d)"
-echo "$contexts" | cat /repo/.tools/talos-1.14/source/file_contexts - >contexts
 
 # publish NAME
 publish() {
 	printf '%s\n' 'version: v1alpha1' "metadata: {name: $1, version: $driver, compatibility: {talos: {version: '>= v1.13.0'}}}" >"$1/manifest.yaml"
 	tar -C "$1" -c manifest.yaml rootfs | crane append -f - -t "ghcr.io/siderolabs/$1:$driver" | sed "s/@/:$driver@/" >>image-digests
-	setfiles -F -r "$PWD/$1/rootfs" contexts "$PWD/$1/rootfs"
-	tar -C "$1" -c --xattrs --xattrs-include=security.selinux manifest.yaml rootfs | crane append -f - -t "ghcr.io/siderolabs/$1:labelled"
 }
 
 name=nvidia-open-gpu-kernel-modules-production

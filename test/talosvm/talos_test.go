@@ -13,7 +13,7 @@ import (
 
 const (
 	operations = "docs/operations.md"
-	plugin     = "/90-nri-nvidia-driver"
+	plugin     = "/90-nri-nvidia-driver( run.*)?"
 	containerd = "--config /etc/cri/containerd.toml"
 )
 
@@ -54,20 +54,8 @@ func TestTalos114MovesToTheExtensionAndBack(t *testing.T) {
 			m.kill("KILL", containerd)
 			m.requireServed("media")
 			// The first process of a namespace is safe from SIGKILL within it.
-			m.kill("ABRT", "sandboxd")
+			m.kill("ABRT", "/sandboxd")
 			m.requireServed("media")
-		})
-		m.step("the extension comes from the archive, and serves under SELinux", func() {
-			const labelled = "NVIDIA_MODULES=${NVIDIA_MODULES%%:*}:labelled NVIDIA_TOOLKIT=${NVIDIA_TOOLKIT%%:*}:labelled\n"
-			arguments := `extraKernelArgs: [enforcing=1, "` + strings.Join(kernelArguments, `", "`) + `"]`
-			_, install, _ := strings.Cut(m.block("README.md", "siderolabs/imager"), "&&\n")
-			m.upgrade(labelled + strings.Replace(m.block(guide, "ociPath"), "extraKernelArgs: []", arguments, 1) + install)
-			m.talosctl("read", "/sys/fs/selinux/enforce").OK("1")
-			m.requireEarlyBirdServed()
-			m.requireServed("media")
-			m.requireRefused("default")
-			report := m.doctorInPod().Lacks("FAIL", "as root", "install")
-			m.Logf("%s", report.Output)
 		})
 		m.step("the chart takes over from an image without the extension", func() {
 			m.Kubectl("label", "node/node", "nri-nvidia-driver/chart-").OK()
@@ -75,8 +63,21 @@ func TestTalos114MovesToTheExtensionAndBack(t *testing.T) {
 			m.talosctl("get", "extensions").OK().Lacks("nri-nvidia-driver")
 			m.awaitChart()
 			m.requireServed(system)
+			m.kill("ABRT", "/sandboxd")
+			m.Eventually("the chart's pod to serve again", func() bool { return strings.Contains(m.run(system, listGPUs).Output, node.UUID(0)) })
 		})
 		m.step("removal leaves nothing", m.removeChart)
+		m.step("the extension comes from the archive, and serves under SELinux", func() {
+			arguments := `extraKernelArgs: [enforcing=1, "` + strings.Join(kernelArguments, `", "`) + `"]`
+			_, install, _ := strings.Cut(m.block("README.md", "siderolabs/imager"), "&&\n")
+			m.upgrade(m.block(guide, "relabel") + strings.Replace(m.block(guide, "ociPath"), "extraKernelArgs: []", arguments, 1) + install)
+			m.talosctl("read", "/sys/fs/selinux/enforce").OK("1")
+			m.requireEarlyBirdServed()
+			m.requireServed("media")
+			m.requireRefused("default")
+			report := m.doctorInPod().Lacks("FAIL", "as root", "install")
+			m.Logf("%s", report.Output)
+		})
 	})
 }
 
@@ -158,7 +159,7 @@ func (m *machine) removeChart() {
 	chart, _, _ := strings.Cut(m.block(guide, "CHART=oci"), "\n")
 	m.shell(chart, strings.NewReplacer("INSTALLED_VERSION", "$VERSION", "NODE1,NODE2", "node").Replace(m.block(operations, "helm uninstall"))).OK()
 	m.talosctl("read", "/proc/mounts").OK().Lacks("nri-nvidia-driver", "/run/nvidia")
-	m.talosctl("ls", "--recurse", "/run/cdi").Lacks("nri-nvidia-driver")
+	m.talosctl("list", "/run/cdi").Lacks("nri-nvidia-driver")
 	m.requireRefused(system)
 }
 
@@ -174,7 +175,6 @@ func (m *machine) doctorInChart() node.Result {
 	return m.shell(strings.Replace(m.block(guide, "exec POD"), "POD", "daemonset/nri-nvidia-driver", 1))
 }
 
-// doctorInPod has no exit code of doctor's, which kubectl debug does not pass on.
 func (m *machine) doctorInPod() node.Result {
 	m.Helper()
 	return m.shell(m.block(guide, "kubectl debug")).OK("selinux")
@@ -190,8 +190,8 @@ func (m *machine) changeSettings(command string) {
 func (m *machine) upgrade(commands string) {
 	m.Helper()
 	own := `NODE_IMAGE="$NODE_IMAGE --extra-kernel-arg ` + strings.Join(kernelArguments, " --extra-kernel-arg ") + `"`
-	// To drain, talosctl would ask a control plane node for a kubeconfig.
-	m.reboots(m.block(guide, "NODE_IMAGE="), own, strings.TrimSpace(commands)+" --drain=false")
+	// To drain, talosctl would ask a control plane node for a kubeconfig. A power cycle spares it the work for kexec.
+	m.reboots(m.block(guide, "NODE_IMAGE="), own, strings.TrimSpace(commands)+" --drain=false --reboot-mode=powercycle")
 	m.talosctl("read", "/proc/cmdline").OK("talos.platform=metal", "oops=panic")
 }
 
