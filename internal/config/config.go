@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path"
 	"reflect"
@@ -121,8 +122,7 @@ func (c *Config) Load(environ []string) error { return c.load(environ, c.readFil
 
 // Reread returns the settings with the config file as it is now.
 func (c *Config) Reread() (*Config, error) {
-	// A pipe has nothing more to give.
-	if info, err := os.Stat(c.file); c.given == nil || (err == nil && !info.Mode().IsRegular()) {
+	if c.given == nil {
 		return c, nil
 	}
 	now := c.WithoutFile()
@@ -224,6 +224,9 @@ func (c *Config) readFile() (source string, content []byte, err error) {
 		return source, nil, fmt.Errorf("%w; correct --config, which is not under --host-root", errors.Unwrap(err))
 	}
 	defer file.Close()
+	if info, err := file.Stat(); err == nil && info.Mode()&(fs.ModeNamedPipe|fs.ModeDevice) != 0 {
+		c.given = nil
+	}
 	content, err = io.ReadAll(io.LimitReader(file, maxFileSize+1))
 	return source, content, err
 }

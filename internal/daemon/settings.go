@@ -47,10 +47,10 @@ func (s *liveSettings) reread() error {
 	}
 	policy := now.Policy
 	if err != nil {
-		// It may have been meant to take a grant away.
+		// It may have been meant to take a grant away. A handler is none, and its pods need their driver.
 		policy = s.started.WithoutFile().Policy
 		policy.ServedHandlers = s.policy().ServedHandlers
-		err = &problem.Error{Cause: "the config file grants nothing, as it cannot be used: " + err.Error(), Fix: "correct it"}
+		err = &problem.Error{Cause: "the config file grants nothing, as it cannot be used: " + err.Error(), Fix: "correct it, or the plugin will not start again"}
 	} else if !now.DiffersOnlyInPolicy(s.started) {
 		err = &problem.Error{Cause: "the config file has a change that is read only at the start", Fix: "restart the plugin, or the node"}
 	}

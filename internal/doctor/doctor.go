@@ -116,9 +116,7 @@ func (e *exam) report() Report {
 	failed := slices.ContainsFunc(e.checks, func(c Check) bool { return c.Status == Fail })
 	checks := slices.Clone(e.checks)
 	for i := range checks {
-		if e.system.reword != nil {
-			checks[i].Fix = e.system.reword(checks[i].Fix)
-		}
+		checks[i].Fix = e.system.way.reword(checks[i].Fix)
 	}
 	return Report{Checks: checks, Healthy: !failed}
 }
@@ -131,6 +129,14 @@ func (e *exam) warn(name, detail, fix string) {
 
 func (e *exam) fail(name, detail, fix string) {
 	e.checks = append(e.checks, Check{name, Fail, detail, fix})
+}
+
+// withFix replaces an error's fix, unless there is no other.
+func withFix(err error, fix string) error {
+	if err == nil || fix == "" {
+		return err
+	}
+	return &problem.Error{Cause: problem.Of(err).Cause, Fix: fix}
 }
 
 func (e *exam) explain(name string, status Status, err error) (found bool) {

@@ -51,12 +51,10 @@ func (e *exam) checkDriver() {
 
 // withDriverFix keeps a fix that is about our own settings or limits.
 func (e *exam) withDriverFix(err error) error {
-	parts := problem.Of(err)
-	if err == nil || e.system.installDriver == "" || len(e.cfg.Discover.DriverRoots) > 0 || rootfs.IsTransient(err) {
+	if len(e.cfg.Discover.DriverRoots) > 0 || rootfs.IsTransient(err) {
 		return err
 	}
-	parts.Fix = e.system.installDriver
-	return &parts
+	return withFix(err, e.system.installDriver)
 }
 
 func (e *exam) checkDevices() {

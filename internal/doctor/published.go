@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -28,8 +29,8 @@ func (e *exam) checkPublished() {
 	} else if running && e.outcome.Generation != nil {
 		// As in a debugging pod, beside a plugin that the OS has started.
 		e.pass("propagation", "the plugin runs elsewhere, and its mounts have reached the host")
-	} else if e.system.reword != nil {
-		// On Talos that is a debugging pod. The extension needs no propagation, and the chart has it.
+	} else if e.system.way == talosExtension || e.system.way == talosChart && !running {
+		// This is a debugging pod.
 		e.pass("propagation", "the plugin is not to run from here")
 	} else if e.outcome.Generation != nil {
 		e.explain("propagation", Warn, problem.Extend(err, "which matters only if the plugin is to run from here"))
@@ -42,14 +43,14 @@ func (e *exam) checkPublished() {
 	case !running:
 		e.explainAbsence()
 	case e.outcome.Install != nil && e.outcome.Generation == nil:
-		e.fail("plugin", "it is running but has published no driver", "read its log, which names the cause")
+		e.fail("plugin", "it is running but has published no driver", e.system.restart)
 	default:
 		e.pass("plugin", "it is running")
 	}
 	if err := e.outcome.Problems[plan.PartHook]; e.outcome.Generation == nil {
 		return
-	} else if errors.Is(err, plan.ErrNoHook) {
-		e.fail("hook", err.Error(), e.system.start)
+	} else if errors.Is(err, plan.ErrNoHook) || err != nil && e.system.way != anyWay {
+		e.fail("hook", problem.Of(err).Cause, e.system.start)
 	} else if !e.explain("hook", Fail, err) {
 		e.pass("hook", "the runtime can run it")
 	}
@@ -61,12 +62,12 @@ func (e *exam) checkOperatorRoot() {
 	case g == nil:
 	case g.FromOperatorRoot():
 		e.pass("operator-root", layout.OperatorRoot+" is the driver's own root")
-	case e.explain("operator-root", Warn, e.outcome.Problems[plan.PartOperatorRoot]):
+	case e.explain("operator-root", Warn, withFix(e.outcome.Problems[plan.PartOperatorRoot], e.system.clearOperatorRoot)):
 	case e.outcome.Pending(plan.PartOperatorRoot):
 		e.warn("operator-root", layout.OperatorRoot+", where the GPU Operator looks, does not show the published driver", e.system.start)
 	case e.root.Has(dev, unix.S_IFDIR):
 		e.warn("operator-root", dev+" exists, so the GPU Operator looks for device nodes there and not in /dev",
-			"remove it, and any pod that mounts a volume there")
+			cmp.Or(e.system.clearOperatorRoot, "remove it, and any pod that mounts a volume there"))
 	default:
 		e.pass("operator-root", layout.OperatorRoot+" shows the published driver")
 	}
@@ -114,13 +115,13 @@ func (e *exam) explainAbsence() {
 	if len(installed) > 0 {
 		fix := "look for nri-nvidia-driver in " + e.system.runtimeLog + ", fix what that names, and " + e.system.restartRuntime
 		if hook := path.Join(path.Dir(installed[0]), "nri-nvidia-driver.d", layout.HookName); !e.root.Has(hook, unix.S_IFREG) {
-			fix = "install " + hook + ", which is missing, and " + e.system.restartRuntime
+			fix = hook + " is missing, so " + cmp.Or(e.system.installHook, "install it, and "+e.system.restartRuntime)
 		}
 		e.fail("plugin", installed[0]+" is installed but "+notRunning, fix)
 		return
 	}
 	fix := "install the chart, or start nri-nvidia-driver run"
-	if e.system.reword != nil {
+	if e.system.way != anyWay {
 		fix = e.system.start
 	}
 	if e.root.Has(sysextUnit, unix.S_IFREG) {

@@ -12,8 +12,8 @@ import (
 // system holds what differs between operating systems, which is mostly fixes.
 type system struct {
 	enableNRI, loadModules, installVideo, loosenNodes, openShare, editRuntime, removeSpec, relaxSELinux string
-	// installDriver is set where it is the only fix for the driver's files.
-	installDriver string
+	// These are set where they are the only fix for their check.
+	installDriver, installHook, clearOperatorRoot string
 	// start and restart are for the plugin.
 	start, restart, restartRuntime, runtimeLog string
 	// stockSpec is the CDI spec that it writes at each boot, and privateShare a daemon's
@@ -22,9 +22,19 @@ type system struct {
 	// confinesPods is set if its SELinux policy does so whatever the runtime says, and privileged
 	// ones too. Where that is enforced doctor is confined, and sees little but what is published.
 	confinesPods, confined bool
-	// reword names the settings in a fix as the plugin's owner knows them. It is nil where flags will do.
-	reword func(fix string) string
+	// varSettingsStale is set where a change of that file in the machine config is not applied.
+	varSettingsStale bool
+	way              way
 }
+
+// way is how the plugin was installed, where that decides what its owner can do.
+type way int
+
+const (
+	anyWay way = iota
+	talosChart
+	talosExtension
+)
 
 const nriSetting = `[plugins."io.containerd.nri.v1.nri"]
   disable = false`
@@ -56,7 +66,7 @@ func identify(root *rootfs.Root, inPod bool) system {
 		for line := range strings.Lines(string(content)) {
 			if id, ok := strings.CutPrefix(strings.TrimSpace(line), "ID="); ok {
 				if id = strings.Trim(id, `"'`); id == "talos" {
-					return talos(root, inPod)
+					return talos(root, string(content), inPod)
 				}
 				found = systems[id]
 			}
@@ -75,7 +85,7 @@ func identify(root *rootfs.Root, inPod bool) system {
 	found.editRuntime = "in the runtime's config, and restart it"
 	found.removeSpec = "remove it and stop what writes it"
 	found.relaxSELinux = `run "setenforce 0" and set SELINUX=permissive in /etc/selinux/config, or use NVIDIA's toolkit on this host`
-	found.start, found.restart = "start nri-nvidia-driver, or run its cdi generate", "read its log, and restart it"
+	found.start, found.restart = "start nri-nvidia-driver, or run its cdi generate", "read its log, which names the cause, and restart it"
 	found.runtimeLog, found.restartRuntime = "containerd's log", "restart containerd or the node"
 	return found
 }

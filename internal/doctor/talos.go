@@ -23,11 +23,15 @@ const (
 
 	reboot         = `reboot the node with "talosctl reboot"`
 	sideroDriver   = "upgrade to a Talos image with Sidero's NVIDIA module and nvidia-container-toolkit extensions, both of one driver version"
+	relabel        = `upgrade to one in which both have the labels under "SELinux on Talos" in docs/install.md`
 	maxSettingSize = 256 << 10
 )
 
 // talos has no shell, no packages, and no way to restart containerd. All is done through the image, the machine config or the chart.
-func talos(root *rootfs.Root, inPod bool) system {
+func talos(root *rootfs.Root, osRelease string, inPod bool) system {
+	var minor int
+	_, version, _ := strings.Cut(osRelease, "VERSION_ID=")
+	_, _ = fmt.Sscanf(version, "v1.%d", &minor)
 	s := system{
 		enableNRI: `run "talosctl patch machineconfig --patch @talos-nri.yaml" with that file of our release, which reboots the node; ` +
 			"or use our system extension, or Talos 1.14, which both have NRI on",
@@ -45,19 +49,22 @@ machine:
 		start:     "install the chart, or delete its pod on this node",
 		restart:   `read "kubectl logs" of the plugin's pod on this node, and delete that pod`,
 		stockSpec: "/run/cdi/nvidia.yaml", privateShare: "/run/nvidia-persistenced",
-		confinesPods: true, confined: selinux.Loaded(root).Mode == selinux.Enforcing,
+		clearOperatorRoot: "remove the pod that puts files or a volume there, and " + reboot,
+		varSettingsStale:  minor >= 14,
+		confinesPods:      true, confined: selinux.Loaded(root).Mode == selinux.Enforcing,
 	}
 	if s.confined {
 		// The kernel refuses a module that has no label.
-		s.loadModules = "if the selinux check fails, fix that; if not, " + s.loadModules
+		s.loadModules = "if the image has NVIDIA's extensions, " + relabel + "; if not, " + s.loadModules
 	}
 	switch {
 	case root.Has(extensionPlugin, unix.S_IFREG):
 		s.enableNRI = "take what turns NRI off out of the machine config, and " + reboot
 		s.start = "look for nri-nvidia-driver in " + s.runtimeLog + ", fix what that names, and " + reboot
-		s.restart, s.reword = s.start, forExtension
+		s.restart, s.way = s.start, talosExtension
+		s.installHook = "upgrade to a Talos image with the whole extension of our release"
 	case inPod:
-		s.reword = forChart
+		s.way = talosChart
 	}
 	return s
 }
@@ -68,12 +75,15 @@ func (e *exam) checkPodsAccess() {
 		e.pass("selinux", "not enforcing")
 		return
 	}
-	if !e.root.Has(extensionPlugin, unix.S_IFREG) {
+	if e.system.way != talosExtension {
 		e.fail("selinux", "SELinux is enforcing, and keeps the chart's pod from containerd", "use our system extension, or "+e.system.relaxSELinux)
 		return
 	}
 	uses := e.uses()
-	if len(uses) == 0 {
+	if len(uses) == 0 && !e.root.Has(talosSMI, unix.S_IFREG) {
+		e.pass("selinux", "enforcing, and there is no driver whose labels to check")
+		return
+	} else if len(uses) == 0 {
 		uses = []use{{path: talosSMI, source: talosSMI}}
 	}
 	var denied []string
@@ -89,16 +99,20 @@ func (e *exam) checkPodsAccess() {
 		return
 	}
 	e.fail("selinux", "SELinux is enforcing, and denies pods "+strings.Join(denied, ", "),
-		`upgrade to a Talos image whose NVIDIA extensions have the labels under "SELinux on Talos" in docs/install.md, or `+e.system.relaxSELinux)
+		"NVIDIA's extensions in this image lack labels, so "+relabel+", or "+e.system.relaxSELinux)
 }
 
 // checkHiddenSettings finds the file in which a change would look applied, and not be.
 func (e *exam) checkHiddenSettings() {
 	read := func(file string) []byte { content, _ := e.root.ReadFile(file, maxSettingSize); return content }
-	if hiding, hidden := read(varSettings), read(etcSettings); e.root.Has(extensionPlugin, unix.S_IFREG) &&
-		len(hiding) > 0 && len(hidden) > 0 && !bytes.Equal(hiding, hidden) {
-		e.fail("settings", etcSettings+" is ignored, as "+varSettings+" has settings too",
-			`give the second content: "" under machine.files, and `+reboot)
+	hiding, hidden := read(varSettings), read(etcSettings)
+	const fix = "keep the settings in the EtcFileConfig alone: under machine.files give " + varSettings + ` the content "", and ` + reboot
+	switch {
+	case e.system.way != talosExtension || len(hiding) == 0:
+	case len(hidden) > 0 && !bytes.Equal(hiding, hidden):
+		e.fail("settings", etcSettings+" is ignored, as "+varSettings+" has settings too", fix)
+	case e.system.varSettingsStale:
+		e.warn("settings", "they come from "+varSettings+", which this Talos changes only at a reboot, so a grant may outlast its removal", fix)
 	}
 }
 
@@ -123,6 +137,17 @@ func renameFlags(fix string, rename func(flag, value string) string) string {
 		}
 		return text
 	})
+}
+
+// reword names the settings in a fix as the plugin's owner knows them.
+func (w way) reword(fix string) string {
+	switch w {
+	case talosChart:
+		return forChart(fix)
+	case talosExtension:
+		return forExtension(fix)
+	}
+	return fix
 }
 
 func forChart(fix string) string {

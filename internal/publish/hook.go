@@ -76,7 +76,7 @@ func (p Publisher) InspectHook() (HookState, error) {
 		return err != nil || info.ID() != own.ID()
 	}
 	switch target, _ := p.Root.Readlink(p.Hook.Name); {
-	case own == nil, own.Size == 0, own.Mode&0o777 != 0o755:
+	case own == nil, own.Size == 0, own.Mode&0o777 != 0o755, target == "" && !own.IsMountRoot() && p.deniesRunning():
 		return HookMissing, nil
 	case target != "" && p.Hook != StableHook:
 		return HookBorrowed, nil

@@ -18,7 +18,8 @@ func block(t *testing.T, page, text string) string {
 }
 
 func TestTalosCommandsKeepTheNodesPlatformOrDoNothing(t *testing.T) {
-	const cloudNode = `talosctl() { if [ "$2" = platformmetadata ]; then echo aws; else echo talosctl "$@"; fi; }
+	const cloudNode = `NVIDIA_MODULES=modules NVIDIA_TOOLKIT=toolkit
+		talosctl() { if [ "$2" = platformmetadata ]; then echo aws; else echo talosctl "$@"; fi; }
 		docker() { echo docker "$@"; }; crane() { echo crane "$@"; }
 	`
 	run := func(commands string) string {

@@ -162,3 +162,19 @@ func TestCoreDoctorNamesTheSettingForEachSkippedContainer(t *testing.T) {
 		doctor(n, flags...).OK("none that runs asked for a GPU in vain")
 	})
 }
+
+func TestGrantThatLeavesTheConfigFileEndsWithoutARestart(t *testing.T) {
+	const file = "/var/settings.yaml"
+	grant := func(n *node.Node) { n.Write(file, "shared-gpu-namespace: media") }
+	node.Test(t, node.Config{Prepare: grant, Flags: []string{"--config=" + file}}, func(n *node.Node) {
+		asking := node.Container{Namespace: "media", Script: "nvidia-smi"}.WithEnv("NVIDIA_VISIBLE_DEVICES=all")
+		n.Run(asking).OK(gpu0)
+		n.Write(file, "shared-gpu-namespace: [")
+		n.Plugin.Await("grants nothing")
+		n.Run(asking).Fails("not found")
+		n.Command(node.Binary, "doctor").Fails("FAIL  settings", file)
+		grant(n)
+		n.Plugin.Await("no longer failing")
+		n.Run(asking).OK(gpu0)
+	})
+}

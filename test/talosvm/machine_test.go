@@ -50,7 +50,7 @@ type machine struct {
 func onTalos(t *testing.T, series string, body func(m *machine)) {
 	onWorkstation(t, series, func() {
 		t.Chdir(home)
-		n := node.On(dev_{t}, node.Machine{Plugin: node.Binary, Slowness: slowness}, node.Config{})
+		n := node.On(t, node.Machine{Plugin: node.Binary, Slowness: slowness}, node.Config{})
 		m := &machine{Cluster: &kube.Cluster{Node: n}, t: t, series: series}
 		t.Cleanup(m.logIfFailed)
 		_, release, _ := strings.Cut(m.Read(m.tool("source/os-release")), "VERSION_ID=")
@@ -138,5 +138,4 @@ func (m *machine) logIfFailed() {
 	m.Logf("%s", m.talosctl("logs", "cri", "--tail=30").Output)
 	m.LogPods(kube.InOperator)
 	m.LogPods(inChart)
-	hold(m) // DEV
 }

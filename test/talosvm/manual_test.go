@@ -5,14 +5,15 @@ package talosvm
 import (
 	"regexp"
 	"strings"
+	"time"
 
 	"nri-nvidia-driver/test/manual"
 	"nri-nvidia-driver/test/node"
 )
 
-const guide = "docs/install.md"
+const guide, operations = "docs/install.md", "docs/operations.md"
 
-// block returns the one block of a page that has some text, with this node in the place of the manual's.
+// block returns the first block of a page that has some text, with this node in the place of the manual's.
 func (m *machine) block(page, text string) string {
 	m.Helper()
 	found, err := manual.Block(m.Read(node.Repo+"/"+page), text)
@@ -28,3 +29,68 @@ func (m *machine) shell(commands ...string) node.Result {
 }
 
 var talosVersion = regexp.MustCompile(`TALOS=\S+`)
+
+// loadModules applies the patch twice, as the guide allows.
+func (m *machine) loadModules() {
+	patch := m.block(guide, "talos-modules.yaml")
+	m.shell(patch, patch).OK()
+	m.Eventually("the modules", func() bool { return strings.Contains(m.talosctl("read", "/proc/modules").Output, "nvidia_drm") })
+}
+
+func (m *machine) installChart() { m.shell(m.block(guide, "CHART=oci")).OK("deployed") }
+
+func (m *machine) awaitChart() {
+	m.Await("1", "get", inChart, "daemonset/nri-nvidia-driver", "--output=jsonpath={.status.numberReady}")
+}
+
+func (m *machine) removeChart() {
+	chart, _, _ := strings.Cut(m.block(guide, "CHART=oci"), "\n")
+	m.shell(chart, strings.NewReplacer("INSTALLED_VERSION", "$VERSION", "NODE1,NODE2", "node").Replace(m.block(operations, "helm uninstall"))).OK()
+	m.talosctl("read", "/proc/mounts").OK().Lacks("nri-nvidia-driver", "/run/nvidia")
+	m.talosctl("list", "--depth=2", "/run").OK("containerd").Lacks("nri-nvidia-driver")
+	m.requireRefused(system)
+}
+
+func (m *machine) runWorkload() {
+	m.Helper()
+	output := m.shell(m.block(guide, "kubectl run gpu-check")).OK().Output
+	if m.Logf("%s", output); strings.Count(output, "(UUID: GPU-") != 1 {
+		m.Fatalf("want one GPU")
+	}
+}
+
+func (m *machine) doctorInChart() node.Result {
+	return m.shell(strings.Replace(m.block(guide, "exec POD"), "POD", "daemonset/nri-nvidia-driver", 1))
+}
+
+func (m *machine) doctorInPod() node.Result {
+	m.Helper()
+	return m.shell(m.block(guide, "kubectl debug")).OK("selinux")
+}
+
+// changeSettings waits for as long as the guide says.
+func (m *machine) changeSettings(command string) {
+	m.shell(command).OK("without a reboot")
+	time.Sleep(5 * time.Second)
+}
+
+// upgrade runs commands that end in talosctl upgrade, with the guide's variables.
+func (m *machine) upgrade(commands string) {
+	m.Helper()
+	own := `NODE_IMAGE="$NODE_IMAGE --extra-kernel-arg ` + strings.Join(kernelArguments, " --extra-kernel-arg ") + `"`
+	// To drain, talosctl would ask a control plane node for a kubeconfig. A power cycle spares it the work for kexec.
+	m.reboots(m.block(guide, "NODE_IMAGE="), own, strings.TrimSpace(commands)+" --drain=false --reboot-mode=powercycle")
+	m.talosctl("read", "/proc/cmdline").OK("talos.platform=metal", "oops=panic")
+}
+
+// reboots runs commands that must reboot the node, and waits until it is back.
+func (m *machine) reboots(commands ...string) {
+	m.Helper()
+	before := m.bootID()
+	m.shell(commands...).OK()
+	m.Within(3*time.Minute, "the node to be back", func() bool {
+		now := m.Kubectl("get", "node/node", "--output=jsonpath={.status.nodeInfo.bootID}")
+		return now.Code == 0 && now.Output != before
+	})
+	m.AwaitNode()
+}

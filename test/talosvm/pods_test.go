@@ -11,9 +11,7 @@ import (
 )
 
 // listGPUs is what each pod here runs.
-const listGPUs = `nvidia-smi -L || echo "` + noDriver + `"`
-
-const noDriver = "no driver"
+const listGPUs = "nvidia-smi -L || echo no driver"
 
 // podSpec asks for all GPUs by the variable alone.
 func podSpec(privileged bool, script string) string {
@@ -45,9 +43,10 @@ func (m *machine) requireServed(namespace string) {
 	m.run(namespace, listGPUs).Has(node.UUID(0), node.UUID(1))
 }
 
+// requireRefused allows for a privileged pod, which has all of the host's devices.
 func (m *machine) requireRefused(namespace string) {
 	m.Helper()
-	m.run(namespace, listGPUs).Has(noDriver)
+	m.run(namespace, `! command -v nvidia-smi && { test -e /dev/kmsg || test ! -e /dev/nvidiactl; }`)
 }
 
 // startEarlyBird keeps a GPU container on the node, which at each boot is among the first. Nothing restarts it if it is missed.
@@ -79,7 +78,7 @@ func (m *machine) processID(command string) string {
 }
 
 // kill has a pod signal one process of the node, and waits for its successor.
-func (m *machine) kill(signal, command string) {
+func (m *machine) kill(command string) {
 	m.Helper()
 	before := m.processID(command)
 	if before == "" {
@@ -88,8 +87,20 @@ func (m *machine) kill(signal, command string) {
 	// Under workload isolation a pod sees the process by another number, which is its last.
 	_, numbers, _ := strings.Cut(m.talosctl("read", "/proc/"+before+"/status").OK().Output, "NSpid:")
 	numbers, _, _ = strings.Cut(numbers, "\n")
+	signal := "KILL"
+	if command == sandboxd {
+		// The first process of a namespace is safe from SIGKILL within it.
+		signal = "ABRT"
+	}
 	killer := m.start(system, "kill -"+signal+" "+numbers[strings.LastIndex(numbers, "\t")+1:])
 	m.Eventually("another "+command, func() bool { now := m.processID(command); return now != "" && now != before })
 	// A kubelet that has died with it would run it again.
 	m.Kubectl("delete", "--namespace="+system, "pod/"+killer, "--force").OK()
+}
+
+func (m *machine) outlives(kills ...string) {
+	for _, command := range kills {
+		m.kill(command)
+		m.requireServed("media")
+	}
 }

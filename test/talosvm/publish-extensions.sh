@@ -29,7 +29,7 @@ ln -s /usr/local/bin/nvidia-smi $root/usr/bin/
 ln -s /usr/local/lib/ld-linux-x86-64.so.2 $root/usr/lib/
 echo /usr/local/lib >$root/etc/ld.so.conf
 ldconfig -X -r $root
-rm -rf $root/var
+rm -rf "${root:?}/var"
 publish $name
 
 tar -c image-digests | crane append -f - -t "ghcr.io/siderolabs/extensions:$talos"
