@@ -48,7 +48,7 @@ $(TOOLS)/talos-1.%/done: TOOL_EXTRAS = $(call unpack,github.com/siderolabs/talos
 
 $(TOOLS)/talos-debian/done: test/talosvm/build-debian.sh test/talosvm/guest/nvidia.c test/vm/guest/emulated_gpu.c
 	@test "$$(uname -m)" = x86_64 || { echo "The Talos machine is amd64, and runs programs that are built here. Use an amd64 machine." >&2; exit 1; }
-	@echo "==> Installing Debian 13 with QEMU and a kernel for Talos into $(@D) (about 1.2 GB)"
+	@echo "==> Installing Debian 13 with QEMU and a kernel for Talos into $(@D) (about 0.8 GB)"
 	@hack/need.sh mmdebstrap:mmdebstrap unshare:util-linux
 	@$< $(lastword $(SIMULATED_VERSIONS)) $(@D)
 	@touch $@

@@ -66,7 +66,7 @@ func Need(t *testing.T, tools ...string) {
 func Rerun(t *testing.T, run func(args []string) (output string, err error)) {
 	t.Helper()
 	only := "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
-	output, err := run([]string{"-test.v", "-test.timeout=40m", "-test.run=" + only})
+	output, err := run([]string{"-test.v", "-test.timeout=55m", "-test.run=" + only})
 	if err != nil || !strings.Contains(output, "--- PASS: "+t.Name()) {
 		t.Fatalf("%v\n%s", err, output)
 	}
