@@ -77,9 +77,12 @@ func TestDoctorPassesAHealthyNodeAndChangesNothing(t *testing.T) {
 		n.Command(node.Binary, "doctor", "-o", "json").OK(`"healthy": true`)
 		n.Mount("/sys/fs", 0, "")
 		n.Write("/sys/fs/selinux/enforce", "1")
-		n.Command(node.Binary, "doctor").OK("SELinux is enforcing", "enforcing=1")
+		n.Command(node.Binary, "doctor").Fails("SELinux is enforcing", "use our system extension", "enforcing=1")
 	})
 }
+
+// haveShell keeps Talos's layout, under the name of a system on which doctor may suggest commands.
+func haveShell(n *node.Node) { n.Change(func() { n.Write("/etc/os-release", "ID=debian\n") }) }
 
 func TestDoctorGivesTheTalosPatchForNRI(t *testing.T) {
 	node.Test(t, node.Config{NRIOff: true}, func(n *node.Node) {
@@ -107,6 +110,8 @@ func TestDoctorWaitsForTheDriver(t *testing.T) {
 func TestPodWithoutPropagationIsToldWhy(t *testing.T) {
 	node.Test(t, node.Config{NoPlugin: true}, func(n *node.Node) {
 		pod := node.Container{Privileged: true, Mounts: map[string]string{"/host": "/"}, Command: []string{"/host" + node.Binary, "doctor", "--host-root", "/host"}}
+		n.Run(pod).OK("the plugin is not to run from here")
+		haveShell(n)
 		n.Run(pod).Fails("do not reach the host", "Bidirectional")
 	})
 }

@@ -189,7 +189,7 @@ func TestNestedRuntimeCanPassTheSocketsOn(t *testing.T) {
 }
 
 func TestDaemonSocketsReachContainers(t *testing.T) {
-	node.Test(t, node.Config{Flags: withMPS, Runtime: "runc", Needs: []string{"conda"}}, func(n *node.Node) {
+	node.Test(t, node.Config{Prepare: haveShell, Flags: withMPS, Runtime: "runc", Needs: []string{"conda"}}, func(n *node.Node) {
 		listenAsDaemons(n)
 		workload := node.Workload(reachDaemons + "probe connect " + mpsControl)
 		n.Eventually("the sockets", func() bool { return n.Run(workload).Code == 0 })

@@ -73,7 +73,8 @@ func TestPreInstalledPluginThatIsToldToStopStaysAway(t *testing.T) {
 func TestDoctorFailsAPreInstalledPluginThatIsNotRunning(t *testing.T) {
 	noHook := func(n *node.Node) { n.Copy(node.Binary, "/opt/nri/plugins/90-nri-nvidia-driver") }
 	node.Test(t, node.Config{NoPlugin: true, Prepare: noHook}, func(n *node.Node) {
-		n.Command(node.Binary, "doctor").Fails("is installed but is not running", "nri-nvidia-hook, which is missing")
+		haveShell(n)
+		n.Command(node.Binary, "doctor").Fails("is installed but is not running", "nri-nvidia-hook is missing, so install it, and restart containerd")
 	})
 }
 

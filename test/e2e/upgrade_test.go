@@ -15,7 +15,7 @@ import (
 
 func TestPackageUpgradeKeepsTheMatchingDriverUntilReload(t *testing.T) {
 	flags := slices.Concat(node.Listening, []string{"--release-after", "100ms"})
-	node.Test(t, node.Config{Flags: flags}, func(n *node.Node) {
+	node.Test(t, node.Config{Flags: flags, Prepare: haveShell}, func(n *node.Node) {
 		mounts := len(n.Mounts())
 		running := n.Background(node.Workload(""))
 		old := node.Workload("nvidia-smi; cuda-check; probe load libnvcuvid.so.1")
@@ -103,6 +103,7 @@ func TestUnversionedFileOfAnUpgradeIsNotMixedIn(t *testing.T) {
 	const program = "/usr/local/bin/nvidia-debugdump"
 	prepare := func(n *node.Node) { n.Copy(node.DriverFile(node.Version, "nvidia-smi"), program) }
 	node.Test(t, node.Config{NoPlugin: true, Prepare: prepare}, func(n *node.Node) {
+		haveShell(n)
 		n.Command(node.Binary, "cdi", "generate").OK()
 		n.Change(func() { n.Copy(node.DriverFile(node.NewerVersion, "nvidia-smi"), program) })
 		n.StartPlugin(node.Listening...)
