@@ -43,7 +43,9 @@ func TestMachineIsBlamedOnlyForTheSameFailure(t *testing.T) {
 		{noDevice, works, passed},
 		{works, noDevice, failed},
 		{noDevice, node.Result{Output: "in /opt\nno device\n", Code: 1}, notAllowed},
+		{noDevice, node.Result{Output: "no device\na warning, read late from stderr\n", Code: 1}, notAllowed},
 		{noDevice, node.Result{Output: "no library\n", Code: 1}, failed},
+		{node.Result{Code: 1}, node.Result{Output: "no library\n", Code: 1}, failed},
 		{noDevice, node.Result{Output: "no device\n", Code: -1}, failed},
 	} {
 		if got := compare(c.host, c.container); got.status != c.want {

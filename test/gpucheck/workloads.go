@@ -83,14 +83,20 @@ func isNotFound(container node.Result) bool {
 }
 
 // compare blames the machine only for a failure that it also has with no container.
+// The runtime reads stdout and stderr apart, so a container's last line may be logged early.
 func compare(host, container node.Result) outcome {
 	switch {
 	case container.Code == 0:
 		return passed.because("%s", container.Output)
-	case container.Code == host.Code && lastLines(container.Output, 1) == lastLines(host.Output, 1):
+	case container.Code == host.Code && hasLine(container.Output, lastLines(host.Output, 1)):
 		return notAllowed.because("It %s\nIt ends in the same way on the host, with no container.", describe(container))
 	}
 	return failed.because("In the container it %s\nOn the host it %s", describe(container), describe(host))
+}
+
+// hasLine finds an empty line only in empty output.
+func hasLine(output, line string) bool {
+	return output == line || line != "" && slices.Contains(strings.Split(output, "\n"), line)
 }
 
 func describe(result node.Result) string {
