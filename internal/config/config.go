@@ -32,9 +32,9 @@ const (
 	configFlag = "config"
 	// nriConfigDir is where containerd keeps the configs of plugins that it starts.
 	nriConfigDir = "/etc/nri/conf.d"
-	// defaultFile lets a service and the commands that are run beside it share their settings.
-	defaultFile = "/etc/nri-nvidia-driver.yaml"
-	maxFileSize = 256 << 10
+	// DefaultFile lets a service and the commands that are run beside it share their settings.
+	DefaultFile = "/etc/nri-nvidia-driver.yaml"
+	MaxFileSize = 256 << 10
 )
 
 type Config struct {
@@ -68,7 +68,7 @@ func New() *Config {
 	c := &Config{Flags: pflag.NewFlagSet("", pflag.ContinueOnError)}
 	f := c.Flags
 	f.SortFlags = false
-	f.Var(one(&c.file, "", "file", localPath), configFlag, "YAML file whose keys are the names of these flags, if not "+defaultFile)
+	f.Var(one(&c.file, "", "file", localPath), configFlag, "YAML file whose keys are the names of these flags, if not "+DefaultFile)
 	f.Var(one(&c.Discover.HostRoot, "/", "dir", localPath), "host-root",
 		"where the host's / is visible; other paths are host paths under it")
 	f.Var(many(&c.Discover.DriverRoots, "dir", hostPath), "driver-root",
@@ -227,17 +227,17 @@ func (c *Config) readFile() (source string, content []byte, err error) {
 	if info, err := file.Stat(); err == nil && info.Mode()&(fs.ModeNamedPipe|fs.ModeDevice) != 0 {
 		c.given = nil
 	}
-	content, err = io.ReadAll(io.LimitReader(file, maxFileSize+1))
+	content, err = io.ReadAll(io.LimitReader(file, MaxFileSize+1))
 	return source, content, err
 }
 
 // findFile follows NRI's convention first, as containerd passes no flags or
 // variables to a plugin that it starts itself.
 func findFile() string {
-	files := []string{defaultFile}
+	files := []string{DefaultFile}
 	if name := os.Getenv(api.PluginNameEnvVar); name != "" {
 		indexed := os.Getenv(api.PluginIdxEnvVar) + "-" + name
-		files = []string{path.Join(nriConfigDir, indexed+".conf"), path.Join(nriConfigDir, name+".conf"), defaultFile}
+		files = []string{path.Join(nriConfigDir, indexed+".conf"), path.Join(nriConfigDir, name+".conf"), DefaultFile}
 	}
 	for _, file := range files {
 		if _, err := os.Stat(file); err == nil {
@@ -248,8 +248,8 @@ func findFile() string {
 }
 
 func (c *Config) loadYAML(content []byte) error {
-	if len(content) > maxFileSize {
-		return fmt.Errorf("it is over the limit of %d bytes; check that it is the right file", maxFileSize)
+	if len(content) > MaxFileSize {
+		return fmt.Errorf("it is over the limit of %d bytes; check that it is the right file", MaxFileSize)
 	}
 	seen := map[string]bool{}
 	decoder := yaml.NewDecoder(bytes.NewReader(content))

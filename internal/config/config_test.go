@@ -125,7 +125,7 @@ func TestBadInputIsNamed(t *testing.T) {
 		"driver-root: {a: b}":                       "no nesting",
 		"driver-root: &a [*a]":                      "aliases",
 		"just text":                                 "key: value",
-		strings.Repeat("#", maxFileSize+1):          "over the limit",
+		strings.Repeat("#", MaxFileSize+1):          "over the limit",
 		"driver-root: " + strings.Repeat("[", 2e5):  "exceeded max depth",
 	} {
 		_, err := load(t, file, nil)

@@ -91,11 +91,12 @@ func Wait(ctx context.Context, cfg *config.Config, waiting func(Check)) (Report,
 	defer e.node.Close()
 	for last := (Check{}); ; e.outcome, e.checks = e.loop.Reconcile(nil), nil {
 		e.checkDriver()
+		report := e.report()
 		// When interrupted, the report says what was still missing.
-		if report := e.report(); report.Healthy || ctx.Err() != nil {
+		if report.Healthy || ctx.Err() != nil {
 			return report, nil
 		}
-		if obstacle := e.report().Checks[len(e.checks)-1]; obstacle != last {
+		if obstacle := report.Checks[len(report.Checks)-1]; obstacle != last {
 			last = obstacle
 			waiting(obstacle)
 		}

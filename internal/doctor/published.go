@@ -47,9 +47,14 @@ func (e *exam) checkPublished() {
 	default:
 		e.pass("plugin", "it is running")
 	}
-	if err := e.outcome.Problems[plan.PartHook]; e.outcome.Generation == nil {
-		return
-	} else if errors.Is(err, plan.ErrNoHook) || err != nil && e.system.way != anyWay {
+	if e.outcome.Generation != nil {
+		e.checkHook()
+	}
+}
+
+func (e *exam) checkHook() {
+	err := e.outcome.Problems[plan.PartHook]
+	if errors.Is(err, plan.ErrNoHook) || err != nil && e.system.way != anyWay {
 		e.fail("hook", problem.Of(err).Cause, e.system.start)
 	} else if !e.explain("hook", Fail, err) {
 		e.pass("hook", "the runtime can run it")
@@ -113,7 +118,7 @@ func (e *exam) explainAbsence() {
 		installed = []string{extensionPlugin}
 	}
 	if len(installed) > 0 {
-		fix := "look for nri-nvidia-driver in " + e.system.runtimeLog + ", fix what that names, and " + e.system.restartRuntime
+		fix := e.system.relaunch()
 		if hook := path.Join(path.Dir(installed[0]), "nri-nvidia-driver.d", layout.HookName); !e.root.Has(hook, unix.S_IFREG) {
 			fix = hook + " is missing, so " + cmp.Or(e.system.installHook, "install it, and "+e.system.restartRuntime)
 		}

@@ -27,6 +27,11 @@ type system struct {
 	way              way
 }
 
+// relaunch is the fix for a plugin that containerd starts.
+func (s system) relaunch() string {
+	return "look for nri-nvidia-driver in " + s.runtimeLog + ", fix what that names, and " + s.restartRuntime
+}
+
 // way is how the plugin was installed, where that decides what its owner can do.
 type way int
 

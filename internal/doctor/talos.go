@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"nri-nvidia-driver/internal/config"
 	"nri-nvidia-driver/internal/linux/rootfs"
 	"nri-nvidia-driver/internal/linux/selinux"
 )
@@ -18,13 +19,12 @@ const (
 	extensionPlugin = "/usr/local/libexec/nri/plugins/90-nri-nvidia-driver"
 	talosSMI        = "/usr/local/bin/nvidia-smi"
 	// A machine config can write the first from Talos 1.14 on. The second hides it, and outlasts its entry there.
-	etcSettings = "/etc/nri-nvidia-driver.yaml"
+	etcSettings = config.DefaultFile
 	varSettings = "/var/etc/nri/conf.d/nri-nvidia-driver.conf"
 
-	reboot         = `reboot the node with "talosctl reboot"`
-	sideroDriver   = "upgrade to a Talos image with Sidero's NVIDIA module and nvidia-container-toolkit extensions, both of one driver version"
-	relabel        = `upgrade to one in which both have the labels under "SELinux on Talos" in docs/install.md`
-	maxSettingSize = 256 << 10
+	reboot       = `reboot the node with "talosctl reboot"`
+	sideroDriver = "upgrade to a Talos image with Sidero's NVIDIA module and nvidia-container-toolkit extensions, both of one driver version"
+	relabel      = `upgrade to one in which both have the labels under "SELinux on Talos" in docs/install.md`
 )
 
 // talos has no shell, no packages, and no way to restart containerd. All is done through the image, the machine config or the chart.
@@ -60,7 +60,7 @@ machine:
 	switch {
 	case root.Has(extensionPlugin, unix.S_IFREG):
 		s.enableNRI = "take what turns NRI off out of the machine config, and " + reboot
-		s.start = "look for nri-nvidia-driver in " + s.runtimeLog + ", fix what that names, and " + reboot
+		s.start = s.relaunch()
 		s.restart, s.way = s.start, talosExtension
 		s.installHook = "upgrade to a Talos image with the whole extension of our release"
 	case inPod:
@@ -104,11 +104,14 @@ func (e *exam) checkPodsAccess() {
 
 // checkHiddenSettings finds the file in which a change would look applied, and not be.
 func (e *exam) checkHiddenSettings() {
-	read := func(file string) []byte { content, _ := e.root.ReadFile(file, maxSettingSize); return content }
+	if e.system.way != talosExtension {
+		return
+	}
+	read := func(file string) []byte { content, _ := e.root.ReadFile(file, config.MaxFileSize); return content }
 	hiding, hidden := read(varSettings), read(etcSettings)
 	const fix = "keep the settings in the EtcFileConfig alone: under machine.files give " + varSettings + ` the content "", and ` + reboot
 	switch {
-	case e.system.way != talosExtension || len(hiding) == 0:
+	case len(hiding) == 0:
 	case len(hidden) > 0 && !bytes.Equal(hiding, hidden):
 		e.fail("settings", etcSettings+" is ignored, as "+varSettings+" has settings too", fix)
 	case e.system.varSettingsStale:
