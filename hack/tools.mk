@@ -1,6 +1,6 @@
 # What the tests, the demo and the benchmark run on.
 
-SIMULATED_VERSIONS := 550.120 550.90.07 580.95.05
+SIMULATED_VERSIONS := 615.10.01 550.120 550.90.07 580.95.05
 TALOS_SERIES := 1.13 1.14
 HELM := kubernetes-helm=4.2.0
 LINTERS := actionlint=1.7.12 golangci-lint=2.12.2 $(HELM)

@@ -22,6 +22,7 @@ import (
 	"github.com/spf13/pflag"
 	"go.yaml.in/yaml/v3"
 
+	"nri-nvidia-driver/internal/driver/layout"
 	"nri-nvidia-driver/internal/nvml/probe"
 	"nri-nvidia-driver/pkg/discover"
 	"nri-nvidia-driver/pkg/inject"
@@ -46,6 +47,7 @@ type Config struct {
 	CDIDir    string
 
 	NRIKeepConnected bool
+	LoadModules      bool
 
 	RestartMissed bool
 	RestartMaxAge time.Duration
@@ -79,17 +81,21 @@ func New() *Config {
 	f.Var(one(&c.NRIKeepConnected, false, "bool", boolean), "nri-keep-connected",
 		"ask the runtime not to drop us for a slow answer; only where a liveness probe restarts us")
 	f.Var(one(&c.CRISocket, "", "file", hostPath), "cri-socket", "the runtime's CRI socket, if it is in no usual place")
-	f.Var(one(&c.StateDir, "/run/nri-nvidia-driver", "dir", hostPath), "state-dir",
+	f.Var(one(&c.StateDir, layout.StateDir, "dir", hostPath), "state-dir",
 		"where the driver and the hook are published")
 	f.Var(one(&c.CDIDir, "/var/run/cdi", "dir", hostPath), "cdi-dir", "where CDI specs are written")
 	f.Var(many(&c.Policy.TrustedNamespaces, "name", namespace), "trusted-namespace",
 		"namespace whose containers may ask for any device (repeatable)")
 	f.Var(many(&c.Policy.SharedGPUNamespaces, "pattern", namespacePattern), "shared-gpu-namespace",
 		"namespaces in which NVIDIA_VISIBLE_DEVICES alone grants GPUs, past any quota; * and ? match (repeatable)")
+	f.Var(many(&c.Policy.RuntimeClassNamespaces, "pattern", namespacePattern), "runtime-class-namespace",
+		"the same, but only for pods that name the RuntimeClass nvidia (repeatable)")
 	f.Var(many(&c.Policy.ServedHandlers, "name", handler), "serve-handler",
 		"runtime handler that is plain runc on this node, such as nvidia (repeatable)")
 	f.Var(many(&c.Policy.AllowedClasses, "class", oneOf(discover.Classes()...)), "allow-device-class",
 		fmt.Sprintf("device class that containers which were allotted a GPU may ask for, of %v (repeatable)", discover.Classes()))
+	f.Var(one(&c.LoadModules, true, "bool", boolean), "load-modules",
+		"have the host's modprobe load a kernel module that a container needs, unless it was unloaded")
 	f.Var(one(&c.Discover.NVML, discover.NVMLAuto, "mode", nvmlMode), "nvml",
 		"whether to ask NVML: on, off, or auto, which is on except in a confidential machine")
 	f.Var(one(&c.Discover.NVMLTimeout, probe.DefaultTimeout, "duration", duration), "nvml-timeout",

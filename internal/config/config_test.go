@@ -26,7 +26,7 @@ func load(t *testing.T, file string, environ []string, args ...string) (string, 
 
 var samples = map[string]string{
 	"host-root": "/host", "driver-root": "/a,/b", "allow-untrusted-driver": "true", "nri-socket": "/s", "state-dir": "/state", "cdi-dir": "/cdi",
-	"shared-gpu-namespace": "lab-*,team-?", "serve-handler": "nvidia,nvidia-cdi",
+	"shared-gpu-namespace": "lab-*,team-?", "runtime-class-namespace": "media,lab-*", "load-modules": "false", "serve-handler": "nvidia,nvidia-cdi",
 	"trusted-namespace": "one,two", "allow-device-class": "gds,imex", "nvml-timeout": "5s", "release-after": "2m", "listen": ":1",
 	"log-level": "debug", "log-format": "json", "log-file": "/log", "nvml": "off",
 	"nri-keep-connected": "true", "cri-socket": "/cri", "restart-missed": "true", "restart-max-age": "1m", "kubernetes-api": "true", "kubeconfig": "/kubeconfig",

@@ -5,18 +5,21 @@ package daemon
 import (
 	"context"
 	"errors"
+	"net"
 	"sync"
 	"time"
 
 	"github.com/sirupsen/logrus"
 
 	"nri-nvidia-driver/internal/config"
+	"nri-nvidia-driver/internal/driver/hookcall"
 	"nri-nvidia-driver/internal/driver/presence"
 	"nri-nvidia-driver/internal/kube"
 	"nri-nvidia-driver/internal/kube/cri"
 	"nri-nvidia-driver/internal/linux/hostsocket"
 	"nri-nvidia-driver/internal/missed"
 	"nri-nvidia-driver/internal/nri"
+	"nri-nvidia-driver/internal/nvml"
 	"nri-nvidia-driver/internal/reconcile"
 	"nri-nvidia-driver/internal/reconcile/plan"
 	"nri-nvidia-driver/internal/state"
@@ -50,13 +53,6 @@ func Run(ctx context.Context, cfg *config.Config, process Process) error {
 	}
 	defer node.Close()
 	monitor := status.NewMonitor(process.Version, log, process.DroppedLines)
-	reports := &status.Server{Dir: node.Dir, Report: monitor.Report}
-	defer reports.Close()
-	node.OnJoin = func() {
-		if err := reports.Keep(); err != nil {
-			log.WithError(err).Debug("doctor cannot ask us")
-		}
-	}
 	if cfg.Listen != "" {
 		server, err := monitor.Serve(cfg.Listen)
 		if err != nil {
@@ -73,6 +69,19 @@ func Run(ctx context.Context, cfg *config.Config, process Process) error {
 	settings := &liveSettings{started: cfg, monitor: monitor, log: log}
 	serving.Go(func() { settings.follow(ctx) })
 	healer, connector := newNRIFront(ctx, settings, process, loop, node.Dir, monitor)
+	calls := hookCalls{
+		outcome: loop.Outcome, limiter: nvml.Limiter{Host: node.Dir.Host, Lock: node.Dir.LockNVML, Timeout: cfg.Discover.NVMLTimeout},
+		find: cri.Runtime{Host: node.Dir.Host, Path: cfg.CRISocket}.Find, events: connector.Events, log: log,
+	}
+	forDoctor := &state.Listener{Dir: node.Dir, Name: state.StatusDir, Answer: monitor.Tell}
+	defer forDoctor.Close()
+	forHook := &state.Listener{Dir: node.Dir, Name: hookcall.Dir, Answer: func(conn net.Conn) { calls.answer(ctx, conn) }}
+	defer forHook.Close()
+	node.OnJoin = func() {
+		if err := errors.Join(forDoctor.Keep(), forHook.Keep()); err != nil {
+			log.WithError(err).Debug("doctor or the hook cannot ask us")
+		}
+	}
 	// Registering takes about as long as the round that serves a new generation, so the two overlap.
 	mayRegister, allowRegistering := context.WithCancel(ctx)
 	hasSnapshot, markSnapshot := context.WithCancel(ctx)
@@ -114,18 +123,19 @@ func newNRIFront(
 	snapshot := func() inject.Snapshot { return loop.Outcome().Snapshot() }
 	healer := missed.NewHealer(missed.Config{
 		Restart: cfg.RestartMissed, MaxAge: cfg.RestartMaxAge, StateDir: cfg.StateDir, Policy: settings.policy, Snapshot: snapshot,
-		Processes: presence.Host{Root: dir.Host}, Runtime: runtime, ClaimRestart: dir.ClaimRestart, Monitor: monitor, Log: process.Log,
+		LoadModules: loop.Modules.Demand,
+		Processes:   presence.Host{Root: dir.Host}, Runtime: runtime, ClaimRestart: dir.ClaimRestart, Monitor: monitor, Log: process.Log,
 	})
 	connector := &nri.Connector{
 		Plugin: nri.New(nri.Config{
 			Policy: settings.policy, Snapshot: snapshot, PeerServes: func() bool { return loop.Outcome().PeerServes },
-			Healer: healer, Runtime: runtime, Monitor: monitor, Log: process.Log,
+			LoadModules: loop.Modules.Demand, Healer: healer, Runtime: runtime, Monitor: monitor, Log: process.Log,
 		}),
 		Socket:        hostsocket.Socket{Host: dir.Host, Path: cfg.NRISocket},
 		Saved:         state.Record[nri.SyncBackoff]{Dir: dir, Name: state.BackoffFile},
 		KeepConnected: cfg.NRIKeepConnected,
 		OnReady:       process.OnReady,
-		NoHardware:    func() bool { return loop.Outcome().NoHardware },
+		Idle:          func() error { return loop.Outcome().Idle },
 		CanWait: func() bool {
 			if errors.Is(loop.Outcome().Err, discover.ErrNoModule) {
 				return true
@@ -137,7 +147,7 @@ func newNRIFront(
 	if cfg.KubernetesAPI {
 		api := kube.New(ctx, cfg.Kubeconfig, monitor.SetAPI)
 		healer.Events, healer.CheckRestart = api, api.CheckRestart
-		connector.Events, connector.IsStopping = api, api.IsStopping
+		connector.Events, connector.IsStopping, connector.IsLastWithoutGPU = api, api.IsStopping, api.IsLastWithoutGPU
 	}
 	return healer, connector
 }

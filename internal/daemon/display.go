@@ -47,8 +47,8 @@ func summarize(outcome *plan.Outcome) status.Driver {
 		driver.Unready = "the kernel module is loaded but the driver is unusable; see the log, or run doctor"
 	case outcome.NVML.NamesAwaited:
 		driver.Unready = status.StillLooking
-	case !outcome.Module.UVM:
-		driver.Unready = "the nvidia_uvm module is not loaded, so CUDA cannot work; load it on the host"
+	case outcome.Problems[plan.PartUVM] != nil:
+		driver.Unready = outcome.Problems[plan.PartUVM].Error()
 	}
 	return driver
 }
@@ -56,6 +56,8 @@ func summarize(outcome *plan.Outcome) status.Driver {
 // notices are what holds of an outcome. Each is logged when it begins to.
 func notices(outcome *plan.Outcome) (all []string) {
 	switch {
+	case outcome.Idle != nil:
+		return []string{"idle, as " + outcome.Idle.Error()}
 	case errors.Is(outcome.Err, discover.ErrNoModule):
 		return []string{"waiting, as " + problem.Of(outcome.Err).Cause}
 	case errors.Is(outcome.Err, plan.ErrNotYet):

@@ -58,7 +58,7 @@ func TestWhyADriverIsNotReady(t *testing.T) {
 		"cannot tell whether":          {Err: errors.New("unreadable")},
 		"the kernel module is":         {Module: module, Err: plan.ErrNotYet},
 		status.StillLooking:            {Module: module, Catalog: catalog, NVML: nvml.Status{NamesAwaited: true}},
-		"the nvidia_uvm module is not": {Module: &discover.Module{}, Catalog: catalog},
+		"the nvidia_uvm module is not": {Module: &discover.Module{}, Catalog: catalog, Problems: map[plan.Part]error{plan.PartUVM: errors.New("the nvidia_uvm module is not loaded")}},
 		"":                             {Module: module, Catalog: catalog},
 	} {
 		if got := summarize(&outcome).Unready; !strings.HasPrefix(got, want) || (got == "") != (want == "") {

@@ -57,7 +57,8 @@ func (s *liveSettings) reread() error {
 	if !reflect.DeepEqual(policy, s.policy()) {
 		s.current.Store(&policy)
 		s.log.WithFields(logrus.Fields{
-			"trusted": policy.TrustedNamespaces, "shared": policy.SharedGPUNamespaces, "classes": policy.AllowedClasses, "handlers": policy.ServedHandlers,
+			"trusted": policy.TrustedNamespaces, "shared": policy.SharedGPUNamespaces, "by-class": policy.RuntimeClassNamespaces,
+			"classes": policy.AllowedClasses, "handlers": policy.ServedHandlers,
 		}).Info("new containers get the changed settings")
 	}
 	return err

@@ -16,15 +16,16 @@ import (
 func TestWhoGetsWhatFollowsTheConfigFile(t *testing.T) {
 	const first = "shared-gpu-namespace: media\nserve-handler: nvidia\n"
 	for _, c := range []struct{ flag, file, policy, trouble string }{
-		{"", first, "{[] [] [media] [nvidia]}", ""},
-		{"", "", "{[] [] [] []}", ""},
-		{"", "trusted-namespace: ops\nallow-device-class: gds", "{[ops] [gds] [] []}", ""},
-		{"--trusted-namespace=own", "trusted-namespace: ops", "{[own] [] [] []}", ""},
-		{"--trusted-namespace=", "trusted-namespace: ops", "{[] [] [] []}", ""},
-		{"--nvml=off", first + "nvml: on", "{[] [] [media] [nvidia]}", ""},
-		{"", "nvml: off", "{[] [] [] []}", "read only at the start"},
-		{"", first + "shared: x", "{[] [] [] [nvidia]}", "grants nothing"},
-		{"--trusted-namespace=own", "[", "{[own] [] [] [nvidia]}", "grants nothing"},
+		{"", first, "{[] [] [media] [] [nvidia]}", ""},
+		{"", "runtime-class-namespace: lab", "{[] [] [] [lab] []}", ""},
+		{"", "", "{[] [] [] [] []}", ""},
+		{"", "trusted-namespace: ops\nallow-device-class: gds", "{[ops] [gds] [] [] []}", ""},
+		{"--trusted-namespace=own", "trusted-namespace: ops", "{[own] [] [] [] []}", ""},
+		{"--trusted-namespace=", "trusted-namespace: ops", "{[] [] [] [] []}", ""},
+		{"--nvml=off", first + "nvml: on", "{[] [] [media] [] [nvidia]}", ""},
+		{"", "nvml: off", "{[] [] [] [] []}", "read only at the start"},
+		{"", first + "shared: x", "{[] [] [] [] [nvidia]}", "grants nothing"},
+		{"--trusted-namespace=own", "[", "{[own] [] [] [] [nvidia]}", "grants nothing"},
 	} {
 		file, cfg := New(t, Files{"c.yaml": first})+"/c.yaml", config.New()
 		Must(t, cfg.Flags.Parse(strings.Fields(c.flag+" --config="+file)))

@@ -19,8 +19,8 @@ func TestFindingsHaveTheirCauseAndFixApart(t *testing.T) {
 		// want is parts of "status name: detail => fix".
 		want []string
 	}{
-		{[]Files{{"proc/": ""}}, []string{"fail module: the NVIDIA kernel module is not loaded => install the driver"}},
-		{[]Files{{"proc/": "", "etc/os-release": "ID=talos"}}, []string{"not loaded => add the NVIDIA", "talosctl patch"}},
+		{[]Files{{"proc/": ""}}, []string{"fail module: the NVIDIA kernel module is not loaded, and the host has no modprobe, or no such module for its kernel => install the driver"}},
+		{[]Files{{"proc/": "", "etc/os-release": "ID=talos"}}, []string{"its kernel => add the NVIDIA", "talosctl patch"}},
 		{whole(Files{"sys/module/nvidia/initstate": "coming"}), []string{"still loading => wait for it; if this lasts"}},
 		{[]Files{hosttest.Module()}, []string{"ok module", "fail files: kernel module", "ok uvm"}},
 		{whole(nil), []string{"ok files: 2 libraries", "ok nvml: NVML is turned off", "warn nodes: missing or stale: /dev/"}},

@@ -20,11 +20,7 @@ import (
 func (e *exam) checkDriver() {
 	outcome := e.outcome
 	if outcome.Module == nil {
-		parts := problem.Of(outcome.Err)
-		if outcome.Err == discover.ErrNoModule { //nolint:errorlint // one that is loading has its own fix
-			parts.Fix = cmp.Or(e.system.loadModules, parts.Fix)
-		}
-		e.explain("module", Fail, &parts)
+		e.explainNoModule()
 		return
 	}
 	e.pass("module", "version "+outcome.Module.Version+" is loaded")
@@ -70,12 +66,7 @@ func (e *exam) checkDevices() {
 		e.fail("gpus", "the module has no GPU",
 			"look for NVRM messages in the kernel log, and check that no other driver (nouveau, vfio-pci) holds the card")
 	}
-	if module.UVM {
-		e.pass("uvm", "nvidia_uvm is loaded")
-	} else {
-		e.fail("uvm", "nvidia_uvm is not loaded, so CUDA cannot work, and containers that were allotted a GPU wait", cmp.Or(e.system.loadModules,
-			"run modprobe nvidia_uvm on the host, and list it in /etc/modules-load.d/nvidia.conf"))
-	}
+	e.checkModules()
 	e.checkNodes()
 }
 

@@ -91,7 +91,7 @@ func (e *exam) checkLink(link status.Link) {
 	case link.Connected:
 		e.pass("nri", "the plugin is registered with the runtime")
 	case link.Idle:
-		e.pass("nri", "this node has no NVIDIA GPU, so the plugin does not register with the runtime")
+		e.pass("nri", "the node has no use for it, so the plugin does not register with the runtime")
 	case link.Deferred:
 		e.warn("nri", trouble.Cause, trouble.Fix)
 	case !link.Retry.IsZero():

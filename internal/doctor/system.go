@@ -48,7 +48,7 @@ const nriSetting = `[plugins."io.containerd.nri.v1.nri"]
 var systems = map[string]system{
 	"flatcar": {
 		enableNRI:   "use a Flatcar release or sysext with containerd 2.0 or later, which has NRI on; for 1.7, give containerd a config file with:\n" + nriSetting,
-		loadModules: `read "journalctl -u nvidia.service", which builds and loads the modules, or enable an nvidia-drivers sysext`,
+		loadModules: `read "journalctl -u nvidia.service", which builds and loads the modules, or enable an nvidia-drivers sysext; nvidia.service leaves nvidia_drm out`,
 	},
 	"cos": {
 		enableNRI:   "upgrade the node pool to a GKE version with containerd 2.0 or later, which has NRI on",
@@ -60,7 +60,7 @@ var systems = map[string]system{
 	},
 	"nixos": {
 		enableNRI:   `set virtualisation.containerd.settings.plugins."io.containerd.nri.v1.nri".disable = false; and run nixos-rebuild switch`,
-		loadModules: `set services.xserver.videoDrivers = [ "nvidia" ]; and boot.kernelModules = [ "nvidia" "nvidia_uvm" ]; then reboot`,
+		loadModules: `set services.xserver.videoDrivers = [ "nvidia" ]; and boot.kernelModules = [ "nvidia" "nvidia_uvm" "nvidia_drm" ]; then reboot`,
 	},
 }
 

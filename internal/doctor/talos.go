@@ -123,6 +123,7 @@ func (e *exam) checkHiddenSettings() {
 var chartValues = map[string]string{
 	"driver-root": "driverRoots", "allow-untrusted-driver": "allowUntrustedDriver", "nri-socket": "nriSocket", "cri-socket": "criSocket",
 	"state-dir": "stateDir", "cdi-dir": "cdiDir", "trusted-namespace": "trustedNamespaces", "shared-gpu-namespace": "sharedGPUNamespaces",
+	"runtime-class-namespace": "runtimeClassNamespaces", "load-modules": "loadModules",
 	"serve-handler": "serveHandlers", "allow-device-class": "allowDeviceClasses", "nvml": "nvml", "nvml-timeout": "nvmlTimeout",
 	"restart-missed": "restartMissed", "restart-max-age": "restartMaxAge", "kubernetes-api": "kubernetesAPI",
 }

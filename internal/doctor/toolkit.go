@@ -69,6 +69,8 @@ func (e *exam) checkSkipped() {
 		why := "it asks by NVIDIA_VISIBLE_DEVICES or an annotation alone"
 		if skipped.Handler != "" {
 			why = fmt.Sprintf("its handler is %q", skipped.Handler)
+		} else if skipped.NeedsGPUNode {
+			why = status.ControlOnlyCause
 		}
 		e.warn("skipped", fmt.Sprintf("%s %s, as %s", skipped, e.describeDriver(skipped, deadline), why), remedies(skipped))
 	}
@@ -106,6 +108,12 @@ func remedies(skipped status.Skipped) (fix string) {
 	if skipped.Handler != "" {
 		fix = fmt.Sprintf("to move it over, %spoint its RuntimeClass at the default handler (chart: runtimeClass.create), "+
 			"or make its handler plain runc and set %q (chart: serveHandlers)\n", afterMoving, "--serve-handler="+skipped.Handler)
+	}
+	if skipped.NeedsGPUNode {
+		fix += status.ControlOnlyFix + "\n"
+	}
+	if skipped.NeedsClass {
+		fix += fmt.Sprintf("%sadd %q (chart: runtimeClassNamespaces), which bypasses quota\n", ratherAllot, "--runtime-class-namespace="+skipped.Namespace)
 	}
 	if skipped.NeedsSharing {
 		fix += fmt.Sprintf("%sadd %q (chart: sharedGPUNamespaces), which bypasses quota\n", ratherAllot, "--shared-gpu-namespace="+skipped.Namespace)

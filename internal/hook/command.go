@@ -17,6 +17,7 @@ import (
 	"strings"
 	"time"
 
+	"nri-nvidia-driver/internal/driver/hookcall"
 	"nri-nvidia-driver/internal/driver/layout"
 	"nri-nvidia-driver/internal/hook/cdihook"
 	"nri-nvidia-driver/internal/hook/container"
@@ -98,6 +99,12 @@ func Run(argv []string, stdin io.Reader, stderr io.Writer) error {
 	if len(args) == 0 || args[0] == "--help" || args[0] == "-h" {
 		return errors.New("no subcommand; " + purpose)
 	}
+	switch args[0] {
+	case "noop":
+		return nil
+	case hookcall.MemoryCommand:
+		return limitMemory(args[1:], stdin)
+	}
 	flags := flag.NewFlagSet(args[0], flag.ContinueOnError)
 	act := subcommand(args[0], flags)
 	if act == nil {
@@ -106,6 +113,7 @@ func Run(argv []string, stdin io.Reader, stderr io.Writer) error {
 		}
 		// Specs written for a newer nvidia-cdi-hook rely on this being no error.
 		_, _ = fmt.Fprintf(stderr, "%s: skipping unknown subcommand %q\n", layout.HookName, args[0])
+		reportSkipped(args[0], stdin)
 		return nil
 	}
 	flags.SetOutput(io.Discard)

@@ -85,7 +85,7 @@ func TestLinkInTheDriversPlaceIsRefused(t *testing.T) {
 
 func TestUnknownSubcommandOfNvidiasHookIsSkipped(t *testing.T) {
 	var stderr strings.Builder
-	Must(t, Run([]string{"nvidia-cdi-hook", "--quiet", "future", "--flag"}, nil, &stderr))
+	Must(t, Run([]string{"nvidia-cdi-hook", "--quiet", "future", "--flag"}, strings.NewReader(""), &stderr))
 	if !strings.Contains(stderr.String(), `skipping unknown subcommand "future"`) {
 		t.Errorf("it said %q", stderr.String())
 	}

@@ -18,6 +18,7 @@ import (
 	"nri-nvidia-driver/internal/driver/presence"
 	"nri-nvidia-driver/internal/kube"
 	"nri-nvidia-driver/internal/status"
+	"nri-nvidia-driver/pkg/discover"
 	"nri-nvidia-driver/pkg/inject"
 )
 
@@ -29,6 +30,8 @@ type Config struct {
 	StateDir string
 	Policy   func() inject.Policy
 	Snapshot func() inject.Snapshot
+	// LoadModules asks for the kernel modules without which a restart would be of no use.
+	LoadModules func([]discover.ModuleName)
 
 	Processes interface {
 		Inspect(presence.Target) (presence.Inspection, error)
@@ -151,9 +154,11 @@ func (h *Healer) showMissed() {
 const restartAnnotation = "nri-nvidia-driver/restart-missed"
 
 const (
-	ReasonRefused   = "GPUDriverRefused"
-	reasonMissed    = "GPUDriverMissed"
-	reasonRestarted = "GPUDriverRestarted"
+	ReasonRefused = "GPUDriverRefused"
+	// Incomplete begins the message of that reason.
+	ReasonIncomplete, Incomplete = "GPUDriverIncomplete", "This container gets the GPU driver, but "
+	reasonMissed                 = "GPUDriverMissed"
+	reasonRestarted              = "GPUDriverRestarted"
 )
 
 const (
@@ -178,11 +183,11 @@ func (c Container) Names() status.Names {
 // Warn writes an Event on its pod, unless events is nil.
 func (c Container) Warn(events Events, reason, message string) {
 	if events != nil {
-		events.Warn(c.kubePod(), c.Spec.GetName(), reason, message)
+		events.Warn(c.KubePod(), c.Spec.GetName(), reason, message)
 	}
 }
 
-func (c Container) kubePod() kube.Pod {
+func (c Container) KubePod() kube.Pod {
 	return kube.Pod{Namespace: c.Pod.GetNamespace(), Name: c.Pod.GetName(), UID: c.Pod.GetUid()}
 }
 

@@ -79,6 +79,7 @@ func (h *Healer) judge(ctx context.Context, s *suspect) verdict {
 	case doubt != nil:
 		return verdict{reportOnly, "we cannot prove that it has no driver of its own: " + doubt.Error()}
 	case decision.Err != nil:
+		h.LoadModules(decision.Modules)
 		return verdict{reportOnly, errors.Unwrap(decision.Err).Error()}
 	case time.Since(found.Started) >= h.MaxAge:
 		return verdict{reportOnly, "it is older than " + h.MaxAge.String() + ", and may hold work"}

@@ -47,7 +47,7 @@ func (h *Healer) restartAll(ctx context.Context, suspects []*suspect) {
 }
 
 func (h *Healer) restart(ctx context.Context, s *suspect) error {
-	check, err := h.CheckRestart(ctx, s.kubePod(), s.Spec.GetName())
+	check, err := h.CheckRestart(ctx, s.KubePod(), s.Spec.GetName())
 	switch {
 	case err != nil:
 		return err

@@ -122,7 +122,8 @@ func play(t *testing.T, change func(*world), calls func(*world, *Healer)) (summa
 		change(w)
 		log, _ := test.NewNullLogger()
 		h := NewHealer(Config{
-			Restart: w.restart, MaxAge: 10 * time.Minute, StateDir: "/state",
+			LoadModules: func([]discover.ModuleName) {},
+			Restart:     w.restart, MaxAge: 10 * time.Minute, StateDir: "/state",
 			Policy: func() inject.Policy {
 				return inject.Policy{TrustedNamespaces: []string{"trusted"}, SharedGPUNamespaces: []string{"shared"}}
 			},

@@ -57,8 +57,10 @@ type Connector struct {
 	KeepConnected bool
 	// OnReady is called each time that containers start to reach us, and if they need not.
 	OnReady func()
-	// NoHardware reports whether the node has no NVIDIA GPU, and CanWait whether no container needs us now.
-	NoHardware, CanWait func() bool
+	// Idle returns why the node is not served by design, or nil.
+	Idle func() error
+	// CanWait reports whether no container needs us now.
+	CanWait func() bool
 	// IsStopping asks the Kubernetes API. It may be nil.
 	IsStopping func(ctx context.Context, pod kube.Pod) (bool, error)
 
@@ -70,7 +72,7 @@ type Connector struct {
 
 func (c *Connector) Serve(ctx context.Context) {
 	for ctx.Err() == nil {
-		c.awaitHardware(ctx)
+		c.idle(ctx)
 		stored := c.loadBackoff()
 		if stored.Syncing {
 			// A daemon records how its Synchronize ends. So this one was killed, or is still at it.

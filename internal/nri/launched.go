@@ -88,14 +88,14 @@ func (c *Connector) ServeLaunched(ctx context.Context, l *Launcher) {
 	l.session.Plugin = c.Plugin
 	l.answer <- func(ctx context.Context) error {
 		l.session.awaitSnapshot(ctx)
-		if c.NoHardware() {
+		if why := c.Idle(); why != nil {
 			// The runtime ends us for this, and our standby takes over.
-			return errNoHardware
+			return problem.Extend(why, "so nri-nvidia-driver stays out of the runtime's way")
 		}
 		c.saveBackoff(c.backoff, true)
 		return nil
 	}
-	if reached, err := c.follow(ctx, l.session); ctx.Err() == nil && !c.NoHardware() {
+	if reached, err := c.follow(ctx, l.session); ctx.Err() == nil && c.Idle() == nil {
 		c.lost(reached, err)
 	}
 }

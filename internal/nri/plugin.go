@@ -15,9 +15,12 @@ import (
 	"github.com/containerd/nri/pkg/api"
 	"github.com/sirupsen/logrus"
 
+	"nri-nvidia-driver/internal/driver/hookcall"
+	"nri-nvidia-driver/internal/kube"
 	"nri-nvidia-driver/internal/kube/cri"
 	"nri-nvidia-driver/internal/missed"
 	"nri-nvidia-driver/internal/status"
+	"nri-nvidia-driver/pkg/discover"
 	"nri-nvidia-driver/pkg/inject"
 )
 
@@ -38,11 +41,14 @@ type Config struct {
 	FirstSnapshot <-chan struct{}
 	// PeerServes reports whether another daemon has the driver that we lack.
 	PeerServes func() bool
-	Healer     Healer
-	Runtime    Runtime
-	// Events may be nil.
-	Events  missed.Events
-	Monitor *status.Monitor
+	// LoadModules must never block.
+	LoadModules func([]discover.ModuleName)
+	Healer      Healer
+	Runtime     Runtime
+	// Events may be nil, and then so may IsLastWithoutGPU, which asks the Kubernetes API.
+	Events           missed.Events
+	IsLastWithoutGPU func(ctx context.Context, pod kube.Pod, container string) bool
+	Monitor          *status.Monitor
 	// Log must never block.
 	Log logrus.FieldLogger
 }
@@ -56,6 +62,8 @@ type Plugin struct {
 	mutex sync.Mutex
 	// known has the IDs of the containers that the runtime has told us of.
 	known map[string]bool
+	// askers has the pod's UID of each, by ID, that has or wants a GPU, in a pod of NVIDIA's RuntimeClass.
+	askers map[string]string
 	// skipped are those, by ID, that run and that another setting would have served.
 	skipped map[string]status.Skipped
 }
@@ -63,10 +71,13 @@ type Plugin struct {
 func New(config Config) *Plugin {
 	// An alert on the first failure needs the series to exist before it.
 	for _, reason := range []inject.Reason{inject.ReasonDriverRootMount, inject.ReasonAnnotation, inject.ReasonPrivileged,
-		inject.ReasonDeviceNode, inject.ReasonDeviceMount, inject.ReasonTrustedNamespace, inject.ReasonSharedNamespace} {
+		inject.ReasonDeviceNode, inject.ReasonDeviceMount, inject.ReasonTrustedNamespace, inject.ReasonSharedNamespace, inject.ReasonRuntimeClass} {
 		config.Monitor.Decisions.WithLabelValues(string(inject.OutcomeFailed), string(reason))
 	}
-	p := &Plugin{Config: config, ungranted: make(chan ungranted, maxUngranted), known: map[string]bool{}, skipped: map[string]status.Skipped{}}
+	p := &Plugin{
+		Config: config, ungranted: make(chan ungranted, maxUngranted),
+		known: map[string]bool{}, askers: map[string]string{}, skipped: map[string]status.Skipped{},
+	}
 	p.runtimeConfig.Store(&cri.Config{})
 	return p
 }
@@ -85,6 +96,7 @@ func (p *Plugin) Synchronize(_ context.Context, pods []*api.PodSandbox, specs []
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
 	clear(p.known)
+	clear(p.askers)
 	clear(p.skipped)
 	started := map[missed.Container]inject.Decision{}
 	for _, spec := range specs {
@@ -95,7 +107,7 @@ func (p *Plugin) Synchronize(_ context.Context, pods []*api.PodSandbox, specs []
 			continue
 		}
 		started[c] = inject.Decide(p.Policy(), p.Snapshot(), c.Pod, spec)
-		p.noteSkipped(c, started[c].Reason)
+		p.remember(c, started[c])
 	}
 	p.showSkipped()
 	p.Healer.Synchronize(started)
@@ -108,6 +120,7 @@ func (p *Plugin) CreateContainer(
 ) (*api.ContainerAdjustment, []*api.ContainerUpdate, error) {
 	c, start := missed.Container{Pod: pod, Spec: spec}, time.Now()
 	decision := inject.Decide(p.Policy(), p.Snapshot(), pod, spec)
+	p.LoadModules(decision.Modules)
 	leaveUnclaimed(decision.Adjustment)
 	switch {
 	case decision.Err == nil:
@@ -119,7 +132,7 @@ func (p *Plugin) CreateContainer(
 		c.Warn(p.Events, missed.ReasonRefused, decision.Err.Error())
 	}
 	if len(decision.Shortfalls) > 0 {
-		c.Warn(p.Events, reasonIncomplete, "This container gets the GPU driver, but "+strings.Join(decision.Shortfalls, ". "))
+		c.Warn(p.Events, missed.ReasonIncomplete, missed.Incomplete+strings.Join(decision.Shortfalls, ". "))
 	}
 	outcome := decision.Outcome()
 	p.Monitor.Decisions.WithLabelValues(string(outcome), string(decision.Reason)).Inc()
@@ -141,14 +154,32 @@ func (p *Plugin) CreateContainer(
 func (p *Plugin) StartContainer(_ context.Context, pod *api.PodSandbox, spec *api.Container) error {
 	slim([]*api.PodSandbox{pod}, []*api.Container{spec})
 	c, decision := missed.Container{Pod: pod, Spec: spec}, inject.Decide(p.Policy(), p.Snapshot(), pod, spec)
-	p.noteUngranted(c, decision)
 	p.mutex.Lock()
 	p.known[spec.GetId()] = true
-	if p.noteSkipped(c, decision.Reason) {
+	remedy := p.remember(c, decision)
+	if remedy != nil {
 		p.showSkipped()
 	}
 	p.mutex.Unlock()
+	p.noteUngranted(c, decision, remedy)
 	return p.Healer.Starting(c, decision)
+}
+
+// remember keeps what doctor and later Events need of a container that has started, and reports a lost memory limit.
+// It needs the mutex.
+func (p *Plugin) remember(c missed.Container, decision inject.Decision) (remedy *status.Skipped) {
+	if decision.LacksOnlyMemoryLimit() {
+		const shortfall = hookcall.NotEnforced + "it was created while the plugin was away; recreate the pod"
+		p.Log.WithFields(c.Names().Fields()).Warn(shortfall)
+		c.Warn(p.Events, missed.ReasonIncomplete, missed.Incomplete+shortfall)
+	}
+	if decision.NamesClass && decision.Reason != inject.ReasonNoRequest {
+		p.askers[c.Spec.GetId()] = c.Pod.GetUid()
+	}
+	if remedy = p.findRemedy(c, decision); remedy != nil {
+		p.skipped[remedy.ID] = *remedy
+	}
+	return remedy
 }
 
 // StopContainer ends the reports on a container.
@@ -162,6 +193,7 @@ func (p *Plugin) StopContainer(_ context.Context, _ *api.PodSandbox, spec *api.C
 func (p *Plugin) RemoveContainer(ctx context.Context, pod *api.PodSandbox, spec *api.Container) error {
 	p.mutex.Lock()
 	delete(p.known, spec.GetId())
+	delete(p.askers, spec.GetId())
 	p.mutex.Unlock()
 	_, err := p.StopContainer(ctx, pod, spec)
 	return err

@@ -112,10 +112,10 @@ func newConnector(tb testing.TB, n *node, dir string) (*Connector, *test.Hook) {
 	plugin := New(Config{
 		Policy:        func() inject.Policy { return inject.Policy{} },
 		FirstSnapshot: taken,
-		Snapshot:      func() inject.Snapshot { return snapshot }, PeerServes: no, Healer: n, Runtime: n, Events: n,
+		Snapshot:      func() inject.Snapshot { return snapshot }, PeerServes: no, LoadModules: func([]discover.ModuleName) {}, Healer: n, Runtime: n, Events: n,
 		Monitor: status.NewMonitor("test", log, nil), Log: quiet,
 	})
-	return &Connector{Plugin: plugin, Socket: hostsocket.Socket{Host: host, Path: "/socket"}, Saved: n, OnReady: func() {}, NoHardware: no}, lines
+	return &Connector{Plugin: plugin, Socket: hostsocket.Socket{Host: host, Path: "/socket"}, Saved: n, OnReady: func() {}, Idle: func() error { return nil }}, lines
 }
 
 // serve runs a connector until the test ends.

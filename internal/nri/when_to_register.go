@@ -18,20 +18,14 @@ import (
 
 const stoppingInterval = time.Second
 
-var errNoHardware error = &problem.Error{
-	Cause: "this node has no NVIDIA GPU, so nri-nvidia-driver stays out of the runtime's way",
-	Fix:   "nothing is wrong, and it connects by itself if one is added",
-}
-
-// awaitHardware returns when there is a GPU, or ctx ends.
-func (c *Connector) awaitHardware(ctx context.Context) {
-	if !c.NoHardware() {
+// idle returns when the node has a use for us, or ctx ends.
+func (c *Connector) idle(ctx context.Context) {
+	if c.Idle() == nil {
 		return
 	}
-	c.Log.Info(problem.Of(errNoHardware).Cause)
 	c.show(status.Link{Idle: true}, nil)
 	c.OnReady()
-	for ctx.Err() == nil && c.NoHardware() {
+	for ctx.Err() == nil && c.Idle() != nil {
 		c.sleep(ctx, stoppingInterval/4)
 	}
 	c.show(status.Link{}, nil)

@@ -15,6 +15,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"nri-nvidia-driver/internal/nvml"
+	"nri-nvidia-driver/internal/reconcile/modprobe"
 	"nri-nvidia-driver/internal/reconcile/plan"
 	"nri-nvidia-driver/internal/state"
 )
@@ -46,6 +47,7 @@ type Host interface {
 type Loop struct {
 	Host     Host
 	NVML     *nvml.Owner
+	Modules  *modprobe.Loader
 	Settings plan.Settings
 	Log      logrus.FieldLogger
 
@@ -61,11 +63,13 @@ func (l *Loop) Outcome() *plan.Outcome { return cmp.Or(l.outcome.Load(), &unplan
 // Reconcile plans and works until nothing is left to do. Each outcome goes to applied,
 // if that is set, once its work has succeeded and ahead of the round that confirms it.
 func (l *Loop) Reconcile(applied func(*plan.Outcome)) *plan.Outcome {
+	l.Modules.Collect()
 	// Under the lock, so that no daemon writes an older view over a newer one.
-	seen := plan.Observation{Driver: l.Host.Begin(), NVML: l.Outcome().NVML}
+	seen := plan.Observation{Driver: l.Host.Begin(), NVML: l.Outcome().NVML, Modules: l.Outcome().Modules}
 	defer l.Host.End()
 	if seen.IsKnown() {
 		seen.Module, seen.NVML = l.NVML.Update(seen.Module, seen.NVMLWithheld)
+		seen.Modules = l.Modules.Update(seen.Module, seen.InTransit(), seen.Modprobe)
 	}
 	now := time.Now()
 	for range maxRounds {
@@ -123,9 +127,10 @@ func (l *Loop) Run(ctx context.Context, beat, built func(), show func(*plan.Outc
 	return nil
 }
 
-// Step is a daemon's turn. It reconciles, and then starts NVML in the background if that is due.
+// Step is a daemon's turn. It reconciles, and then starts modprobe and NVML in the background if they are due.
 func (l *Loop) Step(ctx context.Context, applied func(*plan.Outcome)) *plan.Outcome {
 	outcome := l.Reconcile(applied)
+	l.Modules.Start(ctx, l.Log)
 	l.nvmlDue = l.NVML.Schedule(ctx, outcome.NVMLLibrary, l.Log)
 	return outcome
 }
@@ -157,6 +162,8 @@ func (l *Loop) Await(ctx context.Context, beat func()) {
 		case <-due:
 			return
 		case <-l.NVML.Ended:
+			return
+		case <-l.Modules.Wake:
 			return
 		case <-time.After(interval):
 		}

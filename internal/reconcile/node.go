@@ -17,6 +17,7 @@ import (
 	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/publish"
 	"nri-nvidia-driver/internal/publish/specdir"
+	"nri-nvidia-driver/internal/reconcile/modprobe"
 	"nri-nvidia-driver/internal/reconcile/plan"
 	"nri-nvidia-driver/internal/state"
 	"nri-nvidia-driver/pkg/discover"
@@ -86,8 +87,12 @@ func Open(cfg *config.Config, role Role, log logrus.FieldLogger) (_ *Loop, _ *No
 	if role != DryRun {
 		owner.Saved = state.Record[nvml.Answer]{Dir: n.Dir, Name: state.AnswerFile}
 	}
+	modules := &modprobe.Loader{
+		Withheld: modprobe.Withheld(cfg.LoadModules), Run: modprobe.Host{Root: root}.Run, Wake: make(chan struct{}, 1),
+		Saved: state.Record[modprobe.History]{Dir: n.Dir, Name: state.ModulesFile, ReadOnly: role == DryRun},
+	}
 	settings := plan.Settings{StateDir: cfg.StateDir, Hook: n.Dir.Join(n.publisher.Hook.Name), ReleaseAfter: cfg.ReleaseAfter, DryRun: role == DryRun}
-	return &Loop{Host: n, NVML: owner, Settings: settings, Log: log}, n, nil
+	return &Loop{Host: n, NVML: owner, Modules: modules, Settings: settings, Log: log}, n, nil
 }
 
 // Close releases the host. What is published stays.
@@ -106,8 +111,12 @@ func (n *Node) Begin() (seen plan.Driver) {
 	if seen.Module, seen.ModuleErr = n.Driver.Module(); seen.Module != nil {
 		seen.Install, seen.InstallErr = n.Driver.Install(seen.Module.Version)
 		seen.NVMLWithheld = n.Driver.NVMLWithheld()
-	} else {
-		seen.NoHardware = !n.Driver.HasHardware()
+	}
+	if why := n.Driver.Unserved(seen.Module, seen.Install); why != nil {
+		return plan.Driver{Idle: true, ModuleErr: why, Writer: seen.Writer}
+	}
+	if !seen.Module.Has(discover.ModuleUVM) || !seen.Module.Has(discover.ModuleModeset) {
+		seen.Modprobe = n.Driver.Modprobe(seen.Install)
 	}
 	return seen
 }

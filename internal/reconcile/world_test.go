@@ -19,6 +19,7 @@ import (
 	"nri-nvidia-driver/internal/nvml"
 	"nri-nvidia-driver/internal/publish"
 	"nri-nvidia-driver/internal/publish/specdir"
+	"nri-nvidia-driver/internal/reconcile/modprobe"
 	"nri-nvidia-driver/internal/reconcile/plan"
 	"nri-nvidia-driver/pkg/discover"
 	"nri-nvidia-driver/test/fixture/roottest"
@@ -139,7 +140,7 @@ func (w *world) start(dir, root string) *instance {
 	in := &instance{world: w, dir: dir, root: root, seen: -1, previous: &plan.Outcome{}}
 	log, _ := test.NewNullLogger()
 	in.loop = &Loop{
-		Host: in, NVML: &nvml.Owner{Query: in.ask, Saved: in}, Log: log,
+		Host: in, NVML: &nvml.Owner{Query: in.ask, Saved: in}, Modules: &modprobe.Loader{}, Log: log,
 		Settings: plan.Settings{StateDir: dir, Hook: dir + "/bin/hook", ReleaseAfter: time.Minute},
 	}
 	w.instances = append(w.instances, in)

@@ -26,6 +26,8 @@ const nvmlLockInterval = 100 * time.Millisecond
 type Record[T any] struct {
 	Dir  Dir
 	Name string
+	// ReadOnly makes Save do nothing.
+	ReadOnly bool
 }
 
 // Load returns nil if the file is missing or damaged.
@@ -39,7 +41,7 @@ func (r Record[T]) Load() (value *T) {
 
 // Save replaces the file, or with nil removes it. Callers can do without it, so it reports no failure.
 func (r Record[T]) Save(value *T) {
-	if r.Dir.readFormat() != format {
+	if r.ReadOnly || r.Dir.readFormat() != format {
 		return
 	}
 	if value == nil {

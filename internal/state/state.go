@@ -20,7 +20,7 @@ import (
 	"nri-nvidia-driver/internal/problem"
 )
 
-// The names in the directory. Package relay adds "sockets", which the hook reads too.
+// The names in the directory. Package relay adds "sockets", and package hookcall "calls", which the hook reads too.
 const (
 	formatFile = "format"
 	// changeLock is held while anything is changed, daemonLock by every daemon, and writerLock by the elected one.
@@ -32,6 +32,8 @@ const (
 
 	// AnswerFile has NVML's latest answer.
 	AnswerFile = "nvml.json"
+	// ModulesFile has the kernel modules that have been seen or tried.
+	ModulesFile = "modules.json"
 	// BackoffFile counts the failed NRI Synchronize calls, while they last.
 	BackoffFile = "setback.json"
 	// StatusDir has a socket for each daemon, which doctor asks.
@@ -134,7 +136,7 @@ func (s *State) Close() {
 func (s *State) Lock() (err error) {
 	for name, fileType := range map[string]uint16{
 		formatFile: unix.S_IFREG, changeLock: unix.S_IFREG, daemonLock: unix.S_IFREG, writerLock: unix.S_IFREG, nvmlLock: unix.S_IFREG,
-		AnswerFile: unix.S_IFREG, BackoffFile: unix.S_IFREG,
+		AnswerFile: unix.S_IFREG, ModulesFile: unix.S_IFREG, BackoffFile: unix.S_IFREG,
 		restartedDir: unix.S_IFDIR, createdDir: unix.S_IFDIR, HookDir: unix.S_IFDIR, GenerationsDir: unix.S_IFDIR,
 	} {
 		if info, err := s.Root.Lstat(name); err == nil && !info.Is(fileType) {

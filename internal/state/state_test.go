@@ -72,7 +72,7 @@ func TestRecordsClaimsAndTheNVMLLockAreShared(t *testing.T) {
 		return
 	}
 	s := open(t, openHost(t, nil), "/state")
-	record := Record[int]{s.Dir, AnswerFile}
+	record := Record[int]{Dir: s.Dir, Name: AnswerFile}
 	if record.Save(new(7)); *record.Load() != 7 {
 		t.Error("the record is lost")
 	}

@@ -2,14 +2,12 @@ package status
 
 import (
 	"cmp"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"net"
-	"path"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -36,7 +34,7 @@ type Report struct {
 type Link struct {
 	Connected bool          `json:"connected"`
 	Trouble   problem.Error `json:"trouble"`
-	// Idle is set on a node with no NVIDIA GPU, where the daemon does not register.
+	// Idle is set on a node that is not served by design, where the daemon does not register.
 	Idle bool `json:"idle"`
 	// Deferred is set while it puts that off for a pod that is stopping.
 	Deferred bool `json:"deferred"`
@@ -86,10 +84,19 @@ type Skipped struct {
 	PID uint32 `json:"pid"`
 	// Handler is its runtime handler, if that is among the reasons.
 	Handler string `json:"handler"`
-	// One of these is set if its namespace would have to be shared, or trusted.
+	// NeedsGPUNode is set if its device plugin must change. Otherwise one of the others is,
+	// if its namespace would have to grant by the RuntimeClass, be shared, or be trusted.
+	NeedsGPUNode bool `json:"needsGPUNode"`
+	NeedsClass   bool `json:"needsClass"`
 	NeedsSharing bool `json:"needsSharing"`
 	NeedsTrust   bool `json:"needsTrust"`
 }
+
+// What is wrong with a container that has NeedsGPUNode, and the cure.
+const (
+	ControlOnlyCause = "its device plugin has passed the control nodes and not the GPU's, as HAMi does for dynamic MIG"
+	ControlOnlyFix   = "set that plugin's deviceListStrategy to volume-mounts, which names the device in a way that a pod cannot forge"
+)
 
 // Missed is a running container that lacks the driver it is entitled to.
 type Missed struct {
@@ -112,90 +119,19 @@ func (m Missed) Remedy() string {
 
 const (
 	timeout       = 5 * time.Second
-	maxSockets    = 1024
 	maxReportSize = 16 << 20
 )
 
-// Server answers each connection with a report, and reads nothing.
-type Server struct {
-	state.Dir
-	Report func() Report
-
-	listener *net.UnixListener
-	socket   string
-}
-
-// Keep makes the socket if it is missing, and removes those of daemons that were killed.
-// The state directory must be locked.
-func (s *Server) Keep() error {
-	if s.listener != nil && s.Host.Has(s.socket, unix.S_IFSOCK) {
-		return nil
-	}
-	s.Close()
-	dir := s.Join(state.StatusDir)
-	if err := s.Host.MkdirAll(dir); err != nil {
-		return err
-	}
-	others, _ := sockets(s.Dir)
-	for _, other := range others {
-		if conn, err := (hostsocket.Socket{Host: s.Host, Path: other}).Dial(); err == nil {
-			conn.Close()
-		} else if errors.Is(err, unix.ECONNREFUSED) {
-			_ = s.Host.Remove(other)
-		}
-	}
-	name := rand.Text()
-	return s.Host.WithHandle(dir, func(fd int) (err error) {
-		// A report names pods, which other users of the host need not know.
-		if err := unix.Chmod(rootfs.ProcPath(fd), 0o700); err != nil {
-			return err
-		}
-		if s.listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: path.Join(rootfs.ProcPath(fd), name)}); err != nil {
-			return err
-		}
-		s.listener.SetUnlinkOnClose(false)
-		s.socket = path.Join(dir, name)
-		go s.serve(s.listener)
-		return nil
-	})
-}
-
-func (s *Server) serve(listener net.Listener) {
-	for {
-		conn, err := listener.Accept()
-		if errors.Is(err, net.ErrClosed) {
-			return
-		} else if err != nil {
-			// We are out of descriptors.
-			time.Sleep(time.Second)
-			continue
-		}
-		_ = conn.SetDeadline(time.Now().Add(time.Second))
-		_ = json.NewEncoder(conn).Encode(s.Report())
-		conn.Close()
-	}
-}
-
-func (s *Server) Close() {
-	if s.listener != nil {
-		_ = s.Host.Remove(s.socket)
-		s.listener.Close()
-		s.listener = nil
-	}
-}
-
-func sockets(dir state.Dir) (paths []string, err error) {
-	entries, err := dir.Host.ReadDir(dir.Join(state.StatusDir), maxSockets)
-	for _, entry := range entries {
-		paths = append(paths, path.Join(dir.Path, state.StatusDir, entry.Name()))
-	}
-	return paths, err
+// Tell answers a connection with the report, and reads nothing.
+func (m *Monitor) Tell(conn net.Conn) {
+	_ = conn.SetDeadline(time.Now().Add(time.Second))
+	_ = json.NewEncoder(conn).Encode(m.Report())
 }
 
 // Ask returns the report of a running daemon, by preference of one that is connected.
 // It returns neither a report nor an error if none listens.
 func Ask(dir state.Dir) (best *Report, failure error) {
-	paths, failure := sockets(dir)
+	paths, failure := dir.Sockets(state.StatusDir)
 	if errors.Is(failure, fs.ErrNotExist) {
 		return nil, nil
 	}

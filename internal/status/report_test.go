@@ -20,22 +20,18 @@ func TestAskPrefersTheDaemonThatIsConnected(t *testing.T) {
 			t.Errorf("%s: got %+v, %v", when, report, err)
 		}
 	}
-	start := func(connected bool) *Server {
-		s := &Server{Dir: dir, Report: func() Report { return Report{Link: Link{Connected: connected}} }}
-		roottest.Must(t, s.Keep())
-		return s
+	start := func(connected bool) *state.Listener {
+		monitor := &Monitor{report: Report{Link: Link{Connected: connected}}}
+		listener := &state.Listener{Dir: dir, Name: state.StatusDir, Answer: monitor.Tell}
+		roottest.Must(t, listener.Keep())
+		return listener
 	}
 	requireAnswer("with none", nil)
 	waiting, connected := start(false), start(true)
+	defer waiting.Close()
 	requireAnswer("with two", &Link{Connected: true})
-	connected.listener.Close()
+	connected.Close()
+	// It refuses connections, as the socket of a daemon that was killed does.
+	roottest.Must(t, host.AddFile(dir.Join(state.StatusDir+"/killed")))
 	requireAnswer("after a kill", &Link{})
-
-	roottest.Must(t, host.Remove(waiting.socket))
-	roottest.Must(t, waiting.Keep())
-	requireAnswer("after a repair", &Link{})
-	waiting.Close()
-	if left, _ := sockets(dir); len(left) > 0 {
-		t.Errorf("left: %v", left)
-	}
 }

@@ -27,6 +27,7 @@ const (
 // immutable, and so is all that its methods return. The zero value has no devices.
 type Catalog struct {
 	driver *discover.Driver
+	hook   string
 	// files is the part of common that holds no device and no socket.
 	files, common specs.ContainerEdits
 	// names lists the devices of KindGPU in order; byName also has their aliases, in lower case.
@@ -49,7 +50,7 @@ type Device struct {
 func Describe(driver *discover.Driver, usr, hook string) *Catalog {
 	driver = cmp.Or(driver, &discover.Driver{})
 	c := &Catalog{
-		driver: driver, byName: map[string]*Device{}, byMinor: map[uint32]*Device{}, classes: map[discover.Class]*Device{},
+		driver: driver, hook: hook, byName: map[string]*Device{}, byMinor: map[uint32]*Device{}, classes: map[discover.Class]*Device{},
 	}
 	install := installArgs(driver, usr)
 	c.files = specs.ContainerEdits{Hooks: hookCall(hook, install)}
@@ -169,7 +170,7 @@ func (c *Catalog) Spec(kind string) (*specs.Spec, error) {
 	spec := &specs.Spec{Kind: kind, ContainerEdits: c.common}
 	add := func(name string, device *Device) {
 		if device != nil && len(device.GPUs) > 0 && device.GPUs[0].Fault == "" {
-			spec.Devices = append(spec.Devices, specs.Device{Name: name, ContainerEdits: device.Edits})
+			spec.Devices = append(spec.Devices, specs.Device{Name: name, ContainerEdits: c.specEdits(device)})
 		}
 	}
 	switch kind {

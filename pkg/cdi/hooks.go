@@ -7,10 +7,13 @@ package cdi
 import (
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
+	"nri-nvidia-driver/internal/driver/dotted"
+	"nri-nvidia-driver/internal/driver/hookcall"
 	"nri-nvidia-driver/internal/driver/layout"
 	"nri-nvidia-driver/internal/driver/relay"
 	"nri-nvidia-driver/pkg/discover"
@@ -26,6 +29,33 @@ func hookCall(hook string, args ...[]string) []*specs.Hook {
 		// With no environment of its own, a hook may inherit the container's.
 		Env: []string{"GOMAXPROCS=1"},
 	}}
+}
+
+// FirstLimitingDriver is the first branch of the driver that can bound a container's GPU memory.
+const FirstLimitingDriver = 615
+
+// MemoryHook returns the hook that applies a container's NVIDIA_GPU_MEMORY_LIMIT and NVIDIA_GPU_MEMORY_REQUEST
+// to some GPUs. It does nothing for a container without those, and needs a running daemon for one with them.
+func (c *Catalog) MemoryHook(gpus ...*discover.GPU) *specs.Hook {
+	args := []string{hookcall.MemoryCommand}
+	for _, gpu := range gpus {
+		if !slices.Contains(args, gpu.BusID) {
+			args = append(args, "--gpu-id", gpu.BusID)
+		}
+	}
+	hook := hookCall(c.hook, args)[0]
+	// In the runtime's own namespaces, where the container's cgroup has its whole path.
+	hook.HookName, hook.Timeout = "createRuntime", new(int(hookcall.Timeout.Seconds())+1)
+	return hook
+}
+
+// specEdits returns a device's edits for a spec, which cannot know a container's variables.
+func (c *Catalog) specEdits(device *Device) specs.ContainerEdits {
+	edits := device.Edits
+	if dotted.Compare(c.driver.Version, strconv.Itoa(FirstLimitingDriver)) >= 0 {
+		edits.Hooks = append(slices.Clip(edits.Hooks), c.MemoryHook(device.GPUs...))
+	}
+	return edits
 }
 
 func installArgs(driver *discover.Driver, usr string) []string {

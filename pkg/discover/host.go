@@ -114,7 +114,8 @@ func (h *Host) Changed() bool { return h.procfs.Changed() || h.seen.Changed() }
 
 // Find returns the driver of the loaded module. If NVML is withheld or fails, the
 // GPUs are from procfs alone and the last warning says why. If the host has no usable
-// driver, the error holds an [*Error], and with no module it matches ErrNoModule.
+// driver, the error holds an [*Error], and with no module or on a host that [Host.Unserved] names
+// it matches ErrNoModule.
 // If ctx ends first, the error is its.
 func Find(ctx context.Context, options Options) (*Driver, error) {
 	host, err := Open(options)
@@ -122,12 +123,12 @@ func Find(ctx context.Context, options Options) (*Driver, error) {
 		return nil, err
 	}
 	defer host.Close()
+	var install *Install
 	module, err := host.Module()
-	if err != nil {
-		return nil, err
+	if err == nil {
+		install, err = host.Install(module.Version)
 	}
-	install, err := host.Install(module.Version)
-	if err != nil {
+	if err := cmp.Or(host.Unserved(module, install), err); err != nil {
 		return nil, err
 	}
 	driver := &Driver{Module: *module, Install: *install, Shares: host.Shares(install.Root)}

@@ -20,6 +20,8 @@ const (
 	controlMinor = 255
 )
 
+const modesetNode = "/dev/nvidia-modeset"
+
 // Node is a character device, with the numbers that the kernel uses now.
 type Node struct {
 	Path  string `json:"path"`
@@ -114,7 +116,7 @@ func (h *Host) controlNodes(majors majors) []Node {
 	// Before driver 545, /proc/devices does not list it.
 	_, listed := majors["nvidia-modeset"]
 	if (listed || h.seen.KernelFile("/sys/module/nvidia_modeset/version") != "") && h.checkInitState("nvidia_modeset") == nil {
-		nodes = append(nodes, h.moduleNode("/dev/nvidia-modeset", nvidiaMajor, modesetMinor))
+		nodes = append(nodes, h.moduleNode(modesetNode, nvidiaMajor, modesetMinor))
 	}
 	return nodes
 }

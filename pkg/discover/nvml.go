@@ -33,7 +33,7 @@ const (
 func (h *Host) NVMLWithheld() error {
 	switch mode := h.options.NVML; {
 	case mode == NVMLOff:
-		return &Error{Cause: "NVML is turned off", Fix: "set --nvml=auto if you need MIG names"}
+		return &Error{Cause: "NVML is turned off", Fix: "set --nvml=auto if you need MIG names or memory limits"}
 	case mode != NVMLOn && h.confidential():
 		return &Error{
 			Cause: "NVML is not asked in a confidential machine, where nvidia-persistenced must be first to open a GPU",

@@ -8,12 +8,12 @@ import (
 
 // isAllotted is the rule for whether a container was allotted a GPU. Such a container
 // waits for the driver. Any other may only have its image's variable, and starts without.
-func isAllotted(r *request, reason Reason) bool {
-	switch reason {
+func isAllotted(r *request, g grant) bool {
+	switch g.reason {
 	case ReasonDeviceNode, ReasonDeviceMount:
 		return true
-	case ReasonAnnotation:
-		return !declines(r.annotated)
+	case ReasonAnnotation, ReasonSharedNamespace, ReasonRuntimeClass:
+		return g.annotated && !declines(g.names)
 	case ReasonPrivileged:
 		return (r.wasPassedGPU() || len(r.mounted) > 0) && !declines(r.visible)
 	case ReasonDriverRootMount:

@@ -51,7 +51,7 @@ func (s *selection) addClasses() error {
 
 // policyAllows reports whether --allow-device-class applies. A GPU of a shared namespace does not count.
 func (s *selection) policyAllows(class discover.Class) bool {
-	return len(s.gpus) > 0 && s.reason != ReasonSharedNamespace && slices.Contains(s.allowedClasses, class)
+	return len(s.gpus) > 0 && s.reason != s.sharing && slices.Contains(s.allowedClasses, class)
 }
 
 // admit reports whether the container may have a class, and adds a note if not.

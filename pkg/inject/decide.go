@@ -24,6 +24,8 @@ type Policy struct {
 	// SharedGPUNamespaces are patterns of [path.Match]. There the variable alone grants
 	// GPUs and MIG devices, and never a device class or the management kind.
 	SharedGPUNamespaces []string
+	// RuntimeClassNamespaces are the same, but only for pods that name NVIDIA's RuntimeClass.
+	RuntimeClassNamespaces []string
 	// ServedHandlers are runtime handlers that are plain runc, whatever their names suggest.
 	ServedHandlers []string
 }
@@ -37,6 +39,9 @@ type Snapshot struct {
 	NamingMIG bool
 	// NoneFound is set while NVML finds none of the GPUs. An allotted container then waits, and any other is served.
 	NoneFound error
+	// MissingModules has the kernel modules that are not loaded, each with the reason why it will stay so.
+	// With a nil error, one is loaded when a Decision asks for it, and containers wait for that.
+	MissingModules map[discover.ModuleName]error
 }
 
 // Decision is what becomes of one container.
@@ -57,6 +62,12 @@ type Decision struct {
 	Declines bool
 	// PodAsks is set if the request for a GPU is known to come from the pod, and not from the image.
 	PodAsks bool
+	// NamesClass is set if its pod is known to name NVIDIA's RuntimeClass.
+	NamesClass bool
+	// ControlOnly is set if it was passed the control node and no GPU's.
+	ControlOnly bool
+	// Modules are the kernel modules that it needs and the host has not loaded.
+	Modules []discover.ModuleName
 }
 
 // Outcome is a decision in one word.
@@ -90,15 +101,15 @@ func (d Decision) Outcome() Outcome {
 // LacksDriver is true of a container that is entitled to the driver, and whose spec has none. GKE's mount
 // counts as a driver, though we would add to it. One that asks for no device mostly means to run without a GPU.
 func (d Decision) LacksDriver() bool {
-	return d.Outcome() != OutcomeSkipped && !d.Declines && d.Reason != ReasonDriverRootMount
+	return d.Outcome() != OutcomeSkipped && !d.Declines && d.Reason != ReasonDriverRootMount && !d.LacksOnlyMemoryLimit()
+}
+
+// LacksOnlyMemoryLimit is true of a container whose spec has a driver, and not the hook that bounds its GPU memory.
+func (d Decision) LacksOnlyMemoryLimit() bool {
+	return d.Reason == ReasonHasDriver && d.Adjustment != nil
 }
 
 var errNoSnapshot = &discover.Error{Cause: "no driver has been found yet", Fix: "try again in a moment"}
-
-var errNoUVM = &discover.Error{
-	Cause: "CUDA cannot work, as the nvidia_uvm module is not loaded",
-	Fix:   "load it on the host",
-}
 
 // Decide applies the rules to one container.
 func Decide(policy Policy, snapshot Snapshot, pod *api.PodSandbox, container *api.Container) Decision {
@@ -107,24 +118,36 @@ func Decide(policy Policy, snapshot Snapshot, pod *api.PodSandbox, container *ap
 	}
 	r := readRequest(policy, pod, container)
 	g := entitle(r, snapshot.Catalog)
-	decision := Decision{Reason: g.reason, Allotted: isAllotted(r, g.reason), PodAsks: r.podAsks}
+	decision := Decision{
+		Reason: g.reason, Allotted: isAllotted(r, g), PodAsks: r.podAsks,
+		NamesClass: r.namesClass, ControlOnly: r.controlOnly(),
+	}
 	decision.Declines = !decision.Allotted && (declines(g.names) || declines(r.visible))
+	if decision.Allotted || (g.driver && !decision.Declines) {
+		decision.Modules = snapshot.neededModules(r)
+	}
+	loading := snapshot.awaitModules(decision.Modules)
 	var err error
 	switch {
+	case loading != nil:
+		err = loading
 	case decision.Allotted && snapshot.Catalog != nil && !snapshot.Catalog.Driver().UVM:
 		// UVM's nodes cannot be added later, so CUDA would fail for the container's life.
-		err = errNoUVM
+		err = snapshot.lacksUVM()
+	case g.reason == ReasonHasDriver && !r.foreignRuntime && !decision.Declines && snapshot.Catalog != nil:
+		// The spec of a DRA driver, or of an older device plugin, has no such hook.
+		decision.Adjustment = r.withMemoryLimit(nil, snapshot.Catalog, r.heldGPUs(snapshot.Catalog))
 	case !g.driver:
 	case snapshot.Catalog == nil:
 		err = cmp.Or[error](snapshot.Err, errNoSnapshot)
 	default:
 		s := &selection{request: r, grant: g, allotted: decision.Allotted, Snapshot: snapshot, chosen: map[*cdi.Device]bool{}}
 		if err = s.selectDevices(); err == nil {
-			decision.Adjustment, decision.Notes, decision.Shortfalls = s.adjust(), s.notes, s.shortfalls
+			decision.Adjustment, decision.Notes, decision.Shortfalls = r.withMemoryLimit(s.adjust(), s.Catalog, s.gpus), s.notes, s.shortfalls
 		}
 	}
 	_, misnamed := errors.AsType[noSuchDeviceError](err)
-	if err != nil && (decision.Allotted || misnamed) {
+	if err != nil && (decision.Allotted || misnamed || loading != nil) {
 		decision.Err = fmt.Errorf("nri-nvidia-driver cannot serve this GPU container: %w", err)
 	} else if err != nil {
 		decision.Notes = []string{"starting without a driver: " + err.Error()}
@@ -138,7 +161,7 @@ func isPublished(catalog *cdi.Catalog) bool {
 	return len(hooks) > 0 && hooks[0].Path != "" && layout.InstalledBy(hooks[0].Args) != ""
 }
 
-// noSuchDeviceError is the only error that fails a container which was allotted no GPU.
+// noSuchDeviceError fails even a container which was allotted no GPU.
 type noSuchDeviceError struct{ error }
 
 func (e noSuchDeviceError) Unwrap() error { return e.error }

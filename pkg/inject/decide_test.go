@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -21,7 +22,7 @@ const ourTree = "/run/state/generations/1/usr"
 var (
 	policy = Policy{
 		TrustedNamespaces: []string{"trusted"}, AllowedClasses: []discover.Class{discover.ClassGDRCopy},
-		SharedGPUNamespaces: []string{"shared", "lab-*", "trusted"}, ServedHandlers: []string{"nvidia-plain"},
+		SharedGPUNamespaces: []string{"shared", "lab-*", "trusted"}, RuntimeClassNamespaces: []string{"moved"}, ServedHandlers: []string{"nvidia-plain"},
 	}
 	serving  = snapshotOf(3)
 	unusable = Snapshot{Err: errors.New("cause; fix")}
@@ -51,7 +52,7 @@ func snapshotOf(gpus int) Snapshot {
 	return Snapshot{Catalog: cdi.Describe(driver, ourTree, "/hook")}
 }
 
-// build makes a container from words: "privileged", "in:NAMESPACE", "handler:NAME", "holds:MINOR",
+// build makes a container from words: "privileged", "in:NAMESPACE", "handler:NAME", "overhead:BYTES", "holds:MINOR",
 // "cdi:NAME", "annotation:VALUE", "mount:SOURCE>DESTINATION", "hook:ARG,ARG", "sees:DEVICES" or "env:NAME=VALUE".
 func build(words ...string) (*api.PodSandbox, *api.Container) {
 	pod := &api.PodSandbox{Namespace: "tenant", Annotations: map[string]string{annotationPrefix + "other": "all"}}
@@ -64,6 +65,9 @@ func build(words ...string) (*api.PodSandbox, *api.Container) {
 			pod.Namespace = value
 		case "handler":
 			pod.RuntimeHandler = value
+		case "overhead":
+			bytes, _ := strconv.ParseInt(value, 10, 64)
+			pod.Linux = &api.LinuxPodSandbox{PodOverhead: &api.LinuxResources{Cpu: &api.LinuxCPU{Shares: api.UInt64(2)}, Memory: &api.LinuxMemory{Limit: api.Int64(bytes)}}}
 		case "holds":
 			c.Linux.Devices = append(c.Linux.Devices, &api.LinuxDevice{Path: "/dev/gpu" + value, Type: "c", Major: 195, Minor: int64(value[0] - '0'), FileMode: &api.OptionalFileMode{Value: 0o666}})
 		case "cdi":
@@ -150,7 +154,19 @@ func TestWhoGetsWhat(t *testing.T) {
 		{"in:shared sees:management.nvidia.com/gpu=all", ReasonNotEntitled, "", false},
 		{"in:shared sees:Management.nvidia.com/gpu=0", ReasonNotEntitled, "", false},
 		{"in:shared sees:0,nvidia.com/gpu=imex/0", ReasonNotEntitled, "", false},
-		{"in:shared annotation:nvidia.com/gpu=0", ReasonNotEntitled, "", false},
+		{"in:shared annotation:k8s.device-plugin.nvidia.com/gpu=GPU-1", ReasonSharedNamespace, "ctl gpu1 drm1", true},
+		{"in:shared sees:all annotation:k8s.device-plugin.nvidia.com/gpu=GPU-1 env:NVIDIA_GDRCOPY=enabled", ReasonSharedNamespace, "ctl gpu1 drm1", true},
+		{"in:shared sees:void annotation:nvidia.com/gpu=0", ReasonSharedNamespace, "ctl gpu0 drm0", true},
+		{"in:shared holds:0 annotation:nvidia.com/gpu=1", ReasonDeviceNode, "ctl drm0", true},
+		{"in:shared annotation:management.nvidia.com/gpu=all", ReasonNotEntitled, "", false},
+		{"in:moved sees:all", ReasonNotEntitled, "", false},
+		{"in:moved sees:1 overhead:0 env:NVIDIA_GDRCOPY=enabled", ReasonRuntimeClass, "ctl gpu1 drm1", false},
+		{"in:moved sees:1 handler:nvidia-plain", ReasonRuntimeClass, "ctl gpu1 drm1", false},
+		{"in:moved sees:1 handler:nvidia", ReasonRuntimeHandler, "", false},
+		{"in:moved sees:1 overhead:1048576", ReasonNotEntitled, "", false},
+		{"in:moved sees:management.nvidia.com/gpu=all overhead:0", ReasonNotEntitled, "", false},
+		{"in:moved overhead:0", ReasonNoRequest, "", false},
+		{"sees:1 overhead:0", ReasonNotEntitled, "", false},
 		{"in:shared", ReasonNoRequest, "", false},
 		{"in:lab sees:all", ReasonNotEntitled, "", false},
 		{"sees:all", ReasonNotEntitled, "", false},
@@ -285,6 +301,9 @@ func wantOnlyGranted(t *testing.T, holder bool, words []string) {
 // wantOnlyGPUs checks the same tenant in a namespace that shares GPUs.
 func wantOnlyGPUs(t *testing.T, words []string) (served bool) {
 	d := decide(serving, append(words, "in:shared")...)
+	if byClass := decide(serving, append(words, "in:moved", "overhead:0")...); !slices.Equal(added(byClass), added(d)) {
+		t.Fatalf("%q got %v by its class, and %v in a shared namespace", words, added(byClass), added(d))
+	}
 	allowed := strings.Fields("ctl gpu0 drm0 gpu1 drm1 gpu2 gi ci")
 	if slices.ContainsFunc(added(d), func(name string) bool { return !slices.Contains(allowed, name) }) {
 		t.Fatalf("%q got %v in a shared namespace", words, added(d))
@@ -314,7 +333,7 @@ func TestNoTenantGainsADevice(t *testing.T) {
 		for range random.IntN(6) {
 			names := name() + pick("", ","+name())
 			words = append(words, pick("sees:"+names, "annotation:"+names, "in:"+pick("Trusted", "trusted2", "", "Shared", "shared2", "lab", "a-lab-1", "*"),
-				"handler:nvidia-plain", "env:NVIDIA_"+pick("NVSWITCH=enabled", "GDRCOPY=enabled", "MIG_CONFIG_DEVICES=all", "IMEX_CHANNELS=0"),
+				"handler:nvidia-plain", "overhead:0", "env:NVIDIA_"+pick("NVSWITCH=enabled", "GDRCOPY=enabled", "MIG_CONFIG_DEVICES=all", "IMEX_CHANNELS=0"),
 				"env:NVIDIA_"+pick("IMEX_CHANNELS", "MIG_CONFIG_DEVICES", "NVSWITCH", "GDRCOPY", "DRIVER_CAPABILITIES")+"="+names,
 				"mount:/var/lib/kubelet/pods/x/"+pick("volume", "dev/null")+">"+pick(deviceMountDir+"/"+name(), layout.GKEDir, "/dev/nvidia1", "/dev/null")))
 		}
@@ -377,6 +396,60 @@ func TestOutcomeSumsADecisionUp(t *testing.T) {
 		pod, container := build(c.words...)
 		if got := Decide(policy, c.snapshot, pod, container).Outcome(); got != want {
 			t.Errorf("%v: got %s, want %s", c.words, got, want)
+		}
+	}
+}
+
+func TestContainersThatNeedAModuleAskForItAndWaitOnlyWhileItMayCome(t *testing.T) {
+	driver := snapshotOf(3).Catalog.Driver()
+	driver.UVM = false
+	noUVM, broken := cdi.Describe(driver, ourTree, "/hook"), errors.New("modprobe fails")
+	type missing = map[discover.ModuleName]error
+	coming := Snapshot{Catalog: noUVM, MissingModules: missing{discover.ModuleUVM: nil, discover.ModuleModeset: nil}}
+	stuck := Snapshot{Catalog: noUVM, MissingModules: missing{discover.ModuleUVM: broken}}
+	for _, c := range []struct {
+		snapshot        Snapshot
+		container, want string
+	}{
+		{coming, "privileged sees:all", "failed [nvidia_uvm]"},
+		{coming, "holds:0 cdi:nvidia.com/gpu=0", "failed [nvidia_uvm]"},
+		{coming, "holds:0 env:NVIDIA_DRIVER_CAPABILITIES=utility,Display", "failed [nvidia_uvm nvidia_modeset]"},
+		{coming, "sees:all", "skipped []"},
+		{coming, "privileged sees:none", "served []"},
+		{coming, "privileged sees:all handler:kata", "skipped []"},
+		{stuck, "privileged sees:all", "served [nvidia_uvm]"},
+		{stuck, "holds:0", "failed [nvidia_uvm]"},
+		{Snapshot{MissingModules: missing{discover.ModuleMain: nil}}, "in:shared sees:0", "failed [nvidia]"},
+		{Snapshot{MissingModules: missing{discover.ModuleMain: broken}}, "in:shared sees:0", "unserved [nvidia]"},
+	} {
+		d := decide(c.snapshot, strings.Fields(c.container)...)
+		if got := fmt.Sprint(d.Outcome(), " ", d.Modules); got != c.want {
+			t.Errorf("%s: got %s, want %s", c.container, got, c.want)
+		}
+	}
+}
+
+func TestMemoryLimitIsAppliedOnceToEachGPU(t *testing.T) {
+	const limit = " env:NVIDIA_GPU_MEMORY_LIMIT=1024"
+	for container, want := range map[string]string{
+		"holds:0":                      "",
+		"sees:all" + limit:             "",
+		"privileged sees:none" + limit: "",
+		"holds:1 cdi:nvidia.com/gpu=1 handler:kata" + limit: "",
+		"holds:1" + limit: "--gpu-id 0000:01:00.0",
+		"holds:1 cdi:k8s.gpu.nvidia.com/gpu=x" + limit: "--gpu-id 0000:01:00.0",
+		"in:shared sees:0,1,GPU-0" + limit:             "--gpu-id 0000:00:00.0 --gpu-id 0000:01:00.0",
+	} {
+		pod, spec := build(strings.Fields(container)...)
+		d, got := Decide(policy, serving, pod, spec), ""
+		for _, hook := range d.Adjustment.GetHooks().GetCreateRuntime() {
+			got += strings.Join(hook.GetArgs()[2:], " ")
+		}
+		if got != want || d.LacksOnlyMemoryLimit() && d.LacksDriver() {
+			t.Errorf("%s: got %q, want %q", container, got, want)
+		}
+		if spec.Hooks = d.Adjustment.GetHooks(); Decide(policy, serving, pod, spec).Adjustment != nil {
+			t.Errorf("%s: a second daemon adds to it", container)
 		}
 	}
 }

@@ -51,7 +51,11 @@ func (s *selection) selectDevices() error {
 		s.notes = append(s.notes, err.Error())
 	}
 	if len(s.gpus) > 0 && !s.Catalog.Driver().UVM {
-		s.warnPod(errNoUVM.Error() + ", and recreate the pod")
+		s.warnPod(s.lacksUVM().Error() + ", and recreate the pod")
+	}
+	if len(s.gpus) > 0 && s.wantsGraphics() && s.MissingModules[discover.ModuleModeset] != nil {
+		// Many images ask for all capabilities, and use none but compute.
+		s.notes = append(s.notes, s.lacks(discover.ModuleModeset, "Vulkan and EGL may fail").Error())
 	}
 	if len(s.gpus) > 0 && s.NoneFound != nil {
 		if s.allotted {

@@ -23,6 +23,7 @@ const (
 	ReasonTrustedNamespace Reason = "trusted-namespace"
 	ReasonNoDevice         Reason = "no-device"
 	ReasonSharedNamespace  Reason = "shared-namespace"
+	ReasonRuntimeClass     Reason = "runtime-class"
 	ReasonNotEntitled      Reason = "not-entitled"
 	ReasonNoRequest        Reason = "no-request"
 )
@@ -34,6 +35,8 @@ type grant struct {
 	// names are devices by name. held adds the GPUs whose nodes it has.
 	names []string
 	held  bool
+	// annotated is set if the names are the annotation's, which no image can bring.
+	annotated bool
 }
 
 // entitle is the table of who gets what. The first row that fits decides.
@@ -47,7 +50,10 @@ func entitle(r *request, catalog *cdi.Catalog) grant {
 		// A privileged container holds every node, so its nodes select no GPU.
 		return grant{reason: ReasonDriverRootMount, driver: true, held: !r.privileged}
 	case len(r.annotated) > 0 && (r.privileged || r.trusted):
-		return grant{reason: ReasonAnnotation, driver: true, names: r.annotated}
+		return grant{reason: ReasonAnnotation, driver: true, names: r.annotated, annotated: true}
+	case r.sharing != "" && namesOnlyGPUs(r.annotated) && len(r.gpuNodes)+len(r.mounted) == 0:
+		// KAI's scheduler names the card so, whatever the image's variable says.
+		return grant{reason: r.sharing, driver: true, names: r.annotated, annotated: true}
 	case containsFold(r.visible, "void"):
 		return grant{reason: ReasonVoid}
 	case r.privileged && len(r.visible) > 0:
@@ -60,8 +66,8 @@ func entitle(r *request, catalog *cdi.Catalog) grant {
 		return grant{reason: ReasonTrustedNamespace, driver: true, names: r.visible}
 	case containsFold(collapse(r.visible), "none"):
 		return grant{reason: ReasonNoDevice, driver: true}
-	case r.shared && len(r.visible) > 0 && !slices.ContainsFunc(r.visible, reachesPastGPUs):
-		return grant{reason: ReasonSharedNamespace, driver: true, names: r.visible}
+	case r.sharing != "" && namesOnlyGPUs(r.visible):
+		return grant{reason: r.sharing, driver: true, names: r.visible}
 	case len(r.visible) > 0 || len(r.annotated) > 0:
 		return grant{reason: ReasonNotEntitled}
 	}
@@ -72,6 +78,10 @@ func entitle(r *request, catalog *cdi.Catalog) grant {
 func (r *request) mountsDriverRoot(catalog *cdi.Catalog) bool {
 	return r.gkeSource != "" && catalog != nil &&
 		(r.gkeSource == catalog.Driver().Root || strings.HasPrefix(catalog.Driver().NVML().Source, r.gkeSource+"/"))
+}
+
+func namesOnlyGPUs(names []string) bool {
+	return len(names) > 0 && !slices.ContainsFunc(names, reachesPastGPUs)
 }
 
 // reachesPastGPUs reports whether a name stands for more than GPUs and MIG devices.

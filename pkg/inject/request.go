@@ -31,10 +31,12 @@ var foreignRuntimes = []string{"nvidia", "kata", "runsc", "gvisor", "firecracker
 // request is what a container's spec and the policy say of it. Tenants control
 // all of the spec but privilege, device nodes and the sources of mounts.
 type request struct {
-	container                   *api.Container
-	privileged, trusted, shared bool
-	hasDriver, foreignRuntime   bool
-	allowedClasses              []discover.Class
+	container                       *api.Container
+	privileged, trusted, namesClass bool
+	// sharing is the rule by which its namespace lets it have GPUs for the asking, if there is one.
+	sharing                   Reason
+	hasDriver, foreignRuntime bool
+	allowedClasses            []discover.Class
 
 	// env holds the last value of each variable that starts with NVIDIA_, and of MPS's.
 	env     map[string]string
@@ -53,15 +55,18 @@ func readRequest(policy Policy, pod *api.PodSandbox, container *api.Container) *
 		env:            map[string]string{},
 		annotated:      splitList(pod.GetAnnotations()[annotationPrefix+container.GetName()]),
 	}
+	handler := strings.ToLower(pod.GetRuntimeHandler())
+	if !containsFold(policy.ServedHandlers, handler) {
+		r.foreignRuntime = slices.ContainsFunc(foreignRuntimes, func(name string) bool { return strings.Contains(handler, name) })
+	}
+	r.namesClass = strings.Contains(handler, "nvidia") || hasZeroOverhead(pod)
 	if namespace := pod.GetNamespace(); namespace != "" {
 		r.trusted = slices.Contains(policy.TrustedNamespaces, namespace)
-		r.shared = slices.ContainsFunc(policy.SharedGPUNamespaces, func(pattern string) bool {
-			matched, _ := path.Match(pattern, namespace)
-			return matched
-		})
-	}
-	if handler := pod.GetRuntimeHandler(); !containsFold(policy.ServedHandlers, handler) {
-		r.foreignRuntime = slices.ContainsFunc(foreignRuntimes, func(name string) bool { return strings.Contains(strings.ToLower(handler), name) })
+		if matchesAny(policy.SharedGPUNamespaces, namespace) {
+			r.sharing = ReasonSharedNamespace
+		} else if r.namesClass && matchesAny(policy.RuntimeClassNamespaces, namespace) {
+			r.sharing = ReasonRuntimeClass
+		}
 	}
 	settings := 0
 	for _, variable := range container.GetEnv() {
@@ -98,6 +103,29 @@ func readRequest(policy Policy, pod *api.PodSandbox, container *api.Container) *
 		return isGPUKind(kind)
 	})
 	return r
+}
+
+func matchesAny(patterns []string, namespace string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		matched, _ := path.Match(pattern, namespace)
+		return matched
+	})
+}
+
+// hasZeroOverhead is true of a pod of the chart's RuntimeClass. Only a class can give a pod an overhead, and
+// for any, even of zero, the kubelet sets CPU shares. This mark can go once NRI shows a pod's class; v0.12.5 does not.
+func hasZeroOverhead(pod *api.PodSandbox) bool {
+	const fewestShares = 2
+	overhead := pod.GetLinux().GetPodOverhead()
+	return overhead.GetCpu().GetShares().GetValue() == fewestShares && overhead.GetCpu().GetQuota().GetValue() <= 0 &&
+		overhead.GetMemory().GetLimit().GetValue() == 0
+}
+
+// controlOnly is true of a container whose device plugin has passed the control node and no GPU's.
+func (r *request) controlOnly() bool {
+	return !r.privileged && len(r.gpuNodes) == 0 && slices.ContainsFunc(r.container.GetLinux().GetDevices(), func(device *api.LinuxDevice) bool {
+		return device.GetPath() == "/dev/nvidiactl"
+	})
 }
 
 // allowsEveryDevice is true of the cgroup rule that only a privileged container has.

@@ -86,6 +86,9 @@ func prepareNode(n *node.Node) {
 		n.Write("/tmp/sysctl/"+name, value)
 		n.Must(unix.Mount("/tmp/sysctl/"+name, "/proc/sys/"+name, "", unix.MS_BIND, ""))
 	}
+	if node.Exists("/sys/module/nvidia") {
+		n.Kernel.LoadGraphics()
+	}
 	n.Mknod("/dev/kmsg", 1, 11, 0o444)
 
 	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)

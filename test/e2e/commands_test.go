@@ -72,6 +72,7 @@ func TestDoctorPassesAHealthyNodeAndChangesNothing(t *testing.T) {
 		if after := hostState(n); after != before {
 			t.Errorf("doctor changed the host from\n%s\nto\n%s", before, after)
 		}
+		n.Kernel.LoadGraphics()
 		n.StartPlugin()
 		n.Command(node.Binary, "doctor").OK("nvml", "nri", "operator-root").Lacks("WARN", "FAIL")
 		n.Command(node.Binary, "doctor", "-o", "json").OK(`"healthy": true`)

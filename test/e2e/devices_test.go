@@ -88,7 +88,6 @@ func TestAbsentModesetIsSkippedAndALateOneIsUsed(t *testing.T) {
 }
 
 func TestAllottedContainerWaitsForUVM(t *testing.T) {
-	withoutUVM := func(n *node.Node) { n.Kernel.UVMMajor = 0; n.Kernel.Register() }
 	node.Test(t, node.Config{Prepare: withoutUVM, Flags: node.Listening}, func(n *node.Node) {
 		n.Run(node.Workload("true")).Fails("cannot serve this GPU container", "nvidia_uvm module is not loaded")
 		for _, privileged := range []bool{false, true} {

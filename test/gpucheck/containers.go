@@ -88,7 +88,8 @@ func (c *checker) startPlugin() outcome {
 		// Or no container would start, and the steps that need no working GPU would be lost.
 		flags = append(flags, "--nvml=off")
 	}
-	c.Plugin = c.StartPlugin(flags...)
+	// A module would outlast the check.
+	c.Plugin = c.StartPlugin(append(flags, "--load-modules=false")...)
 	c.Plugin.Await("serving driver")
 	return passed.because("")
 }

@@ -23,17 +23,19 @@ import (
 const (
 	cgroupRoot        = "/sys/fs/cgroup"
 	cgroupVariable    = "TEST_CGROUP"
-	placementVariable = "TEST_CGROUP_BELOW_CALLER"
+	placementVariable = "TEST_CGROUP_PLACEMENT"
 )
 
 // Placement is where our cgroup goes under cgroup v2. Under v1 it is always below the caller's.
-type Placement bool
+type Placement string
 
 const (
 	// AtTheTop has controllers. Only the root may have both processes and children with those.
-	AtTheTop Placement = false
+	AtTheTop Placement = "top"
 	// BelowTheCaller has none, and stays within the caller's limits and device filter.
-	BelowTheCaller Placement = true
+	BelowTheCaller Placement = "below"
+	// OnlyUnified is AtTheTop, but leaves a machine's v1 hierarchies out, and with them their controllers.
+	OnlyUnified Placement = "unified"
 )
 
 // cgroupDirs maps the controllers of each v1 hierarchy to our cgroup in it.
@@ -51,8 +53,8 @@ func cgroupDirs(name string, placement Placement) map[string]string {
 	if _, err := os.Stat(cgroupRoot + "/cgroup.controllers"); err == nil {
 		return map[string]string{"": filepath.Join(cgroupRoot, unified, name)}
 	}
-	if len(dirs) == 0 {
-		dirs[""] = filepath.Join(unattachedCgroup2(), unified, name)
+	if len(dirs) == 0 || placement == OnlyUnified {
+		return map[string]string{"": filepath.Join(unattachedCgroup2(), unified, name)}
 	}
 	return dirs
 }
@@ -69,7 +71,7 @@ var unattachedCgroup2 = sync.OnceValue(func() string {
 
 // MountCgroups moves this process into cgroups of its own, and mounts only those under a root.
 func MountCgroups(root string) error {
-	dirs := cgroupDirs(os.Getenv(cgroupVariable), os.Getenv(placementVariable) == "true")
+	dirs := cgroupDirs(os.Getenv(cgroupVariable), Placement(os.Getenv(placementVariable)))
 	for controllers, dir := range dirs {
 		if err := join(dir, strings.Contains(controllers, "cpuset")); err != nil {
 			return fmt.Errorf("cannot make a cgroup: %w", err)

@@ -45,7 +45,11 @@ func Test(t *testing.T, config Config, body func(n *Node)) {
 	t.Parallel()
 	Rerun(t, func(args []string) (string, error) {
 		var output strings.Builder
-		err := Enter(&output, &output, args...)
+		placement := isolate.AtTheTop
+		if config.CgroupV2 {
+			placement = isolate.OnlyUnified
+		}
+		err := enter(&output, &output, placement, args...)
 		return output.String(), err
 	})
 }
@@ -79,7 +83,11 @@ func Rerun(t *testing.T, run func(args []string) (output string, err error)) {
 }
 
 // Enter runs this program again, inside a new node, and removes all traces of it.
-func Enter(stdout, stderr io.Writer, args ...string) (err error) {
+func Enter(stdout, stderr io.Writer, args ...string) error {
+	return enter(stdout, stderr, isolate.AtTheTop, args...)
+}
+
+func enter(stdout, stderr io.Writer, placement isolate.Placement, args ...string) (err error) {
 	if os.Geteuid() != 0 {
 		return errors.New("a simulated node needs root")
 	}
@@ -89,7 +97,7 @@ func Enter(stdout, stderr io.Writer, args ...string) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(disk)) }()
-	return isolate.Run(stdout, stderr, isolate.AtTheTop, []string{stageVariable + "=init", repoVariable + "=" + FindRepo(), diskVariable + "=" + disk}, args...)
+	return isolate.Run(stdout, stderr, placement, []string{stageVariable + "=init", repoVariable + "=" + FindRepo(), diskVariable + "=" + disk}, args...)
 }
 
 // FindRepo returns the repository's path outside a node.

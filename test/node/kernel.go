@@ -12,6 +12,8 @@ const (
 	Version      = "550.120"
 	OlderVersion = "550.90.07"
 	NewerVersion = "580.95.05"
+	// LimitingVersion can bound a cgroup's GPU memory.
+	LimitingVersion = "615.10.01"
 )
 
 // Majors that no real driver is likely to hold.
@@ -109,6 +111,19 @@ func (k *Kernel) Register() {
 		devices += "195 nvidia-modeset\n"
 	}
 	k.node.Write("/proc/devices", devices+"\nBlock devices:\n254 virtblk\n")
+}
+
+// SetUVM loads nvidia_uvm with a major number, or with 0 unloads it.
+func (k *Kernel) SetUVM(major int) {
+	k.UVMMajor = major
+	k.Register()
+}
+
+// LoadGraphics loads nvidia_modeset and nvidia_drm. AddDRM makes the nodes.
+func (k *Kernel) LoadGraphics() {
+	k.Modeset = true
+	k.Register()
+	k.node.Mkdir("/sys/module/nvidia_drm")
 }
 
 // Unload unloads the module. As in the kernel, its sysfs directory goes last.

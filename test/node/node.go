@@ -48,6 +48,8 @@ type Config struct {
 	NRIConfigDir string
 	// KernelInContainers shows containers the simulated module too, as NVIDIA's own programs look for it.
 	KernelInContainers bool
+	// CgroupV2 gives the node those whatever the machine has, perhaps with no controller.
+	CgroupV2 bool
 	// Flags are the plugin's.
 	Flags []string
 	// Needs names the directories of .tools that not every machine can build.
@@ -95,6 +97,10 @@ func On(reporter Reporter, machine Machine, config Config) *Node {
 func Start(reporter Reporter, config Config) *Node {
 	n := On(reporter, simulated(config.Runtime), config)
 	n.Kernel = &Kernel{node: n, GPUs: 2, UVMMajor: 481}
+	if config.CgroupV2 {
+		n.Copy("/proc/self/exe", withoutShares)
+		n.machine.Runtime = withoutShares
+	}
 	host := config.host()
 	n.Change(func() {
 		n.Write("/etc/os-release", "ID="+host.ID+"\n")

@@ -10,6 +10,16 @@ import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 )
 
+// withoutShares is a copy of this program that stands before runc. containerd gives every
+// sandbox CPU shares, which runc cannot set where the cpu controller is left to cgroup v1.
+const withoutShares = "/tmp/runc-without-shares"
+
+func init() {
+	if os.Args[0] == withoutShares {
+		check(BecomeRuntime(simulated("").Runtime, os.Args, func(spec *specs.Spec) { spec.Linux.Resources.CPU = nil }))
+	}
+}
+
 // BecomeRuntime runs an OCI runtime in this process's stead, after editing the spec of a container that it is to create.
 func BecomeRuntime(runtime string, args []string, edit func(*specs.Spec)) error {
 	if err := editFlagged(args, "--bundle", "config.json", edit); err != nil {

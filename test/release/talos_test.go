@@ -17,6 +17,7 @@ func TestTalosExtensionServesTheFirstContainer(t *testing.T) {
 		n.Run(node.Workload("nvidia-smi")).Fails("not found")
 		n.Command(node.Binary, "doctor").Fails("talos-nri.yaml")
 
+		n.Kernel.LoadGraphics()
 		n.AddTalosExtension()
 		n.Run(node.Workload("nvidia-smi; cuda-check")).OK(node.UUID(0), "CUDA works").Lacks(node.UUID(1))
 		// Talos has no shell, and shows this log with talosctl.

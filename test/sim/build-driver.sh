@@ -9,7 +9,7 @@ mkdir -p "$out"
 library() {
 	name=$1 suffix=$2 source=$3
 	shift 3
-	$cc -O1 -shared -fPIC -DVERSION="\"$version\"" -Wl,-Bsymbolic,-soname,"$name.so.$suffix" -o "$out/$name.so.$version" -x c "$source" -x none "$@"
+	$cc -O1 -shared -fPIC -DVERSION="\"$version\"" -DBRANCH="${version%%.*}" -Wl,-Bsymbolic,-soname,"$name.so.$suffix" -o "$out/$name.so.$version" -x c "$source" -x none "$@"
 	[ "$suffix" = "$version" ] || ln -sf "$name.so.$version" "$out/$name.so.$suffix"
 }
 

@@ -13,7 +13,7 @@
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
 
-enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6, DRIVER_NOT_LOADED = 9, TIMEOUT = 10, GPU_IS_LOST = 15, IN_USE = 19 };
+enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6, DRIVER_NOT_LOADED = 9, TIMEOUT = 10, GPU_IS_LOST = 15, OPERATING_SYSTEM = 17, IN_USE = 19 };
 enum { MAX_MIG = 7, BUS_OF_MINOR_0 = 0xf0, BRAND_NVIDIA = 14 };
 
 typedef struct device {
@@ -198,6 +198,23 @@ int nvmlDeviceGetMaxMigDeviceCount(device *d, unsigned *n) { *n = MAX_MIG; retur
 int nvmlDeviceGetMigDeviceHandleByIndex(device *d, unsigned i, device **out) { return handle((int)i < d->mig_count ? &d->mig[i] : NULL, out); }
 int nvmlDeviceGetGpuInstanceId(device *d, unsigned *id) { *id = d->gi; return SUCCESS; }
 int nvmlDeviceGetComputeInstanceId(device *d, unsigned *id) { *id = d->ci; return SUCCESS; }
+
+#if BRANCH >= 615
+// Nothing is bounded: each call is a line in /tmp/nvidia-sim-limits.
+typedef struct { const char *cgroup; unsigned long long soft, hard; } memory_limits;
+int nvmlDeviceSetMemoryLimits_v1(device *d, memory_limits *limits) {
+	char procs[4096];
+	snprintf(procs, sizeof procs, "%s/cgroup.procs", limits->cgroup);
+	if (access(procs, R_OK))
+		return OPERATING_SYSTEM;
+	if (limits->soft > limits->hard || (limits->hard != ~0ULL && limits->hard > 1ULL << 34))
+		return INVALID_ARGUMENT;
+	int record = open("/tmp/nvidia-sim-limits", O_WRONLY | O_CREAT | O_APPEND, 0644);
+	dprintf(record, "%d %llu %llu %s\n", d->minor, limits->soft, limits->hard, limits->cgroup);
+	close(record);
+	return SUCCESS;
+}
+#endif
 
 // A GPU instance's handle is its number plus one. A profile's ID is not its kind.
 enum { KIND_1_SLICE_GFX = 10, ID_1_SLICE = 14, ID_1_SLICE_GFX = 47, SLICE_MEBIBYTES = 2048 };

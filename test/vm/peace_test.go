@@ -27,6 +27,14 @@ func TestUnloadNeverFailsBecauseOfUs(t *testing.T) {
 	Test(t, node.Config{NoPlugin: true}, func(n *node.Node) {
 		Unload(n)
 		n.Plugin = n.StartPlugin()
+		// The kubelet keeps trying to create a container that needs the modules.
+		request := n.Request(node.Validator("true"))
+		demand := func() {
+			if created, err := n.CRI.CreateContainer(t.Context(), request); err == nil {
+				n.Remove(created.GetContainerId())
+			}
+			time.Sleep(100 * time.Millisecond)
+		}
 		for round := range time.Duration(rounds) {
 			// Here every query ends with this, as no GPU works.
 			const queryEnd = "no GPU has initialised"
@@ -38,12 +46,18 @@ func TestUnloadNeverFailsBecauseOfUs(t *testing.T) {
 				n.Plugin.AwaitCount(queryEnd, queries+1)
 			}
 			pause := longestPause * round / (rounds - 1)
-			unload := n.Command("sh", "-ec", fmt.Sprintf("rmmod nvidia_uvm; sleep %.2f; rmmod nvidia", pause.Seconds()))
-			if unload.Code != 0 {
-				t.Errorf("with a pause of %s: %s", pause, unload.Output)
+			unload := n.Spawn("sh", "-ec", fmt.Sprintf("rmmod nvidia_uvm; sleep %.2f; rmmod nvidia", pause.Seconds()))
+			for !unload.Ended() {
+				demand()
+			}
+			if unload.Wait() != nil {
+				t.Errorf("with a pause of %s: %s", pause, unload.Log())
 				Unload(n)
 			}
-			n.Eventually("the driver to go", func() bool { return !specHas("nvidia")() })
+			n.Eventually("the driver to go", func() bool { demand(); return !specHas("nvidia")() })
+			if node.Exists("/sys/module/nvidia") {
+				t.Fatal("the module is back")
+			}
 		}
 	})
 }

@@ -23,6 +23,8 @@ allowUntrustedDriver: false
 trustedNamespaces: []
 # Namespaces in which NVIDIA_VISIBLE_DEVICES alone grants GPUs, past any quota. * and ? match.
 sharedGPUNamespaces: []
+# The same, but only for pods that name the RuntimeClass nvidia: those that had GPUs under NVIDIA's toolkit.
+runtimeClassNamespaces: []
 # Device classes that any container which was allotted a GPU may ask for:
 # mig-config, mig-monitor, imex, nvswitch, infiniband, gds, gdrcopy. With mps, each gets the host's MPS daemon unasked.
 allowDeviceClasses: []
@@ -53,6 +55,8 @@ criSocket: ""
 stateDir: /run/nri-nvidia-driver
 cdiDir: /var/run/cdi
 
+# Have the host's modprobe load a kernel module that a container needs. One that was unloaded is never loaded again.
+loadModules: true
 # "off" never asks NVML, so the plugin never opens a GPU. "auto" is off in a
 # confidential virtual machine that can be detected, and on elsewhere.
 nvml: auto

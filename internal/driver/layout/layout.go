@@ -36,6 +36,9 @@ const (
 	// Marker is an empty file in a generation's usr, by which discovery knows our own tree.
 	Marker = ".nri-nvidia-driver"
 
+	// StateDir is the state directory's default host path.
+	StateDir = "/run/nri-nvidia-driver"
+
 	// OperatorRoot is the host path where NVIDIA's operator, device plugin and
 	// DRA driver look for a driver.
 	OperatorRoot = "/run/nvidia/driver"

@@ -63,24 +63,44 @@ func hostID(hostPath string) (rootfs.FileID, error) {
 	return rootfs.FileID{Device: stat.Dev, Inode: stat.Ino}, err
 }
 
+// State is what a runtime tells each hook.
+type State struct {
+	ID, Bundle string
+	PID        int
+	// Root is crun's addition.
+	Root string
+}
+
+// ReadState reads it from a file, or else from stdin.
+func ReadState(file string, stdin io.Reader) (state State, err error) {
+	if file == "" || file == "-" {
+		err = decode(stdin, &state)
+	} else {
+		err = decodeFile(file, &state)
+	}
+	if err != nil || state.Bundle == "" {
+		return state, errors.Join(errors.New("no OCI state with a bundle on standard input"), err)
+	}
+	return state, nil
+}
+
+// ReadSpec reads the bundle's config.json.
+func (s State) ReadSpec() (spec Spec, err error) {
+	err = decodeFile(path.Join(s.Bundle, "config.json"), &spec)
+	return spec, err
+}
+
 func findRoot(stateFile string, stdin io.Reader) (dir string, spec Spec, err error) {
 	// runc starts us in the root, which containerd keeps in the bundle. It often
 	// takes 10 ms to write the state, so we do not wait for that.
 	if stateFile == "" && decodeFile("../config.json", &spec) == nil && isWorkingDir(spec.rootIn("..")) {
 		return ".", spec, nil
 	}
-	spec = Spec{}
-	// Root is crun's addition.
-	var state struct{ Bundle, Root string }
-	if stateFile == "" || stateFile == "-" {
-		err = decode(stdin, &state)
-	} else {
-		err = decodeFile(stateFile, &state)
+	state, err := ReadState(stateFile, stdin)
+	if err != nil {
+		return "", Spec{}, err
 	}
-	if err != nil || state.Bundle == "" {
-		return "", spec, errors.Join(errors.New("no OCI state with a bundle on standard input"), err)
-	}
-	err = decodeFile(path.Join(state.Bundle, "config.json"), &spec)
+	spec, err = state.ReadSpec()
 	if errors.Is(err, fs.ErrPermission) {
 		// A user namespace may be shut out of the bundle. runc starts us in the root, and crun names it.
 		return cmp.Or(state.Root, "."), spec, nil
@@ -118,8 +138,11 @@ func decodeFile[T any](name string, into *T) error {
 }
 
 // Getenv returns the last value of one of the container's variables.
-func (c *Container) Getenv(name string) string {
-	for _, setting := range slices.Backward(c.Spec.Process.Env) {
+func (c *Container) Getenv(name string) string { return c.Spec.Getenv(name) }
+
+// Getenv returns the last value of a variable.
+func (s *Spec) Getenv(name string) string {
+	for _, setting := range slices.Backward(s.Process.Env) {
 		if key, value, _ := strings.Cut(setting, "="); key == name {
 			return value
 		}

@@ -67,6 +67,16 @@ func (r Runtime) HasEnded(ctx context.Context, id string) bool {
 	return len(s.containers) > 0 && s.containers[0].GetState() == api.ContainerState_CONTAINER_EXITED
 }
 
+// Find returns the zero Container if no runtime tells of it.
+func (r Runtime) Find(ctx context.Context, id string) Container {
+	s, _ := r.open(ctx, id)
+	defer s.close()
+	if id == "" || len(s.containers) == 0 {
+		return Container{}
+	}
+	return describe(s.containers[0])
+}
+
 // PodSets reports whether a container has a variable from the kubelet, and not just from its image.
 func (r Runtime) PodSets(ctx context.Context, id, variable string) (bool, error) {
 	s, err := r.open(ctx, id)

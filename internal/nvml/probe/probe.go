@@ -47,16 +47,26 @@ type Request struct {
 	Nodes map[string]uint64
 	// GPUs maps bus IDs to the paths of their nodes.
 	GPUs map[string]string
+	// Limit is applied to those GPUs in place of a query, if it is set.
+	Limit *MemoryLimit
+}
+
+// MemoryLimit bounds what the processes of a cgroup may allocate on one GPU, in bytes.
+type MemoryLimit struct {
+	Cgroup     string
+	Soft, Hard uint64
 }
 
 // Report is NVML's answer, unchecked.
 type Report struct {
 	Error string
 	// NoGPU is set if NVML works and finds none of the GPUs.
-	NoGPU       bool
+	NoGPU bool
 	CUDAVersion string
 	// GPUs is keyed by bus ID, and lacks those that NVML was not let to see.
 	GPUs map[string]GPU
+	// CannotLimit is set if the driver or a GPU has no means to apply a limit.
+	CannotLimit bool
 }
 
 // GPU is what NVML says of one GPU. With a Fault, nothing else is set.

@@ -25,6 +25,9 @@ var brands = map[nvml.BrandType]string{
 }
 
 func query(request Request) (Report, error) {
+	if request.Limit != nil {
+		return limitMemory(request)
+	}
 	return queryLibrary(nvml.New(nvml.WithLibraryPath(request.Library)), request)
 }
 

@@ -6,6 +6,7 @@ import (
 	"nri-nvidia-driver/internal/nvml"
 	"nri-nvidia-driver/internal/publish"
 	"nri-nvidia-driver/internal/publish/specdir"
+	"nri-nvidia-driver/internal/reconcile/modprobe"
 	"nri-nvidia-driver/pkg/discover"
 )
 
@@ -16,14 +17,18 @@ type Observation struct {
 	// Results has an entry for each part that had work. Nil is success.
 	Results map[Part]error
 	// NVML is how far that has got. Module has all that it has said.
-	NVML nvml.Status
+	NVML    nvml.Status
+	Modules modprobe.Status
 }
 
 // Driver is what the host has of its own.
 type Driver struct {
-	Module     *discover.Module
-	ModuleErr  error
-	NoHardware bool
+	Module    *discover.Module
+	ModuleErr error
+	// Idle is set on a node that is not served by design. ModuleErr then says why.
+	Idle bool
+	// Modprobe would load the modules that are missing.
+	Modprobe discover.Modprobe
 	// Install is of the module's version.
 	Install    *discover.Install
 	InstallErr error
@@ -36,6 +41,11 @@ type Driver struct {
 // IsKnown is false if the host could not be read, which says nothing of the module.
 func (d Driver) IsKnown() bool {
 	return d.Module != nil || errors.Is(d.ModuleErr, discover.ErrNoModule)
+}
+
+// InTransit reports whether the main module is being loaded or unloaded.
+func (d Driver) InTransit() bool {
+	return d.Module == nil && !d.Idle && d.ModuleErr != discover.ErrNoModule //nolint:errorlint // their errors match it too
 }
 
 // Published is what we and other daemons have put on the host.

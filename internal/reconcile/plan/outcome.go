@@ -2,6 +2,7 @@ package plan
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/publish"
 	"nri-nvidia-driver/internal/publish/specdir"
+	"nri-nvidia-driver/internal/reconcile/modprobe"
 	"nri-nvidia-driver/pkg/cdi"
 	"nri-nvidia-driver/pkg/discover"
 	"nri-nvidia-driver/pkg/inject"
@@ -43,8 +45,9 @@ var ErrNotYet error = &problem.Error{Cause: "the driver is still being installed
 // Outcome is all that was decided. Nobody modifies one.
 type Outcome struct {
 	// Module has all that NVML has said of it. It is nil while none is loaded.
-	Module     *discover.Module
-	NoHardware bool
+	Module *discover.Module
+	// Idle says why this node is not served by design.
+	Idle error
 	// PeerServes is set while we have no driver, and the elected writer has.
 	PeerServes bool
 	// Install is the files that are served, or that will be.
@@ -54,8 +57,9 @@ type Outcome struct {
 	Catalog *cdi.Catalog
 	Err     error
 	// Specs are those in force before the work is done.
-	Specs []specdir.File
-	NVML  nvml.Status
+	Specs   []specdir.File
+	NVML    nvml.Status
+	Modules modprobe.Status
 	// NVMLLibrary is the host path of the NVML to ask, if there is one.
 	NVMLLibrary string
 	Problems    map[Part]error
@@ -76,6 +80,12 @@ func (o *Outcome) Pending(part Part) bool {
 // Snapshot is what containers are decided on.
 func (o *Outcome) Snapshot() inject.Snapshot {
 	snapshot := inject.Snapshot{Catalog: o.Catalog, Err: o.Err, NamingMIG: o.NVML.NamingMIG}
+	if o.Module == nil || o.Catalog != nil {
+		snapshot.MissingModules = o.Modules.Missing
+	} else if o.Modules.JustLoaded && errors.Is(o.Err, ErrNotYet) {
+		// Whoever has waited for the module waits for its files too.
+		snapshot.MissingModules = map[discover.ModuleName]error{discover.ModuleMain: nil}
+	}
 	if o.NVML.FoundNone {
 		snapshot.NoneFound = &problem.Error{
 			Cause: "CUDA cannot work, as NVML finds no GPU on this node",

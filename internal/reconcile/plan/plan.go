@@ -6,6 +6,7 @@ package plan
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"path"
 	"strings"
@@ -48,11 +49,14 @@ type pass struct {
 // work, observe and call Next again with the same time, until there is no work.
 func Next(settings Settings, previous Outcome, seen Observation, now time.Time) Outcome {
 	p := &pass{Settings: settings, seen: seen, previous: previous, now: now}
-	p.next = Outcome{Module: seen.Module, NVML: seen.NVML, NoHardware: seen.NoHardware, Problems: map[Part]error{}, memory: previous.memory}
+	p.next = Outcome{Module: seen.Module, NVML: seen.NVML, Modules: seen.Modules, Problems: map[Part]error{}, memory: previous.memory}
 	// An attempt that schedule does not carry over has had its effect.
 	p.next.attempts = map[Part]attempt{}
 	if !seen.IsKnown() {
 		return p.keepAll(seen.ModuleErr)
+	}
+	if seen.Idle {
+		p.next.Idle = seen.ModuleErr
 	}
 	p.checkReadable()
 	p.report(PartNVML, seen.NVML.Err)
@@ -68,10 +72,6 @@ func Next(settings Settings, previous Outcome, seen Observation, now time.Time) 
 	p.releaseUnused()
 	p.reportDriver()
 	return p.next
-}
-
-var errNoUVM = &problem.Error{
-	Cause: "the nvidia_uvm module is not loaded, so containers that were allotted a GPU wait", Fix: "load it on the host",
 }
 
 // describe makes the catalog from which containers are served.
@@ -91,8 +91,8 @@ func (p *pass) describe() {
 	} else if p.DryRun && next.Install != nil {
 		next.NVMLLibrary = next.Install.NVML().Source
 	}
-	if next.Catalog != nil && !next.Module.UVM {
-		p.report(PartUVM, errNoUVM)
+	if obstacle := next.Modules.Missing[discover.ModuleUVM]; next.Catalog != nil && obstacle != nil {
+		p.report(PartUVM, fmt.Errorf("the nvidia_uvm module is not loaded, so CUDA cannot work, and containers that were allotted a GPU wait: %w", obstacle))
 	}
 	next.PeerServes = next.Catalog == nil && next.Module != nil && !p.seen.Writer
 }

@@ -52,6 +52,8 @@ volumes:
     {{- range $name, $value := dict
       "CRI_SOCKET" .Values.criSocket
       "SHARED_GPU_NAMESPACE" (join "," .Values.sharedGPUNamespaces)
+      "RUNTIME_CLASS_NAMESPACE" (join "," .Values.runtimeClassNamespaces)
+      "LOAD_MODULES" (eq (toString .Values.loadModules) "false" | ternary "false" "")
       "SERVE_HANDLER" (join "," .Values.serveHandlers)
       "KUBERNETES_API" (include "nri-nvidia-driver.usesAPI" .)
       "RESTART_MISSED" (include "nri-nvidia-driver.restarts" .)

@@ -33,5 +33,7 @@ metadata:
   labels:
     {{- include "nri-nvidia-driver.selector" . | nindent 4 }}
 handler: {{ quote $handler }}
+# This costs a pod nothing, and is how the plugin knows that it names the class.
+overhead: {podFixed: {memory: "0"}}
 {{- end }}
 {{- end }}

@@ -1,0 +1,80 @@
+package hook
+
+// The subcommands that change nothing in the container, and leave the work to the daemon.
+
+import (
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"strings"
+	"time"
+
+	"nri-nvidia-driver/internal/driver/hookcall"
+	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/hook/container"
+)
+
+// maxValueLength is far more than any number of MiB needs.
+const maxValueLength = 100
+
+// limitMemory is apply-cuda-memory-limits, a createRuntime hook. A cap that cannot be passed on fails the container.
+func limitMemory(args []string, stdin io.Reader) error {
+	flags := flag.NewFlagSet(hookcall.MemoryCommand, flag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	stateFile, gpus := flags.String("container-spec", "", ""), repeated(flags, "gpu-id")
+	flags.String("driver-root", "", "") // the daemon knows the driver
+	if err := flags.Parse(args); err != nil {
+		return fmt.Errorf("%s: %w", hookcall.MemoryCommand, err)
+	}
+	state, err := container.ReadState(*stateFile, stdin)
+	if err != nil {
+		return err
+	}
+	spec, err := state.ReadSpec()
+	if err != nil {
+		return err
+	}
+	value := func(variable string) string {
+		text := strings.TrimSpace(spec.Getenv(variable))
+		return text[:min(len(text), maxValueLength)]
+	}
+	memory := hookcall.Memory{Limit: value(hookcall.LimitVariable), Request: value(hookcall.RequestVariable)}
+	if memory.Limit == "" && memory.Request == "" {
+		return nil
+	}
+	for _, list := range *gpus {
+		memory.GPUs = append(memory.GPUs, strings.Split(list, ",")...)
+	}
+	cgroups, err := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", state.PID))
+	if err != nil {
+		return err
+	}
+	for line := range strings.Lines(string(cgroups)) {
+		if cgroup, unified := strings.CutPrefix(strings.TrimSpace(line), "0::"); unified {
+			memory.Cgroup = cgroup
+		}
+	}
+	if err := (hookcall.Call{ID: state.ID, Memory: memory}).Send(stateDir(), hookcall.Timeout); err != nil {
+		return fmt.Errorf("cannot limit the container's GPU memory: %w", err)
+	}
+	return nil
+}
+
+// reportSkipped has the daemon tell the pod, as the runtime shows nothing of a hook that succeeds.
+func reportSkipped(subcommand string, stdin io.Reader) {
+	if state, err := container.ReadState("", stdin); err == nil {
+		_ = hookcall.Call{ID: state.ID, Skipped: subcommand}.Send(stateDir(), time.Second)
+	}
+}
+
+// stateDir returns the one that holds this program, or for a copy of it the usual one.
+func stateDir() string {
+	self, _ := os.Executable()
+	dir := path.Dir(path.Dir(self))
+	if _, err := os.Stat(path.Join(dir, hookcall.Dir)); err != nil {
+		return layout.StateDir
+	}
+	return dir
+}
