@@ -7,8 +7,6 @@ devicePlugin:
   libPath: /var/lib/hami/vgpu
   # A GPU's device node is what entitles a workload to the driver.
   passDeviceSpecsEnabled: true
-  # Dynamic MIG passes no such node. This names the device by a mount, which a pod cannot forge.
-  deviceListStrategy: volume-mounts
   monitor:
     ctrPath: /var/lib/hami/vgpu/containers
     # It watches every GPU and MIG device. It has SYS_ADMIN and containerd's socket anyway.

@@ -15,7 +15,7 @@ func TestRuntimeClassGrantsGPUsOnlyWhereItIsLetTo(t *testing.T) {
 		c.install("--set=runtimeClass.create=true,runtimeClassNamespaces={other}")
 		c.start(pod{name: "cuda", class: "nvidia", image: cudaImage, script: none + "; sleep infinity"})
 		c.awaitEvent("cuda", "GPUNotGranted").Has("RuntimeClass alone grants none", `"default" to runtimeClassNamespaces`)
-		c.doctor().OK("--runtime-class-namespace=default").Lacks("--shared-gpu-namespace")
+		c.doctor().OK("runtimeClassNamespaces: [default]").Lacks("sharedGPUNamespaces")
 		c.Kubectl("get", "pod", "cuda", "--output=jsonpath={.status.qosClass}").OK("BestEffort")
 
 		c.run(pod{name: "with-sidecar", class: "nvidia", mountedGPU: true, script: "nvidia-smi", sidecar: "true", hostPaths: map[string]string{startsDir: "/run/sidecar"}})

@@ -28,7 +28,7 @@ func TestHAMisDynamicMIGWorksWithOurValuesAndIsExplainedWithout(t *testing.T) {
 				Strategy string `yaml:"deviceListStrategy"`
 			} `yaml:"devicePlugin"`
 		}
-		n.Must(yaml.Unmarshal([]byte(n.Read(node.Repo+"/deployments/hami/values.yaml")), &values))
+		n.Must(yaml.Unmarshal([]byte(n.Read(node.Repo+"/deployments/hami/values-dynamic-mig.yaml")), &values))
 		n.Kernel.AddMIG(0, 2, 0)
 		_, other := n.Kernel.AddMIG(0, 3, 0)
 		mig, control := node.MIGUUID(0, 2, 0), []string{"/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools"}
