@@ -83,7 +83,7 @@ func New(config Config) *Plugin {
 }
 
 var logLevels = map[inject.Outcome]logrus.Level{
-	inject.OutcomeServed: logrus.InfoLevel, inject.OutcomeSkipped: logrus.InfoLevel,
+	inject.OutcomeServed: logrus.InfoLevel, inject.OutcomeSkipped: logrus.InfoLevel, inject.OutcomeDeferred: logrus.InfoLevel,
 	inject.OutcomeUnserved: logrus.WarnLevel, inject.OutcomeFailed: logrus.ErrorLevel,
 }
 
@@ -128,7 +128,7 @@ func (p *Plugin) CreateContainer(
 	case p.PeerServes(), p.runtimeConfig.Load().IsNVIDIA(pod.GetRuntimeHandler()):
 		// If the other does not serve it after all, it is refused at its start.
 		decision.Notes, decision.Err = []string{"left to another instance or to NVIDIA's runtime: " + errors.Unwrap(decision.Err).Error()}, nil
-	default:
+	case decision.Outcome() == inject.OutcomeFailed:
 		c.Warn(p.Events, missed.ReasonRefused, decision.Err.Error())
 	}
 	if len(decision.Shortfalls) > 0 {

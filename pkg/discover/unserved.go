@@ -16,7 +16,7 @@ const (
 func unserved(cause, fix string) error { return (&Error{Cause: cause, Fix: fix}).Matching(ErrNoModule) }
 
 var (
-	errNoGPU = unserved("this node has no NVIDIA GPU", "nothing is wrong, and one that is added is noticed")
+	errNoGPU = unserved("this node has no NVIDIA GPU", "if it should have one, check that the card is in this machine; one that is added is noticed")
 	errTegra = unserved("this node is a Tegra, such as a Jetson, whose driver is not served", "use NVIDIA's toolkit for its containers")
 	errWSL   = unserved("this node runs under WSL, whose driver is not served", "use NVIDIA's toolkit for its containers")
 	errVGPU  = unserved("this node's driver is the vGPU manager, whose GPUs are for virtual machines", "run GPU containers inside those")

@@ -79,6 +79,8 @@ const (
 	OutcomeServed Outcome = "served"
 	// OutcomeFailed has an Err.
 	OutcomeFailed Outcome = "failed"
+	// OutcomeDeferred has an Err too, but only until the host has loaded a module for it.
+	OutcomeDeferred Outcome = "deferred"
 	// OutcomeUnserved is entitled to a driver that cannot be given, and starts without. Its Notes say why.
 	OutcomeUnserved Outcome = "unserved"
 	// OutcomeSkipped is left unchanged.
@@ -88,6 +90,8 @@ const (
 // Outcome tells what becomes of the container.
 func (d Decision) Outcome() Outcome {
 	switch {
+	case errors.Is(d.Err, errLoading):
+		return OutcomeDeferred
 	case d.Err != nil:
 		return OutcomeFailed
 	case d.Adjustment != nil:

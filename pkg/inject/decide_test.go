@@ -411,15 +411,15 @@ func TestContainersThatNeedAModuleAskForItAndWaitOnlyWhileItMayCome(t *testing.T
 		snapshot        Snapshot
 		container, want string
 	}{
-		{coming, "privileged sees:all", "failed [nvidia_uvm]"},
-		{coming, "holds:0 cdi:nvidia.com/gpu=0", "failed [nvidia_uvm]"},
-		{coming, "holds:0 env:NVIDIA_DRIVER_CAPABILITIES=utility,Display", "failed [nvidia_uvm nvidia_modeset]"},
+		{coming, "privileged sees:all", "deferred [nvidia_uvm]"},
+		{coming, "holds:0 cdi:nvidia.com/gpu=0", "deferred [nvidia_uvm]"},
+		{coming, "holds:0 env:NVIDIA_DRIVER_CAPABILITIES=utility,Display", "deferred [nvidia_uvm nvidia_modeset]"},
 		{coming, "sees:all", "skipped []"},
 		{coming, "privileged sees:none", "served []"},
 		{coming, "privileged sees:all handler:kata", "skipped []"},
 		{stuck, "privileged sees:all", "served [nvidia_uvm]"},
 		{stuck, "holds:0", "failed [nvidia_uvm]"},
-		{Snapshot{MissingModules: missing{discover.ModuleMain: nil}}, "in:shared sees:0", "failed [nvidia]"},
+		{Snapshot{MissingModules: missing{discover.ModuleMain: nil}}, "in:shared sees:0", "deferred [nvidia]"},
 		{Snapshot{MissingModules: missing{discover.ModuleMain: broken}}, "in:shared sees:0", "unserved [nvidia]"},
 	} {
 		d := decide(c.snapshot, strings.Fields(c.container)...)

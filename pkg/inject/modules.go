@@ -1,6 +1,7 @@
 package inject
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -8,6 +9,8 @@ import (
 	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/pkg/discover"
 )
+
+var errLoading = errors.New("a module is being loaded")
 
 // neededModules returns those of a GPU container's kernel modules that are missing.
 func (s Snapshot) neededModules(r *request) []discover.ModuleName {
@@ -34,7 +37,8 @@ func (s Snapshot) awaitModules(needed []discover.ModuleName) error {
 	if coming == nil {
 		return nil
 	}
-	return &discover.Error{Cause: "the host is loading " + strings.Join(coming, " and ") + " for it", Fix: "the kubelet tries again in a moment"}
+	loading := &discover.Error{Cause: "the host is loading " + strings.Join(coming, " and ") + " for it", Fix: "the kubelet tries again in a moment"}
+	return loading.Matching(errLoading)
 }
 
 // lacks says what it costs that a module is not loaded, and why it stays so.

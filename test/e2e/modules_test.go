@@ -5,10 +5,14 @@ package e2e
 import (
 	"net/http"
 	"os"
+	"regexp"
+	"runtime"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"nri-nvidia-driver/test/node"
 )
@@ -43,7 +47,7 @@ func TestHostLoadsUVMForTheFirstContainerThatNeedsIt(t *testing.T) {
 					return ""
 				})
 				retry(n, node.Workload("cuda-check")).OK("CUDA works")
-				if calls := modprobe.Calls(); len(calls) != 1 || strings.Contains(n.Plugin.Log(), "level=warn") {
+				if calls := modprobe.Calls(); len(calls) != 1 || regexp.MustCompile("level=(warn|error)").MatchString(n.Plugin.Log()) {
 					t.Errorf("calls: %q, log:\n%s", calls, n.Plugin.Log())
 				}
 			})
@@ -119,6 +123,18 @@ func TestNoModuleIsLoadedAfterAnUnloadOrWhenThatIsTurnedOff(t *testing.T) {
 		n.Eventually("a wait", func() bool { return strings.Contains(n.Run(node.Workload("true")).Output, "the host is loading") })
 		modprobe.Answer("nvidia-modprobe -u", func() string { n.Kernel.SetUVM(480); return "" })
 		retry(n, node.Workload("cuda-check")).OK()
+	})
+}
+
+func TestContainerDoesNotWaitWhereTheHostLetsUsLoadNothing(t *testing.T) {
+	node.Test(t, node.Config{Prepare: withoutUVM, NoPlugin: true}, func(n *node.Node) {
+		n.InstallModprobe("/sbin/modprobe")
+		// As on Talos. The thread's bounding set is what its child inherits.
+		runtime.LockOSThread()
+		n.Must(unix.Prctl(unix.PR_CAPBSET_DROP, unix.CAP_SYS_MODULE, 0, 0, 0))
+		n.Plugin = n.StartPlugin()
+		n.Run(node.Validator("nvidia-smi")).OK(gpu0)
+		n.Run(node.Workload("true")).Fails("the host does not let us load modules")
 	})
 }
 
