@@ -61,7 +61,7 @@ type MemoryLimit struct {
 type Report struct {
 	Error string
 	// NoGPU is set if NVML works and finds none of the GPUs.
-	NoGPU bool
+	NoGPU       bool
 	CUDAVersion string
 	// GPUs is keyed by bus ID, and lacks those that NVML was not let to see.
 	GPUs map[string]GPU
