@@ -26,7 +26,7 @@ const (
 	recordFile = "record.json"
 
 	// Revision rises when a generation of the same files would hold more than before.
-	Revision = 1
+	Revision = 2
 )
 
 // Publisher works on an open state directory, which must be locked for any change.

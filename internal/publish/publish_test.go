@@ -126,6 +126,26 @@ func TestWhichFilesSupersedeAGeneration(t *testing.T) {
 	})
 }
 
+func TestNvidiaSMIThatArrivesLaterSupersedesAGeneration(t *testing.T) {
+	const smi = "usr/bin/nvidia-smi"
+	onNode(t, func(n node) {
+		Must(t, n.Host.Remove(smi))
+		g := n.publish()
+		for _, c := range []struct{ name, file, content, want string }{
+			{"half of it", smi, program(hosttest.Version)[:100], "false <nil>"},
+			{"all of it", smi, program(hosttest.Version), "true <nil>"},
+			// With no nvidia-smi this one is the first program, and still names no version.
+			{"another program", "usr/bin/nvidia-debugdump", program("22"), `false the host's "/usr/bin/nvidia-debugdump" has changed`},
+		} {
+			_ = n.Host.Remove(smi)
+			Files{c.file: c.content}.Write(t, n.top)
+			if newer, err := n.Supersedes(n.find(), g); !strings.HasPrefix(fmt.Sprint(newer, " ", err), c.want) {
+				t.Errorf("%s: got %t, %v", c.name, newer, err)
+			}
+		}
+	})
+}
+
 func TestOperatorRootShowsOurTreeAndLeavesAnothersAlone(t *testing.T) {
 	onNode(t, func(n node) {
 		g := n.publish()

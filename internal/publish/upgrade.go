@@ -37,7 +37,7 @@ func (p Publisher) Supersedes(install *discover.Install, g *Generation) (newer b
 		rebuilt = rebuilt && (changed || !versioned)
 		newer = newer || changed || slices.ContainsFunc(file.Links, func(link string) bool { return !slices.Contains(published[name].Links, link) })
 		// Manifests name no version, and discovery has checked the one in nvidia-smi.
-		knownToFit := versioned || file.Content != nil || file.Name == install.Programs[0].Name
+		knownToFit := versioned || file.Content != nil || file.Name == install.SMI().Name
 		if err == nil && changed && !knownToFit && p.digest(file.Source) != p.digest(path.Join(g.Dir, name)) {
 			err = misfit(file, "has changed and may not fit")
 		}

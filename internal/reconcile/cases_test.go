@@ -46,6 +46,13 @@ var cases = map[string][]step{
 		{func(w *world) { w.install(newVersion) }, settleTime - moment, "!serving failing=driver"},
 		{nothing, moment, "serving !failing"},
 	},
+	"an installer pauses before nvidia-smi": {
+		{func(w *world) { w.loadModule(newVersion); w.install(newVersion); w.partial = true }, 9 * second, "!serving built=1"},
+		{func(w *world) { w.install(newVersion); w.partial = false }, settleTime, "serving !failing built=2"},
+	},
+	"the host has no nvidia-smi": {
+		{func(w *world) { w.loadModule(newVersion); w.install(newVersion); w.partial = true }, 10 * second, "serving !failing built=2"},
+	},
 	"an earlier release built the generation": {
 		{func(w *world) { w.instances[0].state().generations[0].record.Revision = 0 }, time.Hour, "serving exposed !failing built=2 generations=2 queries=1"},
 		{func(w *world) { w.loadModule(oldVersion) }, time.Hour, "serving built=3 generations=1"},

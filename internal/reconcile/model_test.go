@@ -49,7 +49,7 @@ func (in *instance) Begin() plan.Driver {
 	default:
 		seen.Module, seen.NVMLWithheld = in.module(in.blocked), in.withheld
 		library := discover.File{Name: "libnvidia-ml.so.1", Source: in.root + "/nvml"}
-		seen.Install = &discover.Install{Root: in.root, Libraries: []discover.File{library}, Changed: in.written}
+		seen.Install = &discover.Install{Root: in.root, Libraries: []discover.File{library}, Changed: in.written, Partial: in.partial}
 	}
 	return seen
 }

@@ -50,6 +50,8 @@ type world struct {
 	// The host's files.
 	files   files
 	written time.Time
+	// partial is set while the files lack nvidia-smi or libcuda.
+	partial bool
 	// nvml is "", "hang", "crash", "none" or "fault". failing is "", "module", "state",
 	// "foreign" or a Part.
 	nvml, failing string

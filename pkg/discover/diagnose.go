@@ -8,7 +8,12 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"nri-nvidia-driver/internal/driver/dotted"
 )
+
+// otherVersion is a directory that has NVML or nvidia-smi of another driver.
+type otherVersion struct{ version, dir string }
 
 // diagnose names the likeliest reason why a search found no whole driver.
 func (s *search) diagnose() *Error {
@@ -29,11 +34,13 @@ func (s *search) diagnose() *Error {
 			}
 		}
 	}
+	// Beside files of the loaded version, those of an older one are leftovers, and a reboot would change nothing.
+	hasOurs := len(s.Libraries) > 0 || s.SMI().Name != ""
+	upgraded := slices.ContainsFunc(s.otherVersions, func(other otherVersion) bool { return dotted.Compare(other.version, s.version) > 0 })
 	switch {
-	case len(s.otherVersions) > 0:
-		slices.Sort(s.otherVersions)
+	case len(s.otherVersions) > 0 && !s.loadable[nvmlName] && (upgraded || !hasOurs):
 		return &Error{
-			Cause: fmt.Sprintf("the loaded kernel module is version %s, but the driver files are %s", s.version, strings.Join(slices.Compact(s.otherVersions), ", ")),
+			Cause: fmt.Sprintf("the loaded kernel module is version %s, but the driver files are %s", s.version, s.describeOtherVersions()),
 			Fix:   fmt.Sprintf("reboot the node to load the matching module, or install the files of %s again", s.version),
 		}
 	case len(s.rejected) > 0:
@@ -41,14 +48,14 @@ func (s *search) diagnose() *Error {
 			Cause: fmt.Sprintf("driver %s lacks %s, and %v", s.version, missing, s.rejected[0]),
 			Fix:   "wait for the driver's installer to finish, or install the driver again",
 		}
-	case s.loadable[nvmlName] && s.loadable[cudaName]:
+	case len(s.Libraries) > 0:
 		return &Error{
-			Cause: fmt.Sprintf("the libraries of driver %s are in %q, but there is no nvidia-smi", s.version, path.Dir(s.NVML().Source)),
-			Fix:   "install nvidia-smi, or give --driver-root for both the libraries and its directory",
+			Cause: fmt.Sprintf("libraries of driver %s are in %q, but there is no %s", s.version, path.Dir(s.Libraries[0].Source), missing),
+			Fix:   "install the driver's package that has it, or give --driver-root for both directories",
 		}
-	case len(s.Programs) > 0:
+	case hasOurs:
 		return &Error{
-			Cause: fmt.Sprintf("nvidia-smi is in %q, but there is no %s in %s", path.Dir(s.Programs[0].Source), missing, s.describeSearch()),
+			Cause: fmt.Sprintf("nvidia-smi is in %q, but there is no %s in %s", path.Dir(s.SMI().Source), missing, s.describeSearch()),
 			Fix:   "install the driver's libraries, or give --driver-root for both nvidia-smi and their directory",
 		}
 	case len(s.options.DriverRoots) > 0:
@@ -61,6 +68,15 @@ func (s *search) diagnose() *Error {
 		Cause: fmt.Sprintf("kernel module %s is loaded, but there is no %s in %s", s.version, missing, s.describeSearch()),
 		Fix:   "install the driver's user space (on Talos, the nvidia-container-toolkit extension carries it), or name its directory with --driver-root",
 	}
+}
+
+func (s *search) describeOtherVersions() string {
+	var texts []string
+	for _, other := range s.otherVersions {
+		texts = append(texts, other.version+" in "+other.dir)
+	}
+	slices.Sort(texts)
+	return strings.Join(slices.Compact(texts), ", ")
 }
 
 func (s *search) describeRoots(missing string) string {

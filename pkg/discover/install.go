@@ -29,6 +29,10 @@ type Install struct {
 	Desktop []File `json:"desktop,omitempty"`
 	// Warnings name the files that were skipped or are missing, none of them essential.
 	Warnings []string `json:"warnings,omitempty"`
+	// Unknown has the host paths of files beside the driver that look like NVIDIA's, and that no rule takes.
+	Unknown []string `json:"unknown,omitempty"`
+	// Partial is set if nvidia-smi or libcuda is missing, as on some hosts, and while an installer is copying.
+	Partial bool `json:"-"`
 	// Changed is when any of its files was last written, counting those that were
 	// skipped, such as one that an installer is still writing.
 	Changed time.Time `json:"-"`
@@ -62,6 +66,16 @@ func (i *Install) NVML() File {
 	return library
 }
 
+// SMI returns nvidia-smi, or the zero File if the host has none.
+func (i *Install) SMI() File {
+	for _, program := range i.Programs {
+		if program.Name == smiName {
+			return program
+		}
+	}
+	return File{}
+}
+
 // Install finds the files of a driver version. Its error is an [*Error].
 func (h *Host) Install(version string) (*Install, error) {
 	layouts := knownLayouts
@@ -75,9 +89,11 @@ func (h *Host) Install(version string) (*Install, error) {
 	if len(s.missing()) > 0 {
 		return nil, s.diagnose()
 	}
+	s.Partial = s.SMI().Name == "" || !s.loadable[cudaName]
 	s.findData()
 	s.findXorg()
 	s.findWine()
+	s.findUnknown()
 	s.Warnings = append(s.Warnings, s.missingDependencies()...)
 	s.findLibraries32()
 	for _, rejection := range s.rejected {
@@ -97,16 +113,20 @@ type search struct {
 
 	// libraryDirs are the directories that held libraries of this version.
 	libraryDirs []place
-	// ownVersioned has the names that match ownVersion, so that no directory is listed twice.
-	ownVersioned map[place][]string
+	// beside has the other names in each that look like NVIDIA's, so that no directory is listed twice.
+	beside map[place][]string
+	// stems holds the name of each library taken, up to its ".so".
+	stems map[string]bool
 	// loadable holds every name of the libraries taken, and needed what they depend on.
 	loadable map[string]bool
 	needed   map[string][]string
 
 	// What explains a failure.
 	searched      []string
-	otherVersions []string
+	otherVersions []otherVersion
 	rejected      []error
+	// refused has the names of the files that rejected is about.
+	refused map[string]bool
 }
 
 // place is a directory of a layout.
@@ -122,7 +142,7 @@ func (p place) under(dir string) place { return p.at(path.Join(p.dir, dir)) }
 func (h *Host) newSearch(version string, layouts []hostLayout, target elffile.Machine) *search {
 	return &search{
 		Host: h, version: version, layouts: layouts, target: target,
-		ownVersioned: map[place][]string{}, loadable: map[string]bool{}, needed: map[string][]string{},
+		beside: map[place][]string{}, stems: map[string]bool{}, loadable: map[string]bool{}, needed: map[string][]string{}, refused: map[string]bool{},
 	}
 }
 
@@ -134,15 +154,15 @@ func (h *Host) search(version string, layouts []hostLayout) *search {
 	return s
 }
 
-func (s *search) missing() []string {
-	var missing []string
-	if len(s.Programs) == 0 {
-		missing = append(missing, smiName)
+// missing names what keeps the driver from being served. Like NVIDIA's toolkit we need only NVML.
+// But a libcuda that is there and unusable is a fault to repair, and no host's choice.
+func (s *search) missing() (missing []string) {
+	nvml, cuda := "libnvidia-ml.so."+s.version, "libcuda.so."+s.version
+	if !s.loadable[nvmlName] {
+		missing = append(missing, nvml)
 	}
-	for _, name := range []string{nvmlName, cudaName} {
-		if !s.loadable[name] {
-			missing = append(missing, strings.TrimSuffix(name, "1")+s.version)
-		}
+	if !s.loadable[cudaName] && (!s.loadable[nvmlName] || s.refused[cuda]) {
+		missing = append(missing, cuda)
 	}
 	return missing
 }
@@ -191,6 +211,7 @@ func (s *search) file(p place, name string) string {
 	}
 	if err != nil {
 		s.reject(err)
+		s.refused[name] = true
 		return ""
 	}
 	return source

@@ -10,6 +10,7 @@ import (
 	"nri-nvidia-driver/internal/linux/elffile"
 	"nri-nvidia-driver/internal/linux/ldcache"
 	"nri-nvidia-driver/test/fixture/elftest"
+	"nri-nvidia-driver/test/fixture/hosttest"
 	. "nri-nvidia-driver/test/fixture/roottest"
 )
 
@@ -44,8 +45,8 @@ func find(t *testing.T, trees ...Files) *Install {
 
 func wantSources(t *testing.T, install *Install, smi, nvml string) {
 	t.Helper()
-	if install.Programs[0].Source != smi || install.NVML().Source != nvml+"/libnvidia-ml.so."+version {
-		t.Errorf("got %+v and %+v", install.Programs[0], install.NVML())
+	if install.SMI().Source != smi || install.NVML().Source != nvml+"/libnvidia-ml.so."+version {
+		t.Errorf("got %+v and %+v", install.SMI(), install.NVML())
 	}
 }
 
@@ -172,16 +173,19 @@ func TestDesktopAnd32BitFilesOfEachDistribution(t *testing.T) {
 }
 
 func TestEachWrongRootHasItsOwnHint(t *testing.T) {
+	cuda := Files{"driver/lib/libcuda.so." + version: lib(cudaName)}
 	for want, trees := range map[string][]Files{
 		`"/driver" does not exist`:                          nil,
 		`"/driver" is empty`:                                {{"driver/": ""}},
-		`"/driver" holds files but no nvidia-smi`:           {{"driver/lib/firmware/": ""}},
+		`"/driver" holds files but no libnvidia-ml`:         {{"driver/lib/firmware/": ""}},
 		`driver ` + version + ` is under "/var/lib/nvidia"`: {{"driver/": ""}, smi("var/lib/nvidia/bin", version), libraries("var/lib/nvidia/lib64", version)},
 		`nvidia-smi is in "/driver/bin", but there is no libnvidia-ml.so.` + version + `, libcuda.so.` + version + ` in /driver`: {smi("driver/bin", version)},
-		`are in "/driver/lib", but there is no nvidia-smi`:                                                                       {libraries("driver/lib", version)},
-		`files are 590.48.01 in /driver/lib; reboot`:                                                                             {libraries("driver/lib", "590.48.01")},
-		`files are 550.120 in /driver/bin; reboot`:                                                                               {libraries("driver/lib", version), smi("driver/bin", "550.120")},
-		`"/driver/bin/nvidia-smi" is no usable program: not an `:                                                                 {libraries("driver/lib", version), {"driver/bin/nvidia-smi": ""}},
+		`files are 590.48.01 in /driver/lib; reboot`:                                     {libraries("driver/lib", "590.48.01")},
+		`files are 550.120 in /driver/bin; reboot`:                                       {smi("driver/bin", "550.120")},
+		`are in "/driver/lib", but there is no libnvidia-ml.so.` + version + `; install`: {cuda, {"driver/lib/libnvidia-ml.so.550.120": lib(nvmlName)}},
+		`are in "/driver/lib", but there is no libnvidia-ml.so.` + version:               {cuda, {"driver/lib/" + nvmlName: lib(nvmlName)}},
+		`files are 595.45.04 in /driver/lib; reboot`:                                     {cuda, libraries("driver/lib", "595.45.04")},
+		`lacks libcuda.so.` + version + `, and "/driver/lib/libcuda.so.`:                 {libraries("driver/lib", version), {"driver/lib/libcuda.so." + version: ""}},
 	} {
 		_, err := openHost(t, Options{DriverRoots: []string{"/driver"}}, trees...).Install(version)
 		WantError(t, err, want, "; ")
@@ -196,11 +200,12 @@ func TestWhatAnotherUserCouldAlterIsRejected(t *testing.T) {
 	}{
 		{"/opt", 0o777, `"/opt" is writable by every user`},
 		{"/opt/real", 0o775, `"/opt/real" is writable by group`},
-		{"/usr/bin", 0o757, `"/usr/bin" is writable by every user`},
-		{"/usr/lib/libcuda.so." + version, 0o666, "libcuda.so"},
+		{"/opt/real/libcuda.so." + version, 0o666, "libcuda.so"},
 		{"/opt", os.ModeSticky | 0o777, ""},
 	} {
-		host := openHost(t, Options{}, smi("opt/real", version), libraries("usr/lib", version), Files{"usr/bin/nvidia-smi": "-> /opt/real/nvidia-smi"})
+		host := openHost(t, Options{}, libraries("opt/real", version), Files{
+			"usr/lib/libnvidia-ml.so." + version: "-> /opt/real/libnvidia-ml.so." + version,
+		})
 		Must(t, os.Chmod(host.options.HostRoot+c.path, c.mode))
 		if _, err := host.Install(version); c.want == "" {
 			Must(t, err)
@@ -210,6 +215,102 @@ func TestWhatAnotherUserCouldAlterIsRejected(t *testing.T) {
 		host.options.AllowUntrustedDriver = true
 		_, err := host.Install(version)
 		Must(t, err)
+	}
+}
+
+func TestOnlyNVMLIsNeeded(t *testing.T) {
+	both, mps := libraries("usr/lib64", version), Files{"usr/bin/nvidia-cuda-mps-control": lib("")}
+	for name, c := range map[string]struct {
+		trees             []Files
+		programs, warning string
+	}{
+		"no nvidia-smi":               {[]Files{both, mps}, "nvidia-cuda-mps-control", ""},
+		"and an older library":        {[]Files{both, {"usr/lib64/libnvidia-ml.so.550.120": lib(nvmlName)}}, "", ""},
+		"another driver's nvidia-smi": {[]Files{both, mps, smi("usr/bin", "550.120")}, "", `"/usr/bin/nvidia-smi" is of driver 550.120`},
+		"half of nvidia-smi":          {[]Files{both, {"usr/bin/nvidia-smi": lib("")[:100]}}, "", `"/usr/bin/nvidia-smi" is no usable program`},
+		"no libcuda":                  {[]Files{smi("usr/bin", version), {"usr/lib64/libnvidia-ml.so." + version: lib(nvmlName)}}, "nvidia-smi", ""},
+	} {
+		install := find(t, c.trees...)
+		warnings := strings.Join(install.Warnings, "\n")
+		if !install.Partial || strings.Join(names(install.Programs), " ") != c.programs || !strings.Contains(warnings, c.warning) || (warnings == "") != (c.warning == "") {
+			t.Errorf("%s: got %+v", name, install)
+		}
+		// A script that walks the JSON's list must find one.
+		if install.Programs == nil {
+			t.Errorf("%s: the programs are null", name)
+		}
+	}
+}
+
+func TestProgramThatAnotherUserCouldAlterIsPassedOver(t *testing.T) {
+	host := openHost(t, Options{}, smi("usr/bin", version), libraries("usr/lib", version))
+	Must(t, os.Chmod(host.options.HostRoot+"/usr/bin", 0o757))
+	install, err := host.Install(version)
+	if err != nil || len(install.Programs) > 0 || !strings.Contains(fmt.Sprint(install.Warnings), `"/usr/bin" is writable by every user`) {
+		t.Errorf("got %+v, %v", install, err)
+	}
+}
+
+func TestLibrariesWithAVersionOfTheirOwnAreTakenAndAnotherDriversAreNot(t *testing.T) {
+	install := find(t, smi("usr/bin", version), libraries("usr/lib64", version), Files{
+		"usr/lib64/libnvidia-ngx-builtin-dlssd.so.310.9.0":   lib(""),
+		"usr/lib64/libnvidia-ngx-builtin-dlssd.so.310.10.16": lib(""),
+		"usr/lib64/libnvidia-future.so.2":                    lib("libnvidia-future.so.2", "libnvcuvid.so.1"),
+		"usr/lib64/libnvcuvid.so.550.120":                    lib("libnvcuvid.so.1"),
+		"usr/lib64/libnvcuvid.so.1":                          "-> libnvcuvid.so.550.120",
+		"usr/lib64/libnvidia-encode.so.590.48.01":            lib("libnvidia-encode.so.1"),
+		"usr/lib64/libnvidia-encode.so.1":                    "-> libnvidia-encode.so.590.48.01",
+		"usr/lib64/libnvidia-encode.so":                      "-> libnvidia-encode.so.1",
+	})
+	want := []string{"libcuda", "libnvidia-future.so.2", "libnvidia-ml", "libnvidia-ngx-builtin-dlssd.so.310.10.16"}
+	if got := names(install.Libraries); !slices.Equal(got, want) || len(install.Unknown) > 0 {
+		t.Errorf("got %v, want %v; unknown are %v", got, want, install.Unknown)
+	}
+}
+
+func TestVulkanManifestsNameTheLibraryThatTheHostHas(t *testing.T) {
+	const glx, egl = "libGLX_nvidia.so.0", "libEGL_nvidia.so.0"
+	for _, c := range []struct {
+		has         []string
+		named, want string
+	}{
+		{[]string{egl}, egl, egl}, {[]string{egl}, glx, egl}, {[]string{egl}, "", egl},
+		{[]string{glx}, egl, glx}, {[]string{glx, egl}, egl, egl}, {[]string{glx, egl}, "", glx},
+	} {
+		files, want := Files{}, 1
+		for _, soname := range c.has {
+			files["usr/lib64/"+stem(soname)+".so."+version] = lib(soname)
+		}
+		if c.named != "" {
+			files["etc/vulkan/icd.d/nvidia_icd.json"] = `{"ICD": {"library_path": "` + c.named + `"}}`
+			files["etc/vulkan/implicit_layer.d/nvidia_layers.json"], want = `{"layer": {"library_path": "/usr/lib64/`+c.named+`"}}`, 2
+		}
+		data := slices.DeleteFunc(find(t, libraries("usr/lib64", version), files).Data, func(file File) bool {
+			return !strings.HasPrefix(file.Name, "vulkan/") || !strings.Contains(string(file.Content), `"`+c.want+`"`)
+		})
+		if len(data) != want {
+			t.Errorf("%+v: only %v name it", c, names(data))
+		}
+	}
+}
+
+func TestFileThatLooksLikeNVIDIAsAndThatNoRuleTakesIsAWarning(t *testing.T) {
+	unknown := []string{
+		"/usr/lib64/libnvcufuture.so.3", "/usr/lib64/libnvidia-future.so", "/usr/lib64/nvfuture.bin",
+		"/usr/share/glvnd/egl_vendor.d/20_nvidia_future.json", "/usr/share/nvidia/nvlater.bin",
+	}
+	files := Files{"usr/lib64/libEGL_nvidia.so." + version: lib("libEGL_nvidia.so.0"), "usr/lib64/libnvidia-gone.so": "-> nowhere"}
+	for _, name := range append([]string{
+		"usr/lib64/libcudart.so.12", "usr/lib64/libnvme.so.1", "usr/lib64/libnvidia-container.so.1", "usr/lib64/nvidia_drv.so",
+		"usr/lib64/libnvidia-compiler.so.525.60.13", "usr/share/nvidia/nvoptix.bin", "usr/share/nvidia/nvidia-ngx-conf.json",
+		"usr/share/glvnd/egl_vendor.d/10_nvidia.json", "usr/share/glvnd/egl_vendor.d/99_nvidia.i686.json", "usr/share/glvnd/egl_vendor.d/50_mesa.json",
+	}, unknown...) {
+		files[name] = lib("")
+	}
+	driver, err := Find(t.Context(), Options{HostRoot: New(t, hosttest.Module(), hosttest.Install(), files), NVML: NVMLOff})
+	Must(t, err)
+	if !slices.Equal(driver.Unknown, unknown) || !strings.HasPrefix(driver.Warnings[0], unknown[0]+" looks like") {
+		t.Errorf("got %q and %q", driver.Unknown, driver.Warnings)
 	}
 }
 

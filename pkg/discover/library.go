@@ -19,10 +19,9 @@ import (
 const (
 	nvmlName = "libnvidia-ml.so.1"
 	cudaName = "libcuda.so.1"
+	// oldestDriver tells the versions of drivers from those of libraries, of which DLSS's 310 is the highest.
+	oldestDriver = "340"
 )
-
-// ownVersion matches driver libraries that have their own version numbers and are only dlopened.
-var ownVersion = regexp.MustCompile(`^libnvidia-(api|nvvm\d+|egl-[a-z0-9]+)\.so\.`)
 
 // vendorName tells NVIDIA's libraries from the system's among dependencies.
 var vendorName = regexp.MustCompile(`^lib(nvidia-|nvcuvid|nvoptix|cuda)|_nvidia\.so`)
@@ -35,22 +34,27 @@ var linkedByName = []string{
 }
 
 func (s *search) findLibraries() {
-	var queue []place
+	var usual []place
 	for i := range s.layouts {
-		l := &s.layouts[i]
-		places := s.places(l, l.lib)
-		if len(places) > 0 {
-			queue = append(append(queue, places...), s.cacheHints(places[0])...)
+		usual = append(usual, s.places(&s.layouts[i], s.layouts[i].lib)...)
+	}
+	visited := map[string]bool{}
+	s.takeFrom(usual, visited)
+	// A cache comes last, as it also lists the directories of other layouts, and says nothing of their roots.
+	for i := range s.layouts {
+		if !s.loadable[nvmlName] || !s.loadable[cudaName] {
+			s.takeFrom(s.cacheHints(&s.layouts[i]), visited)
 		}
 	}
-	s.takeLibraries(queue)
+	s.takeUnversioned()
 }
 
 func (s *search) findLibraries32() {
 	for _, machine := range s.machine.WithCompanion()[1:] {
 		lib32 := s.newSearch(s.version, s.layouts, machine)
 		lib32.Install, lib32.rejected = Install{Root: s.Root, Changed: s.Install.Changed}, s.rejected
-		lib32.takeLibraries(lib32.ownPlaces(func(l *hostLayout) []string { return l.lib32 }))
+		lib32.takeFrom(lib32.ownPlaces(func(l *hostLayout) []string { return l.lib32 }), map[string]bool{})
+		lib32.takeUnversioned()
 		s.Libraries32, s.Install.Changed, s.rejected = lib32.Libraries, lib32.Install.Changed, lib32.rejected
 		for _, warning := range lib32.missingDependencies() {
 			s.Warnings = append(s.Warnings, "the 32-bit "+warning)
@@ -58,18 +62,22 @@ func (s *search) findLibraries32() {
 	}
 }
 
-func (s *search) takeLibraries(queue []place) {
-	visited := map[string]bool{}
+func (s *search) takeFrom(queue []place, visited map[string]bool) {
 	for ; len(queue) > 0; queue = queue[1:] {
 		queue = append(queue, s.takeVersioned(queue[0], visited)...)
 	}
+}
+
+// takeUnversioned takes the libraries that lie beside the driver's and do not carry its version.
+func (s *search) takeUnversioned() {
 	for _, p := range s.libraryDirs {
+		names := slices.DeleteFunc(slices.Clone(s.beside[p]), func(name string) bool { return !hasOwnVersion(name) })
 		// Of several versions, the newest is taken.
-		slices.SortStableFunc(s.ownVersioned[p], func(a, b string) int {
-			return dotted.Compare(ownVersion.ReplaceAllString(b, ""), ownVersion.ReplaceAllString(a, ""))
-		})
-		for _, name := range s.ownVersioned[p] {
-			s.takeLibrary(p, name)
+		slices.SortStableFunc(names, func(a, b string) int { return dotted.Compare(versionOf(b), versionOf(a)) })
+		for _, name := range names {
+			if !s.stems[stem(name)] {
+				s.takeLibrary(p, name)
+			}
 		}
 	}
 	for i := 0; i < len(s.Libraries); i++ { //nolint:intrange // the list grows as it is walked, to take dependencies of dependencies
@@ -84,16 +92,17 @@ func (s *search) takeLibraries(queue []place) {
 	slices.SortFunc(s.Libraries, func(a, b File) int { return strings.Compare(a.Name, b.Name) })
 }
 
-// cacheHints returns the directories in which a root's loader cache has NVML.
-func (s *search) cacheHints(p place) []place {
-	file := path.Join(p.layout.root, ldcache.Path)
-	s.seen.Path(file)
-	content, _ := s.root.ReadFile(file, ldcache.MaxSize)
-	cache, _ := ldcache.Parse(content)
-	var hints []place
-	for entry := range cache.All() {
-		if entry.Name == nvmlName {
-			hints = append(hints, p.at(path.Join(p.layout.root, path.Dir(entry.Path))))
+// cacheHints returns the directories in which a root's loader cache has NVML or libcuda.
+func (s *search) cacheHints(l *hostLayout) (hints []place) {
+	for _, root := range s.places(l, []string{"."}) {
+		file := path.Join(root.dir, ldcache.Path)
+		s.seen.Path(file)
+		content, _ := s.root.ReadFile(file, ldcache.MaxSize)
+		cache, _ := ldcache.Parse(content)
+		for entry := range cache.All() {
+			if entry.Name == nvmlName || entry.Name == cudaName {
+				hints = append(hints, root.under(path.Dir(entry.Path)))
+			}
 		}
 	}
 	return hints
@@ -106,12 +115,12 @@ func (s *search) takeVersioned(p place, visited map[string]bool) (more []place) 
 	for _, entry := range s.entries(p, visited) {
 		name := entry.Name()
 		if version, ok := strings.CutPrefix(name, "libnvidia-ml.so."); ok && version != s.version && strings.Contains(version, ".") && dotted.Valid(version) {
-			s.otherVersions = append(s.otherVersions, fmt.Sprintf("%s in %s", version, p.dir))
-		}
-		if ownVersion.MatchString(name) {
-			s.ownVersioned[p] = append(s.ownVersioned[p], name)
+			s.otherVersions = append(s.otherVersions, otherVersion{version, p.dir})
 		}
 		versioned := strings.HasPrefix(name, "lib") && strings.HasSuffix(name, ".so."+s.version)
+		if !versioned && s.looksLikeNVIDIAs(name) {
+			s.beside[p] = append(s.beside[p], name)
+		}
 		if !versioned && name != nvmlName {
 			continue
 		}
@@ -131,11 +140,11 @@ func (s *search) takeVersioned(p place, visited map[string]bool) (more []place) 
 
 // takeLibrary adds a file to the install, unless it is unusable or already there.
 func (s *search) takeLibrary(p place, name string) bool {
-	if s.loadable[name] || isExcluded(name) {
+	if s.loadable[name] || isExcluded(name) || s.isOfAnotherDriver(name) {
 		return false
 	}
 	source := s.file(p, name)
-	if source == "" {
+	if source == "" || s.isOfAnotherDriver(source) {
 		return false
 	}
 	soname, needed, err := s.readLibrary(source)
@@ -143,6 +152,7 @@ func (s *search) takeLibrary(p place, name string) bool {
 		// A library of the other word size is expected, and no fault.
 		if !errors.Is(err, elffile.ErrForeign) {
 			s.reject(fmt.Errorf("%q is no usable library: %w", source, err))
+			s.refused[name] = true
 		}
 		return false
 	}
@@ -156,7 +166,7 @@ func (s *search) takeLibrary(p place, name string) bool {
 			s.loadable[link] = true
 		}
 	}
-	s.loadable[name] = true
+	s.loadable[name], s.stems[stem(name)] = true, true
 	s.needed[name] = slices.DeleteFunc(needed, func(name string) bool { return !vendorName.MatchString(name) })
 	s.Libraries = append(s.Libraries, library)
 	if soname == nvmlName {
@@ -183,6 +193,23 @@ func stem(name string) string {
 	return before
 }
 
+// versionOf returns what follows the ".so." in a library's name.
+func versionOf(name string) string {
+	_, after, _ := strings.Cut(name, ".so.")
+	return after
+}
+
+// hasOwnVersion is true of a name that the driver may open though it lacks the driver's version. NVML must prove its version.
+func hasOwnVersion(name string) bool {
+	return strings.HasPrefix(name, "libnvidia-") && name != nvmlName && dotted.Valid(versionOf(name))
+}
+
+// isOfAnotherDriver is true of a library that an upgrade has left behind or brought too early.
+func (s *search) isOfAnotherDriver(file string) bool {
+	version := versionOf(path.Base(file))
+	return version != s.version && dotted.Valid(version) && dotted.Compare(version, oldestDriver) >= 0
+}
+
 func (s *search) readLibrary(source string) (soname string, needed []string, err error) {
 	elf, done, err := elffile.Open(s.root, source, s.target)
 	defer done()
@@ -206,11 +233,11 @@ func (s *search) missingDependencies() []string {
 }
 
 // isExcluded is true of the vendor-neutral loaders, which belong to the image
-// though one carries the driver's suffix, and of what only a desktop loads.
+// though one carries the driver's suffix, of what only a desktop loads, and of the toolkit's own.
 func isExcluded(name string) bool {
 	isGTK, _ := path.Match("libnvidia-gtk[0-9].so*", name)
 	return isGTK || slices.Contains([]string{
 		"libGL", "libEGL", "libGLX", "libOpenGL", "libGLdispatch", "libGLESv1_CM", "libGLESv2", "libOpenCL",
-		"libglxserver_nvidia", "libnvidia-wayland-client",
+		"libglxserver_nvidia", "libnvidia-wayland-client", "libnvidia-container", "libnvidia-container-go",
 	}, stem(name))
 }

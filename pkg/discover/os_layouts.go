@@ -9,6 +9,8 @@ type hostLayout struct {
 	bin, lib, data []string
 	// lib32 holds the libraries of 32-bit programs, and xorg the X server's modules.
 	lib32, xorg []string
+	// unpacked holds NVIDIA's installer, which has the manifests and data that the host did not install.
+	unpacked []string
 }
 
 // conventional is the layout under any root that we know nothing else about.
@@ -33,6 +35,7 @@ func conventional(root string) hostLayout {
 			"usr/lib32", "lib32", "usr/lib/{triplet}", "usr/lib", "lib",
 			"usr/lib/{triplet}/nvidia/current", // Debian
 		},
+		unpacked: []string{"opt/nvidia/workdir/nvidia-workdir/NVIDIA-Linux-*-{version}"}, // Flatcar's dynamic install
 		xorg: []string{
 			"usr/lib/xorg/modules/*", "usr/lib64/xorg/modules/*",
 			"usr/lib/nvidia/current", // Debian

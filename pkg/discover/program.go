@@ -16,18 +16,35 @@ const (
 	maxProgramSize = 64 << 20
 )
 
-// otherPrograms are taken from the layout that has nvidia-smi.
+// otherPrograms are taken from the layout that has nvidia-smi, or else from the one that has NVML.
 var otherPrograms = []string{
 	"nvidia-cuda-mps-control", "nvidia-cuda-mps-server", "nvidia-debugdump",
-	"nvidia-imex", "nvidia-imex-ctl", "nvidia-persistenced",
+	"nvidia-imex", "nvidia-imex-ctl", "nvidia-pcc", "nvidia-persistenced",
 }
 
-// findPrograms prefers an nvidia-smi that names our version to one that names
-// none, and takes none that names another.
 func (s *search) findPrograms() {
-	var chosen place
-	var chosenSource string
-layouts:
+	s.Programs = []File{}
+	var places []place
+	if at, source, others := s.findSMI(); source != "" {
+		s.Programs = append(s.Programs, File{Name: smiName, Source: source})
+		places = slices.Insert(s.places(at.layout, at.layout.bin), 0, at.at(path.Dir(source)))
+	} else if len(others) > 0 {
+		// The other programs name no version, and are as likely to be that driver's.
+		s.otherVersions = append(s.otherVersions, others...)
+		s.reject(fmt.Errorf("%q is of driver %s", path.Join(others[0].dir, smiName), others[0].version))
+	} else {
+		places = s.ownPlaces(func(l *hostLayout) []string { return l.bin })
+	}
+	for _, name := range otherPrograms {
+		if source := first(s.program, places, name); source != "" {
+			s.Programs = append(s.Programs, File{Name: name, Source: source})
+		}
+	}
+}
+
+// findSMI prefers an nvidia-smi that names our version to one that names
+// none, and takes none that names another.
+func (s *search) findSMI() (at place, chosen string, others []otherVersion) {
 	for i := range s.layouts {
 		for _, p := range s.places(&s.layouts[i], s.layouts[i].bin) {
 			source := s.program(p, smiName)
@@ -39,25 +56,15 @@ layouts:
 			switch version := embeddedVersion(content, s.version); {
 			case err != nil:
 			case version == s.version:
-				chosen, chosenSource = p, source
-				break layouts
+				return p, source, nil
 			case version != "":
-				s.otherVersions = append(s.otherVersions, fmt.Sprintf("%s in %s", version, path.Dir(source)))
-			case chosenSource == "":
-				chosen, chosenSource = p, source
+				others = append(others, otherVersion{version, path.Dir(source)})
+			case chosen == "":
+				at, chosen = p, source
 			}
 		}
 	}
-	if chosenSource == "" {
-		return
-	}
-	s.Programs = []File{{Name: smiName, Source: chosenSource}}
-	places := slices.Insert(s.places(chosen.layout, chosen.layout.bin), 0, chosen.at(path.Dir(chosenSource)))
-	for _, name := range otherPrograms {
-		if source := first(s.program, places, name); source != "" {
-			s.Programs = append(s.Programs, File{Name: name, Source: source})
-		}
-	}
+	return at, chosen, others
 }
 
 func (s *search) program(p place, name string) string {

@@ -65,7 +65,7 @@ func (c *checker) discover() outcome {
 		driver.Warnings = append(driver.Warnings, `nvidia_uvm is not loaded, so CUDA will fail. Run "modprobe nvidia_uvm", and this check again.`)
 	}
 	return passed.because("Driver %s (CUDA %s) under %s: nvidia-smi in %s, NVML in %s, %d libraries in all\n%s",
-		driver.Version, cmp.Or(driver.CUDAVersion, "unknown"), driver.Root, path.Dir(driver.Programs[0].Source),
+		driver.Version, cmp.Or(driver.CUDAVersion, "unknown"), driver.Root, cmp.Or(strings.TrimSuffix(driver.SMI().Source, "/nvidia-smi"), "no directory"),
 		path.Dir(driver.NVML().Source), len(driver.Libraries), strings.Join(driver.Warnings, "\n"))
 }
 
@@ -89,7 +89,7 @@ func (c *checker) exposeDriver() {
 // hostSMI prefers the nvidia-smi that the machine's owner would run.
 func (c *checker) hostSMI() string {
 	if _, err := exec.LookPath("nvidia-smi"); errors.Is(err, exec.ErrNotFound) && c.driver != nil {
-		return c.driver.Programs[0].Source
+		return cmp.Or(c.driver.SMI().Source, "nvidia-smi")
 	}
 	return "nvidia-smi"
 }

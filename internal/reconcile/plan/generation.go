@@ -9,12 +9,14 @@ import (
 	"nri-nvidia-driver/internal/linux/rootfs"
 	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/publish"
+	"nri-nvidia-driver/pkg/discover"
 )
 
 const (
-	// settleTime is how long an install must be left alone before it is published,
-	// so that no container gets only what an installer has copied so far.
+	// settleTime keeps containers from getting only what an installer has copied so far.
 	settleTime = 300 * time.Millisecond
+	// partialSettleTime is for one that lacks nvidia-smi or libcuda, as a package manager pauses between packages.
+	partialSettleTime = 10 * time.Second
 	// maxUnused bounds the generations that wait for their release, and so our mounts.
 	maxUnused = 8
 )
@@ -76,11 +78,19 @@ func (p *pass) build(adopted *Generation) error {
 		}
 		record.Serial = adopted.Record.Serial + 1
 	}
-	if p.now.Sub(install.Changed).Abs() < settleTime {
-		p.wakeAt(install.Changed.Add(settleTime))
+	if wait := SettleTime(install); p.now.Sub(install.Changed).Abs() < wait {
+		p.wakeAt(install.Changed.Add(wait))
 		return nil
 	}
 	return p.schedule(PartFiles, desired, func(host Publisher) error { return host.Build(record) })
+}
+
+// SettleTime is how long an install must be left alone before it is published.
+func SettleTime(install *discover.Install) time.Duration {
+	if install.Partial {
+		return partialSettleTime
+	}
+	return settleTime
 }
 
 // releaseUnused lets other generations go after a while, since a container that is
