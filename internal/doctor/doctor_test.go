@@ -24,6 +24,8 @@ func TestFindingsHaveTheirCauseAndFixApart(t *testing.T) {
 		{whole(Files{"sys/module/nvidia/initstate": "coming"}), []string{"still loading => wait for it; if this lasts"}},
 		{[]Files{hosttest.Module()}, []string{"ok module", "fail files: kernel module", "ok uvm"}},
 		{whole(nil), []string{"ok files: 2 libraries", "ok nvml: NVML is turned off", "warn nodes: missing or stale: /dev/"}},
+		{whole(Files{"usr/lib64/libnvidia-new.so": ""}), []string{"warn files: /usr/lib64/libnvidia-new.so looks like", "mount it"}},
+		{whole(Files{"usr/bin/nvidia-smi": "-> gone"}), []string{"fail files: the driver lacks nvidia-smi or libcuda, and may still be"}},
 		{whole(Files{"proc/devices": ""}), []string{"fail uvm"}},
 		{whole(Files{hosttest.Information: ""}), []string{"fail gpus: the driver does not let us read", "=> look for NVRM"}},
 		{whole(Files{"etc/cdi/a.yaml": "kind: nvidia.com/gpu"}), []string{`warn cdi: "/etc/cdi/a.yaml" defines`}},

@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"nri-nvidia-driver/internal/linux/rootfs"
 	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/publish"
 	"nri-nvidia-driver/internal/reconcile/plan"
@@ -24,33 +23,7 @@ func (e *exam) checkDriver() {
 		return
 	}
 	e.pass("module", "version "+outcome.Module.Version+" is loaded")
-	install := outcome.Install
-	if install == nil && e.system.confined {
-		e.fail("files", "no driver is published, and SELinux hides the host's files from pods", "fix what the other checks name")
-		return
-	} else if install == nil {
-		e.explain("files", Fail, e.withDriverFix(outcome.Err))
-		return
-	}
-	if e.system.confined || !e.explain("files", Warn, e.withDriverFix(outcome.Problems[plan.PartFiles])) {
-		e.pass("files", fmt.Sprintf("%d libraries (NVML in %s) and nvidia-smi (in %s) match the module",
-			len(install.Libraries), path.Dir(install.NVML().Source), path.Dir(install.Programs[0].Source)))
-	}
-	for _, warning := range install.Warnings {
-		e.warn("files", warning, cmp.Or(e.system.installDriver, "install the whole driver, owned by root")+", if a workload needs that file")
-	}
-	_, decode := install.Library("libnvcuvid.so.1")
-	if _, encode := install.Library("libnvidia-encode.so.1"); !decode || !encode {
-		e.warn("video", "the host lacks the video libraries, so NVDEC and NVENC (ffmpeg, Jellyfin) will fail", e.system.installVideo)
-	}
-}
-
-// withDriverFix keeps a fix that is about our own settings or limits.
-func (e *exam) withDriverFix(err error) error {
-	if len(e.cfg.Discover.DriverRoots) > 0 || rootfs.IsTransient(err) {
-		return err
-	}
-	return withFix(err, e.system.installDriver)
+	e.checkFiles()
 }
 
 func (e *exam) checkDevices() {

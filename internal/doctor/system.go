@@ -14,6 +14,9 @@ type system struct {
 	enableNRI, loadModules, installVideo, loosenNodes, openShare, editRuntime, removeSpec, relaxSELinux string
 	// These are set where they are the only fix for their check.
 	installDriver, installHook, clearOperatorRoot string
+	// addFiles gets the host an optional part of the driver, and lacksGLX is set if its own driver is built without X.
+	addFiles string
+	lacksGLX bool
 	// start and restart are for the plugin.
 	start, restart, restartRuntime, runtimeLog string
 	// stockSpec is the CDI spec that it writes at each boot, and privateShare a daemon's
@@ -48,15 +51,19 @@ const nriSetting = `[plugins."io.containerd.nri.v1.nri"]
 var systems = map[string]system{
 	"flatcar": {
 		enableNRI:   "use a Flatcar release or sysext with containerd 2.0 or later, which has NRI on; for 1.7, give containerd a config file with:\n" + nriSetting,
-		loadModules: `read "journalctl -u nvidia.service", which builds and loads the modules, or enable an nvidia-drivers sysext; nvidia.service leaves nvidia_drm out`,
+		loadModules: `read "journalctl -u nvidia.service", which builds and loads the modules, or enable an nvidia-drivers sysext, which has nvidia_drm too`,
+		addFiles:    "enable a later nvidia-drivers sysext, or let nvidia.service install the driver",
+		lacksGLX:    true,
 	},
 	"cos": {
 		enableNRI:   "upgrade the node pool to a GKE version with containerd 2.0 or later, which has NRI on",
 		loadModules: `wait for GKE's driver installer pod in kube-system, or on plain COS run "cos-extensions install gpu"`,
+		addFiles:    "let COS's installer install the driver again, or a later one",
 	},
 	"bottlerocket": {
 		enableNRI:   "use a Bottlerocket variant for Kubernetes 1.33 or later, which has NRI on",
 		loadModules: "use an NVIDIA variant of Bottlerocket",
+		addFiles:    "upgrade to a Bottlerocket release that has it",
 	},
 	"nixos": {
 		enableNRI:   `set virtualisation.containerd.settings.plugins."io.containerd.nri.v1.nri".disable = false; and run nixos-rebuild switch`,
@@ -84,7 +91,8 @@ func identify(root *rootfs.Root, inPod bool) system {
 		}
 	}
 	found.enableNRI = cmp.Or(found.enableNRI, "start containerd 1.7 or later with NRI on, as it is by default from 2.0; put this in "+where+" and restart it:\n"+nriSetting)
-	found.installVideo = "install libnvcuvid and libnvidia-encode on the host (on Debian, libnvcuvid1 and libnvidia-encode1)"
+	found.installVideo = cmp.Or(found.addFiles, "install libnvcuvid and libnvidia-encode on the host (on Debian, libnvcuvid1 and libnvidia-encode1)")
+	found.addFiles = cmp.Or(found.addFiles, "install the package that has it, in the module's version")
 	found.loosenNodes = "load the module with NVreg_DeviceFileMode=0666, and remove any udev rule that tightens the nodes"
 	found.openShare = "run chmod o+x on it, if they need that daemon"
 	found.editRuntime = "in the runtime's config, and restart it"
