@@ -102,7 +102,7 @@ func TestDoctorWaitsForTheDriver(t *testing.T) {
 		doctor := n.Spawn(node.Binary, "doctor", "--wait")
 		doctor.Await("module is not loaded")
 		n.Kernel.Load(node.Version)
-		doctor.Await("there is no nvidia-smi")
+		doctor.Await("there is no libnvidia-ml")
 		node.COS.Install(n, node.Version)
 		n.Must(doctor.Wait())
 	})

@@ -17,9 +17,14 @@ func TestEveryHostNeedsNoFlags(t *testing.T) {
 	for _, host := range node.Hosts {
 		t.Run(host.Name, func(t *testing.T) {
 			node.Test(t, node.Config{Host: host}, func(n *node.Node) {
-				n.Run(node.Workload("nvidia-smi; cuda-check; probe load libGLX_nvidia.so.0; ls "+libDir+"; cat /etc/vulkan/icd.d/nvidia_icd.json")).
-					OK("driver "+node.Version, gpu0, "CUDA works", `"libGLX_nvidia.so.0"`).
+				vulkan := "libGLX_nvidia.so.0"
+				if host == node.FlatcarPrebuilt {
+					vulkan = "libEGL_nvidia.so.0"
+				}
+				n.Run(node.Workload("nvidia-smi; cuda-check; probe load "+vulkan+"; ls "+libDir+"; cat /etc/vulkan/icd.d/nvidia_icd.json /usr/share/nvidia/nvoptix.bin")).
+					OK("driver "+node.Version, gpu0, "CUDA works", `"`+vulkan+`"`, "weights").
 					Lacks(node.OlderVersion, node.NewerVersion, "only32", "libEGL.so", "libc.so")
+				n.Command(node.Binary, "discover").OK().Lacks("no rule takes it")
 				n.Plugin.Await("serving driver")
 				if log := n.Plugin.Log(); strings.Contains(log, "level=warn") {
 					t.Errorf("warnings:\n%s", log)
@@ -27,6 +32,43 @@ func TestEveryHostNeedsNoFlags(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestUntidyHostsGiveTheirWholeDriver(t *testing.T) {
+	const layers = "cat /etc/vulkan/implicit_layer.d/nvidia_layers.json"
+	for _, c := range []struct {
+		host         *node.Host
+		script, want string
+	}{
+		{node.FlatcarPrebuilt, layers, `"libEGL_nvidia.so.0"`},
+		{node.COS, layers, "VK_LAYER_NV_optimus"},
+		// NGX looks beside the name by which it was loaded.
+		{node.Bottlerocket, "test -s " + imageLibDir + "/" + node.BuiltInDLSS + "; ls " + libDir, node.BuiltInDLSS},
+	} {
+		t.Run(c.host.Name, func(t *testing.T) {
+			node.Test(t, node.Config{Host: c.host}, func(n *node.Node) {
+				n.Run(node.Workload(c.script)).OK(c.want)
+				n.Command(node.Binary, "doctor").OK().Lacks("WARN")
+			})
+		})
+	}
+}
+
+func TestHostWithoutNvidiaSMIIsServedAndGetsItLater(t *testing.T) {
+	node.Test(t, node.Config{Host: node.UbuntuHeadless}, func(n *node.Node) {
+		n.Plugin.Await("serving driver")
+		n.Run(node.Workload("cuda-check; test -x /usr/bin/nvidia-cuda-mps-control; test ! -e /usr/bin/nvidia-smi")).OK("CUDA works")
+		n.Command(node.Binary, "doctor").OK("lacks nvidia-smi", "validator will not pass").Lacks("reboot")
+		if log := n.Plugin.Log(); strings.Contains(log, "level=warn") {
+			t.Errorf("warnings:\n%s", log)
+		}
+		n.Change(func() { n.Copy(node.DriverFile(node.Version, "nvidia-smi"), "/usr/bin/nvidia-smi") })
+		n.Plugin.AwaitCount("serving driver", 2)
+		n.Run(node.Validator("nvidia-smi")).OK(gpu0)
+
+		n.Change(func() { n.Must(os.Remove(node.UbuntuHeadless.Lib + "/libnvidia-ml.so." + node.Version)) })
+		n.Command(node.Binary, "discover").Fails("there is no libnvidia-ml.so." + node.Version).Lacks("reboot")
+	})
 }
 
 func TestDebiansRealNvidiaSMILoadsTheRealNVML(t *testing.T) {
@@ -62,7 +104,7 @@ func TestLateDriverIsPickedUpAndLetGo(t *testing.T) {
 				idle := n.Mounts()
 				n.Run(node.Validator(noDriver)).OK()
 				n.Kernel.Load(node.Version)
-				n.Plugin.Await("there is no nvidia-smi")
+				n.Plugin.Await("there is no libnvidia-ml")
 				host.Install(n, node.Version)
 				n.Plugin.Await("serving driver")
 				n.Run(node.Workload("nvidia-smi")).OK(gpu0)
@@ -142,7 +184,7 @@ func TestOperatorRootIsOneConventionalTree(t *testing.T) {
 		n.Change(func() {
 			n.Link("/run/nvidia/driver/usr/bin/nvidia-smi", "/opt/bin/nvidia-smi")
 		})
-		n.Command(node.Binary, "discover").Fails("there is no nvidia-smi")
+		n.Command(node.Binary, "discover").OK("libcuda").Lacks("nvidia-smi")
 		n.Command(node.Binary, "discover", "--driver-root", "/run/nvidia/driver").Fails("our own published copy")
 	})
 }

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"strings"
@@ -8,14 +9,15 @@ import (
 	"golang.org/x/sys/unix"
 
 	"nri-nvidia-driver/internal/linux/elffile"
+	"nri-nvidia-driver/test/fixture/elftest"
 )
 
 // Host is an operating system's way of laying out the driver. {V} in a path is
 // the version.
 type Host struct {
 	Name, ID string
-	// Bin gets nvidia-smi and Lib the libraries.
-	Bin, Lib string
+	// Bin gets the programs and Lib the libraries. OptiX's data goes to Data, or else to Lib.
+	Bin, Lib, Data string
 	// Links maps links to their targets.
 	Links map[string]string
 	// Before and After add what else is particular to the host.
@@ -26,7 +28,7 @@ var multiarch = "/usr/lib/" + elffile.Native().Triplet()
 
 // The hosts that need no flags.
 var (
-	Talos113 = &Host{Name: "Talos 1.13", ID: "talos", Bin: "/usr/local/bin", Lib: "/usr/local/lib",
+	Talos113 = &Host{Name: "Talos 1.13", ID: "talos", Bin: "/usr/local/bin", Lib: "/usr/local/lib", Data: "/usr/local/share/nvidia",
 		Links: map[string]string{"/usr/local/lib64": "lib", "/usr/bin/nvidia-smi": "/usr/local/bin/nvidia-smi"},
 		After: neighbours("/usr/local/lib")}
 	Talos112 = &Host{Name: "Talos 1.12", ID: "talos", Bin: "/usr/local/bin", Lib: "/usr/local/glibc/usr/lib",
@@ -36,24 +38,36 @@ var (
 			n.Copy(Tools+"/roots/image/etc/ld.so.cache", "/etc/ld.so.cache") // lists no driver
 		}}
 	Flatcar = &Host{Name: "Flatcar dynamic", ID: "flatcar", Bin: "/opt/bin", Lib: "/opt/nvidia/{V}/6.6.1-flatcar/usr/lib64",
+		Data:  "/opt/nvidia/workdir/nvidia-workdir/NVIDIA-Linux-x86_64-{V}",
 		Links: map[string]string{"/opt/nvidia/current": "{V}/6.6.1-flatcar"},
 		Before: func(n *Node, _ string) {
 			n.CopyLibraries(OlderVersion, "/opt/nvidia/"+OlderVersion+"/6.6.1-flatcar/usr/lib64")
 		},
 		After: neighbours("/opt/nvidia/current/usr/lib64")}
-	FlatcarBakery = &Host{Name: "Flatcar bakery sysext", ID: "flatcar", Bin: "/opt/bin", Lib: Flatcar.Lib,
+	FlatcarBakery = &Host{Name: "Flatcar bakery sysext", ID: "flatcar", Bin: "/opt/bin", Lib: Flatcar.Lib, Data: Flatcar.Data,
 		Links: map[string]string{"/opt/nvidia/current": "{V}/6.6.1-flatcar", "/usr/bin/nvidia-smi": "/opt/bin/nvidia-smi"},
 		After: func(n *Node, _ string) {
 			n.Must(unix.Mount("overlay", "/usr", "overlay", unix.MS_RDONLY, "lowerdir=/opt/nvidia/current/usr:/usr"))
 			n.Ldconfig("/usr/lib64")
 		}}
-	FlatcarPrebuilt = &Host{Name: "Flatcar prebuilt sysext", ID: "flatcar", Bin: "/usr/bin", Lib: "/usr/lib64"}
-	COS             = &Host{Name: "COS", ID: "cos", Bin: "/home/kubernetes/bin/nvidia/bin", Lib: "/home/kubernetes/bin/nvidia/lib64",
+	// FlatcarPrebuilt is built without X, so its Vulkan manifests name EGL's library.
+	FlatcarPrebuilt = &Host{Name: "Flatcar prebuilt sysext", ID: "flatcar", Bin: "/usr/bin", Lib: "/usr/lib64", Data: "/usr/share/nvidia",
 		After: func(n *Node, _ string) {
-			n.Write("/home/kubernetes/bin/nvidia/vulkan/icd.d/nvidia_icd.json", vulkanManifest(""))
+			n.removeAll("/usr/lib64/libGLX_nvidia.*")
+			withoutX := strings.NewReplacer("libGLX", "libEGL").Replace
+			n.Write("/usr/share/vulkan/icd.d/nvidia_icd.json", withoutX(vulkanManifest("")))
+			n.Write("/usr/share/vulkan/implicit_layer.d/nvidia_layers.json", withoutX(vulkanLayers))
 		}}
-	PlainCOS = &Host{Name: "plain COS", ID: "cos", Bin: "/var/lib/nvidia/bin", Lib: "/var/lib/nvidia/lib64",
-		Before: func(n *Node, _ string) { n.Mount("/var/lib/nvidia", unix.MS_NOEXEC, "") }}
+	// COS has the driver in the host's loader cache, though it is under a root of its own.
+	COS = &Host{Name: "COS", ID: "cos", Bin: gkeRoot + "/bin", Lib: gkeRoot + "/lib64", Data: gkeRoot + "/share/nvidia",
+		After: func(n *Node, _ string) {
+			n.Write(gkeRoot+"/vulkan/icd.d/nvidia_icd.json", vulkanManifest(""))
+			n.Write(gkeRoot+"/vulkan/implicit_layer.d/nvidia_layers.json", vulkanLayers)
+			n.Ldconfig(gkeRoot + "/lib64")
+		}}
+	PlainCOS = &Host{Name: "plain COS", ID: "cos", Bin: "/var/lib/nvidia/bin", Lib: "/var/lib/nvidia/lib64", Data: "/var/lib/nvidia/share/nvidia",
+		Before: func(n *Node, _ string) { n.Mount("/var/lib/nvidia", unix.MS_NOEXEC, "") },
+		After:  func(n *Node, _ string) { n.Ldconfig("/var/lib/nvidia/lib64") }}
 	// Rented has the driver as one mount, as GKE gives it to a container.
 	Rented = &Host{Name: "usr-local-nvidia", ID: "ubuntu", Bin: "/usr/local/nvidia/bin", Lib: "/usr/local/nvidia/lib64",
 		Before: func(n *Node, _ string) { n.Mount("/usr/local/nvidia", 0, "") },
@@ -80,7 +94,11 @@ var (
 		}}
 	Bottlerocket = &Host{Name: "Bottlerocket", ID: "bottlerocket", Bin: "/usr/bin", Lib: "/usr/lib",
 		Links:  map[string]string{"/usr/libexec/nvidia/tesla/bin/nvidia-smi": "../../../../bin/nvidia-smi", "/usr/lib/nvidia/tesla/libcuda.so.{V}": "../../libcuda.so.{V}"},
-		Before: sysroot, After: neighbours("/usr/lib")}
+		Before: sysroot,
+		After: func(n *Node, version string) {
+			neighbours("/usr/lib")(n, version)
+			n.Write("/usr/lib/"+BuiltInDLSS, string(elftest.Library{}.Bytes()))
+		}}
 	Bottlerocket535 = &Host{Name: "Bottlerocket tesla", ID: "bottlerocket", Bin: "/usr/libexec/nvidia/tesla/bin", Lib: "/usr/lib/nvidia/tesla", Before: sysroot}
 	FedoraCoreOS    = &Host{Name: "Fedora CoreOS", ID: "fedora", Bin: "/usr/bin", Lib: "/usr/lib64",
 		Links: map[string]string{"/opt": "var/opt", "/usr/local": "../var/usrlocal"},
@@ -95,14 +113,28 @@ var (
 			n.Mkdir("/run/nvidia/driver/dev")
 		}}
 
-	// Hosts lists them all.
+	// Hosts lists those that have a whole driver.
 	Hosts = []*Host{Talos113, Talos112, Flatcar, FlatcarBakery, FlatcarPrebuilt, COS, PlainCOS, Rented, Gentoo, GentooOpt, Debian, NixOS, Bottlerocket, Bottlerocket535, FedoraCoreOS, DriverContainer}
+
+	// UbuntuHeadless has no nvidia-smi, and a library that an older driver has left.
+	UbuntuHeadless = &Host{Name: "Ubuntu headless", ID: "ubuntu", Bin: "/usr/bin", Lib: multiarch,
+		After: func(n *Node, _ string) {
+			n.removeAll("/usr/bin/nvidia-smi")
+			n.Copy(DriverFile(OlderVersion, "libnvidia-ml.so.1"), multiarch+"/libnvidia-ml.so."+OlderVersion)
+		}}
 
 	// RealDebian has Debian's own packages in place of the simulated user space.
 	RealDebian = &Host{Name: "Debian packages", ID: "debian"}
 )
 
-const nixDriver = "/nix/store/z9-nvidia-x11-{V}-6.6.1"
+const (
+	// BuiltInDLSS has a version of its own and no SONAME. Bottlerocket has it, as with driver 620.
+	BuiltInDLSS = "libnvidia-ngx-builtin-dlssd.so.310.9.0"
+
+	nixDriver    = "/nix/store/z9-nvidia-x11-{V}-6.6.1"
+	gkeRoot      = "/home/kubernetes/bin/nvidia"
+	vulkanLayers = `{"file_format_version": "1.0.0", "layer": {"name": "VK_LAYER_NV_optimus", "library_path": "libGLX_nvidia.so.0"}}`
+)
 
 // Install lays out a version of the driver's files, and returns the version.
 func (h *Host) Install(n *Node, version string) string {
@@ -116,7 +148,10 @@ func (h *Host) Install(n *Node, version string) string {
 			h.Before(n, version)
 		}
 		n.CopyLibraries(version, fill(h.Lib))
-		n.Copy(DriverFile(version, "nvidia-smi"), fill(h.Bin)+"/nvidia-smi")
+		n.Write(fill(cmp.Or(h.Data, h.Lib))+"/nvoptix.bin", "weights")
+		for _, program := range []string{"nvidia-cuda-mps-control", "nvidia-smi"} {
+			n.Copy(DriverFile(version, program), fill(h.Bin)+"/"+program)
+		}
 		for link, target := range h.Links {
 			n.Link(fill(target), fill(link))
 		}
@@ -138,6 +173,12 @@ func (n *Node) CopyLibraries(version, dir string) {
 		} else {
 			n.Copy(file, filepath.Join(dir, filepath.Base(file)))
 		}
+	}
+}
+
+func (n *Node) removeAll(pattern string) {
+	for _, file := range n.Glob(pattern) {
+		n.Must(os.Remove(file))
 	}
 }
 

@@ -20,7 +20,8 @@ library libnvidia-glcore "$version" /dev/null
 for front in libGLX_nvidia libEGL_nvidia; do
 	library $front 0 /dev/null -Wl,--no-as-needed "$out/libnvidia-glcore.so.$version"
 done
-for plain in libnvidia-ptxjitcompiler libnvidia-allocator libnvcuvid libnvidia-encode; do
+library libnvidia-nvvm 4 /dev/null
+for plain in libnvidia-ptxjitcompiler libnvidia-allocator libnvcuvid libnvidia-encode libnvidia-ngx libnvoptix; do
 	library $plain 1 /dev/null
 done
 $cc -O1 -std=gnu11 -DVERSION="\"$version\"" -o "$out/nvidia-smi" "$src/smi.c" -ldl
