@@ -148,7 +148,7 @@ func (h *Host) Install(n *Node, version string) string {
 			h.Before(n, version)
 		}
 		n.CopyLibraries(version, fill(h.Lib))
-		n.Write(fill(cmp.Or(h.Data, h.Lib))+"/nvoptix.bin", "weights")
+		n.Copy(DriverFile(version, "nvoptix.bin"), fill(cmp.Or(h.Data, h.Lib))+"/nvoptix.bin")
 		for _, program := range []string{"nvidia-cuda-mps-control", "nvidia-smi"} {
 			n.Copy(DriverFile(version, program), fill(h.Bin)+"/"+program)
 		}

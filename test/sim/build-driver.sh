@@ -24,5 +24,6 @@ library libnvidia-nvvm 4 /dev/null
 for plain in libnvidia-ptxjitcompiler libnvidia-allocator libnvcuvid libnvidia-encode libnvidia-ngx libnvoptix; do
 	library $plain 1 /dev/null
 done
+echo weights >"$out/nvoptix.bin"
 $cc -O1 -std=gnu11 -DVERSION="\"$version\"" -o "$out/nvidia-smi" "$src/smi.c" -ldl
 $cc -O1 -std=gnu11 -o "$out/nvidia-cuda-mps-control" "$src/mps-control.c"
