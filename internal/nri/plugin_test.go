@@ -146,7 +146,8 @@ func TestRuntimeGetsAnswersAndTheHealerIsTold(t *testing.T) {
 	defer runtime.BlockPluginSync().Unblock()
 
 	holder := nritest.Holder("holder")
-	holder.Linux.Devices[0].FileMode = &api.OptionalFileMode{Value: 0o660}
+	held := holder.Linux.Devices[0]
+	held.FileMode, held.Uid, held.Gid = &api.OptionalFileMode{Value: 0o660}, api.UInt32(uint32(0)), api.UInt32(uint32(44))
 	response, err := runtime.CreateContainer(t.Context(), &api.CreateContainerRequest{Pod: pod, Container: holder})
 	roottest.Must(t, err)
 	var nodes []string

@@ -1,6 +1,7 @@
 package inject
 
 import (
+	"path"
 	"slices"
 
 	"github.com/containerd/nri/pkg/api"
@@ -18,7 +19,7 @@ func (s *selection) adjust() *api.ContainerAdjustment {
 		present[device.GetPath()] = device
 	}
 	for _, node := range s.edits.DeviceNodes {
-		if usable(present[node.Path], node) || !s.hasRoomFor(node.Path) {
+		if stays(present[node.Path], node) || !s.hasRoomFor(node.Path) {
 			continue
 		}
 		if present[node.Path] != nil {
@@ -39,18 +40,31 @@ func (s *selection) adjust() *api.ContainerAdjustment {
 	return adjustment
 }
 
-// hasRoomFor is false inside a volume, where the runtime would leave the node behind or fail to
-// make it. A volume from the host's /dev has the node already, and needs only the cgroup rule.
+// hasRoomFor is false inside a volume, where the runtime would leave the node behind, fail to make it, or
+// cover what the pod has put there. A volume that shows the host's own node needs only the cgroup rule.
 func (r *request) hasRoomFor(node string) bool {
 	volume := r.volumeOver(node)
-	return volume == nil || layout.Within(volume.GetSource(), "/dev")
+	return volume == nil || path.Clean(volume.GetSource()) == path.Clean(volume.GetDestination())
 }
 
-// usable reports whether a container's node has the live numbers and lets any user in.
-// CRI-O gives no mode, which runc and crun take for 0666.
-func usable(have *api.LinuxDevice, want *specs.DeviceNode) bool {
-	return have.GetType() == want.Type && have.GetMajor() == want.Major && have.GetMinor() == want.Minor &&
-		(have.GetFileMode() == nil || have.GetFileMode().GetValue()&0o666 == 0o666)
+// stays is false if the container lacks a node, or has a copy of the host's that is stale or shuts some users out.
+// Anything else at that path was put there on purpose, as a proxy or to hide the device.
+func stays(have *api.LinuxDevice, want *specs.DeviceNode) bool {
+	switch {
+	case have == nil:
+		return false
+	case have.GetType() != want.Type || have.GetMinor() != want.Minor:
+		return true
+	case have.GetMajor() != want.Major:
+		return !isDynamic(have.GetMajor()) || !isDynamic(want.Major)
+	}
+	// A runtime copies the host's mode together with its owner. CRI-O gives no mode, which runc and crun take for 0666.
+	return have.GetFileMode() == nil || have.GetFileMode().GetValue()&0o666 == 0o666 || have.GetUid() == nil || have.GetGid() == nil
+}
+
+// isDynamic is true of the majors that the kernel hands out anew each time that a module is loaded.
+func isDynamic(major int64) bool {
+	return (234 <= major && major <= 254) || (384 <= major && major <= 511)
 }
 
 // IsOptional reports whether a container was served without an allotment. It starts
