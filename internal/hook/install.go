@@ -36,6 +36,10 @@ func install(c *container.Container, hostTree, compatFor string, share action) e
 		c.Undo()
 		return err
 	}
+	// Undo could not take these back.
+	devices.YieldToLaterPlugins(c)
+	devices.FreezeGPUNodes(c)
+	devices.FreezeMIGNodes(c)
 	return cmp.Or(c.Commit(), share(c))
 }
 
@@ -62,8 +66,6 @@ func installExtras(c *container.Container, published fs.FS, set *ldso.Libraries)
 	err := installFiles(ldso.New(c), published, set)
 	devices.WriteProfile(c)
 	devices.LinkDRMByPath(c)
-	devices.FreezeGPUNodes(c)
-	devices.FreezeMIGNodes(c)
 	return cmp.Or(err, c.OverLimit)
 }
 

@@ -105,6 +105,33 @@ func TestParamsAreCoveredUnderCrunAndInAUserNamespace(t *testing.T) {
 	})
 }
 
+// Rootless engines and sandboxes do this. The kernel allows it only if they can see all of some procfs.
+func TestContainerWithAnUnmaskedProcCanMountAnother(t *testing.T) {
+	Test(t, node.Config{Prepare: tightModes}, func(n *node.Node) {
+		const nested = "unshare -Urpf --mount-proc true"
+		privileged := n.Background(node.Validator(""))
+		n.Exec(privileged, nested).OK()
+		requireNVMLLeavesNodesAlone(n, privileged, listNodes)
+
+		withHostsDev := node.Validator(nested + "; " + listNodes + " >/tmp/before; ! nvidia-smi; " + listNodes + " | grep -vxFf /tmp/before || true")
+		withHostsDev.Mounts = map[string]string{"/dev": "/dev"}
+		n.Must(os.Chmod("/dev/nvidia0", 0o600))
+		n.Run(withHostsDev).OK(noGPU).Lacks("/dev/nvidia")
+
+		// For procMount: Unmasked, the kubelet names no masked paths.
+		remapped := node.Workload("grep Modify /proc/driver/nvidia/params; " + nested)
+		remapped.UserNamespace = true
+		n.Run(remapped).OK("ModifyDeviceFiles: 0")
+
+		remapped.Script = "grep -c ' - proc ' /proc/self/mountinfo; " + nested
+		request := n.Request(remapped)
+		request.Config.Linux.SecurityContext.MaskedPaths = []string{"/proc/keys"}
+		id, err := n.Launch(request)
+		n.Must(err)
+		n.Wait(id).Fails("1\n", "mount /proc failed")
+	})
+}
+
 // The spec has the shape of those that NVIDIA's device plugin writes, which it cannot without a working GPU.
 func TestDevicePluginsHooksWorkOnTheRealParams(t *testing.T) {
 	Test(t, node.Config{Prepare: tightModes}, func(n *node.Node) {
@@ -128,6 +155,8 @@ func TestDevicePluginsHooksWorkOnTheRealParams(t *testing.T) {
 		n.RunOnceResolved(bare).OK(noGPU, "/dev/nvidia0 660 0:44", "/dev/nvidia1")
 		id := n.Background(node.Container{CDIDevices: []string{"k8s.device-plugin.nvidia.com/gpu=covered"}})
 		requireNVMLLeavesNodesAlone(n, id, listNodes+" | grep -v nvidia-caps")
+		n.Run(node.Container{CDIDevices: []string{"k8s.device-plugin.nvidia.com/gpu=covered"}, Privileged: true,
+			Script: "unshare -Urpf --mount-proc true; cat /proc/driver/nvidia/params"}).OK("ModifyDeviceFiles: 0")
 		n.Exec(id, "probe load libcuda.so; cat /etc/nvidia/nvidia-application-profiles-rc.d/*").OK(`"EGLVisibleDGPUDevices", 0x1]`)
 	})
 }

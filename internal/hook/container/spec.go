@@ -32,10 +32,19 @@ type Spec struct {
 	}
 	Mounts []struct{ Destination string }
 	Linux  struct {
-		Resources struct{ Memory struct{ Limit int64 } }
+		Resources                  struct{ Memory struct{ Limit int64 } }
+		Devices                    []Device
+		MaskedPaths, ReadonlyPaths []string
 	}
 	// Hooks are by their stage.
 	Hooks map[string][]presence.Hook
+}
+
+// Device is a node that the runtime makes.
+type Device struct {
+	Path, Type         string
+	Major, Minor       int64
+	FileMode, UID, GID *uint32
 }
 
 // Open finds the container whose OCI state is in a file, or else on stdin.
