@@ -16,6 +16,21 @@ const (
 	cudaPath     = "LD_LIBRARY_PATH=/usr/local/nvidia/lib:/usr/local/nvidia/lib64"
 )
 
+// targets has for each image the part of the toolkit's added time that we may add: 1/5 and 1/8.
+var targets = []struct {
+	root  string
+	share float64
+}{{"image", 5}, {"large", 8}}
+
+// share words our part of the toolkit's time, and how it stands to its target.
+func share(ours, toolkit timing.Sample, target float64) string {
+	outcome := "met"
+	if ours.Median()*target > toolkit.Median() {
+		outcome = "**missed**"
+	}
+	return fmt.Sprintf("1/%.1f; the target of 1/%.0f is %s", toolkit.Median()/ours.Median(), target, outcome)
+}
+
 // imageResult holds the time that each way of serving adds to a plain container.
 type imageResult struct {
 	title                          string
@@ -64,7 +79,7 @@ func compareStarts(n *node.Node, rounds int, withBaseline bool) []imageResult {
 		{node.Container{Mounts: mount}, "test -s " + layout.ContainerDir + "/bin/nvidia-smi"},
 		// Without the variable, the plugin would add the driver to these devices.
 		{node.Container{CDIDevices: []string{"idle.test/gpu=" + node.UUID(0)}, Mounts: mount}.WithEnv("NVIDIA_VISIBLE_DEVICES=void"), "test -c /dev/nvidia0; test ! -e /usr/bin/nvidia-smi"},
-		// A directory that the variable names gets a link for each library.
+		// A directory that the variable names gets links of its own.
 		{node.Workload("").WithEnv(cudaPath), hasDriver + "; test ! -L /usr/local/nvidia/lib64"},
 		{node.Workload("").WithEnv(cudaPath + ":/run/opengl-driver/lib"), hasDriver + "; test ! -L /run/opengl-driver/lib"},
 	}
@@ -83,9 +98,9 @@ func compareStarts(n *node.Node, rounds int, withBaseline bool) []imageResult {
 	var versus strings.Builder
 	random := rand.New(rand.NewPCG(1, 1))
 	var results []imageResult
-	fmt.Print("| Image | Plain container | The toolkit adds | We add | Our share | The mount alone adds | With devices and an idle hook | With a CUDA image's variable | With no link to a whole directory |\n|---|---|---|---|---|---|---|---|---|\n")
-	for _, root := range []string{"image", "large"} {
-		image := n.ImageOf(node.Tools + "/roots/" + root)
+	fmt.Print("| Image | Plain container | The toolkit adds | We add | Our share | The mount alone adds | With devices and an idle hook | With a CUDA image's variable | Our share then | With no link to a whole directory |\n|---|---|---|---|---|---|---|---|---|---|\n")
+	for _, target := range targets {
+		image := n.ImageOf(node.Tools + "/roots/" + target.root)
 		entries := strings.Fields(n.Run(node.Container{Image: image, Script: "ldconfig -p"}).OK().Output)[0]
 		times := make([]timing.Sample, len(ways))
 		for round := range warmUpRounds + rounds {
@@ -98,8 +113,9 @@ func compareStarts(n *node.Node, rounds int, withBaseline bool) []imageResult {
 		}
 		plain := times[0]
 		r := imageResult{entries + " library entries", times[1].Minus(plain), times[2].Minus(plain), times[3].Minus(plain), times[4].Minus(plain)}
-		fmt.Printf("| %s | %s | %s | %s | 1/%.1f | %s | %s | %s | %s |\n", r.title, plain, r.toolkit, r.ours, r.toolkit.Median()/r.ours.Median(), r.floor, r.idleHook,
-			times[5].Minus(plain), times[6].Minus(plain))
+		withVariable := times[5].Minus(plain)
+		fmt.Printf("| %s | %s | %s | %s | %s | %s | %s | %s | %s | %s |\n", r.title, plain, r.toolkit, r.ours, share(r.ours, r.toolkit, target.share), r.floor, r.idleHook,
+			withVariable, share(withVariable, r.toolkit, target.share), times[6].Minus(plain))
 		results = append(results, r)
 		if withBaseline {
 			old, current := times[bySpec], times[bySpec+1]
