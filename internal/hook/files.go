@@ -2,6 +2,7 @@ package hook
 
 import (
 	"errors"
+	"io"
 	"io/fs"
 	"path"
 	"slices"
@@ -24,7 +25,7 @@ func installFiles(l *ldso.Loader, published fs.FS, set *ldso.Libraries) error {
 	if isDesktop(l) {
 		places[path.Join(layout.Lib, layout.WineDir)] = path.Join(l.DefaultDir(l.Machine), layout.WineDir)
 		places[path.Join(layout.Lib, layout.XorgDir)] = xorgModuleDir(l)
-		replacePackagedXorgModules(l, published)
+		replacePackagedXorgModules(l, published, set)
 	}
 	manifests := &icd.Installer{Loader: l, Libraries: set}
 	for from, to := range places {
@@ -48,7 +49,7 @@ func installFile(manifests *icd.Installer, published fs.FS, name, place string) 
 	data := strings.TrimPrefix(name, layout.Share+"/")
 	isManifest := icd.IsManifest(data)
 	if !isManifest && data != layout.XorgConfig {
-		l.Link(path.Join(layout.ContainerDir, name), place, false)
+		link(l, manifests.Libraries, name, place)
 		return nil
 	}
 	content, err := fs.ReadFile(published, name)
@@ -63,15 +64,36 @@ func installFile(manifests *icd.Installer, published fs.FS, name, place string) 
 	return nil
 }
 
+// link leads a place to a published file. The image's file stays if it has the host's version in its name, or is a
+// script in a program's place. Any other is from some driver, and most likely not from the host's.
+func link(l *ldso.Loader, set *ldso.Libraries, name, place string) {
+	l.LinkUnless(path.Join(layout.ContainerDir, name), place, func() bool {
+		file, size, err := l.Image.OpenRegular(place)
+		if err != nil {
+			// The runtime follows the image's link when the pod mounts a file at this place.
+			info, err := l.WithVolumes.Stat(place)
+			return err == nil && info.IsMountRoot()
+		}
+		defer file.Close()
+		resolved, _ := l.Image.RealPath(place)
+		if size > 0 && set.Version() != "" && strings.Contains(path.Base(resolved), set.Version()) {
+			return true
+		}
+		start := make([]byte, 2)
+		_, _ = io.ReadFull(file, start)
+		return path.Dir(name) == layout.Bin && string(start) == "#!"
+	})
+}
+
 // replacePackagedXorgModules fills the directory that Ubuntu's and Arch's packages put first in the server's path.
-func replacePackagedXorgModules(l *ldso.Loader, published fs.FS) {
+func replacePackagedXorgModules(l *ldso.Loader, published fs.FS, set *ldso.Libraries) {
 	dir := path.Join(l.DefaultDir(l.Machine), "nvidia/xorg")
 	if !l.HasDir(dir) {
 		return
 	}
 	modules, _ := fs.Glob(published, path.Join(layout.Lib, layout.XorgDir, "*/*"))
 	for _, module := range modules {
-		l.Link(path.Join(layout.ContainerDir, module), path.Join(dir, path.Base(module)), false)
+		link(l, set, module, path.Join(dir, path.Base(module)))
 	}
 }
 

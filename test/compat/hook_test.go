@@ -19,6 +19,8 @@ var (
 	// The hook has no help, so its subcommands come from the table in the release's reference.
 	hookRow  = regexp.MustCompile("(?m)^\\| `([a-z-]+)` \\|(.*)$")
 	hookFlag = regexp.MustCompile("`(--[a-z-]+)")
+	// confRank is the start of our file's name in ld.so.conf.d, which depends on the image.
+	confRank = regexp.MustCompile(`/(?:00|zz|[^/]*\.0)(-nri-nvidia-driver\.conf)$`)
 
 	hookValues = map[string]string{
 		"--link": "target::/opt/link", "--folder": "/opt/app/lib", "--ldconfig-path": "/absent",
@@ -85,7 +87,7 @@ func files(t *testing.T, root string) map[string][sha256.Size]byte {
 			content = read(t, file)
 		}
 		target, _ := os.Readlink(file)
-		entry := fmt.Sprint(strings.TrimPrefix(file, root), " ", info.Mode(), " ", target)
+		entry := fmt.Sprint(confRank.ReplaceAllString(strings.TrimPrefix(file, root), "$1"), " ", info.Mode(), " ", target)
 		found[entry] = sha256.Sum256([]byte(content))
 		return nil
 	}))

@@ -87,7 +87,7 @@ func TestOddContainersStart(t *testing.T) {
 			t.Error("that kept the driver out")
 		}
 		baked := n.Image(func(dir string) {
-			n.Copy(node.DriverFile(node.OlderVersion, "libcuda.so.1"), dir+"/usr/local/lib/libcuda.so.1")
+			n.Copy(node.DriverFile(node.OlderVersion, "libnvidia-ml.so.1"), dir+"/usr/local/lib/libnvidia-ml.so.1")
 			n.Must(os.Chown(dir+"/usr/local/lib", oci.Unmapped, oci.Unmapped))
 		})
 		if requireHarmless(n, "a baked library that must stay", node.Container{Image: baked, UserNamespace: true}) {

@@ -30,12 +30,12 @@ func TestEachUsualDirectoryHasEveryName(t *testing.T) {
 		n.Run(check(imageLibDir, "/usr/local/nvidia/lib64", "/run/opengl-driver/lib")).OK("CUDA works").Lacks("lacks")
 		n.Run(check("/usr/lib64", "/usr/local/nvidia/lib").WithEnv("LD_LIBRARY_PATH=/usr/lib64/:/usr/local/nvidia/lib")).OK().Lacks("lacks")
 
-		n.Run(node.Workload(allIn + "all_in /usr/local/nvidia/lib64; ln -s libcuda.so.1 /usr/local/nvidia/lib64/mine.so").WithEnv(cudaPath)).OK().Lacks("lacks")
+		n.Run(node.Workload(allIn+"all_in /usr/local/nvidia/lib64; ln -s libcuda.so.1 /usr/local/nvidia/lib64/mine.so").WithEnv(cudaPath)).OK().Lacks("libcuda", "libnvidia-ml", compiler)
 
 		// The image's own files in such a directory stay, and a part of an old driver is completed.
 		own := n.Image(func(dir string) {
 			n.Copy(node.Tools+"/roots/build/filler", dir+"/usr/local/nvidia/lib64/libown.so")
-			n.Copy(node.DriverFile(node.OlderVersion, "libcuda.so.1"), dir+"/usr/lib64/libcuda.so.1")
+			n.Copy(node.DriverFile(node.OlderVersion, "libnvidia-ml.so.1"), dir+"/usr/lib64/libnvidia-ml.so.1")
 		})
 		n.Run(check("/usr/local/nvidia/lib64", "/usr/lib64").From(own)).OK().Lacks("lacks")
 		n.Run(node.Workload("probe load libown.so").From(own).WithEnv(cudaPath)).OK()

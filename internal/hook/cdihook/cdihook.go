@@ -63,9 +63,10 @@ func EnableCUDACompat(c *container.Container, dir, hostDriver, hostCUDA string) 
 // UpdateLDCache is update-ldcache.
 func UpdateLDCache(c *container.Container, folders []string) error {
 	loader := ldso.New(c)
-	var dirs []string
+	var dirs, fileNames []string
 	var libraries []ldcache.Entry
-	if compat := strings.TrimSpace(string(c.Read(ldso.CompatConf, container.MaxPathLength))); compat != "" {
+	compat := strings.TrimSpace(string(c.Read(ldso.CompatConf, container.MaxPathLength)))
+	if compat != "" {
 		dirs, libraries = []string{compat}, loader.CompatEntries(compat, func(name string) bool { return name == "libcuda.so" })
 	}
 	for _, folder := range folders {
@@ -73,19 +74,18 @@ func UpdateLDCache(c *container.Container, folders []string) error {
 		if slices.Contains(dirs, folder) {
 			continue
 		}
-		mounted, err := linkMounted(c, folder)
+		mounted, names, err := linkMounted(c, folder)
 		if err != nil {
 			return err
 		}
-		dirs, libraries = append(dirs, folder), append(libraries, mounted...)
+		dirs, fileNames, libraries = append(dirs, folder), append(fileNames, names...), append(libraries, mounted...)
 	}
-	return loader.WriteUpdate(loader.PlanUpdate(dirs, libraries))
+	return loader.Register(ldso.Mounted(c.Machine, compat, dirs, fileNames, libraries))
 }
 
 // linkMounted gives each library that is mounted in a folder its SONAME link.
 // Being mounted is what tells the host's driver from one in the image.
-func linkMounted(c *container.Container, folder string) ([]ldcache.Entry, error) {
-	var libraries []ldcache.Entry
+func linkMounted(c *container.Container, folder string) (libraries []ldcache.Entry, fileNames []string, err error) {
 	for _, entry := range c.List(folder) {
 		file := path.Join(folder, entry.Name())
 		if !entry.Type().IsRegular() || !ldso.IsLibraryName(entry.Name()) {
@@ -102,9 +102,10 @@ func linkMounted(c *container.Container, folder string) ([]ldcache.Entry, error)
 		link := path.Join(folder, soname)
 		if link != file {
 			if err := container.IgnoreOnVolume(link, c.Image.Symlink(entry.Name(), link)); err != nil {
-				return nil, err
+				return nil, nil, err
 			}
 		}
+		fileNames = append(fileNames, entry.Name())
 		libraries = append(libraries, ldcache.Entry{Name: soname, Path: link, Flags: flags})
 		if stem, _, versioned := strings.Cut(soname, ".so."); versioned {
 			if development := path.Join(folder, stem+".so"); c.WithVolumes.Has(development, unix.S_IFREG) {
@@ -112,5 +113,5 @@ func linkMounted(c *container.Container, folder string) ([]ldcache.Entry, error)
 			}
 		}
 	}
-	return libraries, nil
+	return libraries, fileNames, nil
 }

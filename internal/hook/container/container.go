@@ -28,12 +28,16 @@ type Container struct {
 
 	listings       map[rootfs.FileID][]fs.DirEntry
 	listed, visits int
+	// listedOnVolumes is apart, as a crowded volume is passed over and fails nothing.
+	listedOnVolumes int
+	// dirs saves looking up a directory of the image again. None is ever moved.
+	dirs map[string]*rootfs.Info
 	journal
 }
 
 // New returns the container whose root is open.
 func New(root *rootfs.Root, machine elffile.Machine, spec Spec) *Container {
-	c := &Container{WithVolumes: root, Machine: machine, Spec: spec, listings: map[rootfs.FileID][]fs.DirEntry{}}
+	c := &Container{WithVolumes: root, Machine: machine, Spec: spec, listings: map[rootfs.FileID][]fs.DirEntry{}, dirs: map[string]*rootfs.Info{}}
 	c.Image = root.OwnMount().Recording(&c.created)
 	return c
 }
@@ -55,9 +59,35 @@ func (c *Container) ReadToRewrite(unsafePath string, limit int64) ([]byte, error
 	return content, c.OverLimit
 }
 
+func (c *Container) stat(root *rootfs.Root, unsafePath string) (*rootfs.Info, error) {
+	if info := c.dirs[unsafePath]; info != nil {
+		return info, nil
+	}
+	info, err := root.Stat(unsafePath)
+	if err == nil && root == c.Image && info.Is(unix.S_IFDIR) && len(c.dirs) < maxKnownDirs {
+		c.dirs[unsafePath] = info
+	}
+	return info, err
+}
+
+// Locate finds a file in the image or on a volume, and the root that reaches it. The Info is nil if there is none.
+func (c *Container) Locate(unsafePath string) (*rootfs.Root, *rootfs.Info) {
+	info, err := c.stat(c.Image, unsafePath)
+	if !IsOnVolume(err) {
+		return c.Image, info
+	}
+	info, _ = c.WithVolumes.Stat(unsafePath)
+	return c.WithVolumes, info
+}
+
+// IsSafeToRead is false of the kernel's files, whose reading can block or have effects. Those take up no blocks.
+func (c *Container) IsSafeToRead(root *rootfs.Root, info *rootfs.Info) bool {
+	return root == c.Image || info.Blocks > 0
+}
+
 // FileID returns the zero ID for a path that leads to nothing in the image.
 func (c *Container) FileID(unsafePath string) rootfs.FileID {
-	info, err := c.Image.Stat(unsafePath)
+	info, err := c.stat(c.Image, unsafePath)
 	if err != nil {
 		return rootfs.FileID{}
 	}

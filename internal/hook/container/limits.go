@@ -15,6 +15,9 @@ const (
 	MaxEntries = 200_000
 	// maxVisits bounds how often it goes through them, as many names may lead to one directory.
 	maxVisits = 20 * MaxEntries
+	// volumesShare is the part of MaxEntries that may be listed on volumes besides, in the search for libraries.
+	volumesShare = 10
+	maxKnownDirs = 256
 	// MaxConfigSize bounds a configuration file, and MaxPathLength a path in one or in a variable.
 	MaxConfigSize, MaxPathLength = 256 << 10, 1024
 	// MaxManifestSize bounds a Vulkan, EGL or OpenCL manifest, and so a file that Undo can restore.
@@ -79,13 +82,35 @@ func (c *Container) ListIn(root *rootfs.Root, unsafeDir string) []fs.DirEntry {
 	if !c.WithinLimits() {
 		return nil
 	}
-	info, err := root.Stat(unsafeDir)
+	info, err := c.stat(root, unsafeDir)
 	if err != nil {
 		return nil
 	}
+	return c.list(root, unsafeDir, info)
+}
+
+// ListAnywhere is List for a directory that may be on a volume. It also returns the directory's ID.
+func (c *Container) ListAnywhere(unsafeDir string) (rootfs.FileID, []fs.DirEntry) {
+	root, info := c.Locate(unsafeDir)
+	if info == nil || !c.WithinLimits() {
+		return rootfs.FileID{}, nil
+	}
+	if _, known := c.listings[info.ID()]; !known && root != c.Image {
+		room := c.EntryLimit()/volumesShare - c.listedOnVolumes
+		entries, err := root.ReadDirUnsorted(unsafeDir, room)
+		if errors.Is(err, rootfs.ErrLimit) {
+			c.listedOnVolumes += room
+		}
+		c.listings[info.ID()], c.listedOnVolumes = entries, c.listedOnVolumes+len(entries)
+	}
+	return info.ID(), c.list(root, unsafeDir, info)
+}
+
+func (c *Container) list(root *rootfs.Root, unsafeDir string, info *rootfs.Info) []fs.DirEntry {
 	limit := c.EntryLimit()
 	entries, known := c.listings[info.ID()]
 	if !known {
+		var err error
 		entries, err = root.ReadDirUnsorted(unsafeDir, limit)
 		c.RecordLimit(err)
 		c.listings[info.ID()], c.listed = entries, c.listed+len(entries)

@@ -70,6 +70,13 @@ func (c *Container) Link(target, unsafePath string, library bool) bool {
 	return true
 }
 
+// LinkUnless is Link for what is no library. It leaves a file in the way that the container has there on purpose.
+func (c *Container) LinkUnless(target, unsafePath string, onPurpose func() bool) {
+	if errors.Is(c.Image.AddSymlink(target, unsafePath), fs.ErrExist) && !onPurpose() {
+		c.Link(target, unsafePath, false)
+	}
+}
+
 // CheckCommit finds a library that Commit could not replace, as in a directory whose owner a user namespace lacks.
 func (c *Container) CheckCommit() (failure error) {
 	writable := func(dir int, _ string) error { return unix.Faccessat(dir, ".", unix.W_OK, 0) }

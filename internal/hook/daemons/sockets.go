@@ -104,6 +104,9 @@ func ShareReadOnly(c *container.Container, place, source string) {
 	case !info.IsDir():
 		if container.IsAbsent(root, target) {
 			_ = root.WriteFile(target, nil, 0o444)
+		} else if own, err := root.Lstat(target); err == nil && own.Is(unix.S_IFREG) && own.Size > 0 {
+			// CUDA's packages make a link to their default. A file is the image's own choice.
+			return
 		}
 	case container.MakeMountPoint(root, target) != nil, !isEmpty(root, target):
 		return

@@ -5,6 +5,7 @@ package ldso
 import (
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 
 	"nri-nvidia-driver/internal/driver/layout"
@@ -13,34 +14,60 @@ import (
 	"nri-nvidia-driver/internal/linux/rootfs"
 )
 
-// Update has the new content of the loader's files, which puts the driver first. Nil leaves a file alone.
+// maxCachedDirs bounds the search for the container's own libraries. Any in further directories lose.
+const maxCachedDirs = 64
+
+// Update has the new content of the loader's files. Nil leaves a file alone.
 type Update struct {
 	conf, cache, muslPath []byte
-	// unreadable says why there is no cache.
-	unreadable error
 	// listsImageDriver is set if the image's cache leads to a libcuda that no link will replace.
 	listsImageDriver bool
 }
 
-// PlanUpdate puts the given entries, which are in dirs, before the image's own.
-func (l *Loader) PlanUpdate(dirs []string, first []ldcache.Entry) (update Update) {
-	searched, conf := l.configure(dirs)
-	update.conf, update.muslPath = conf, l.muslPath(dirs)
-	content, err := l.ReadToRewrite(ldcache.Path, int64(l.CacheLimit()))
-	if err != nil {
-		update.unreadable = err
-		return update
-	}
+// loaderFiles is what the image tells its loader.
+type loaderFiles struct {
+	conf  *confReader
+	cache ldcache.Cache
+	// unreadable says why the cache cannot be replaced.
+	unreadable error
+	// cachedDirs are where the cache has a set's names.
+	cachedDirs map[*Libraries][]string
+}
+
+func (l *Loader) readFiles(sets []*Libraries) {
+	l.conf, l.cachedDirs = readConf(l.Container), map[*Libraries][]string{}
+	var content []byte
+	content, l.unreadable = l.ReadToRewrite(ldcache.Path, int64(l.CacheLimit()))
 	// A damaged cache is of no use to the loader either; the scan replaces it.
-	cache, _ := ldcache.Parse(content)
-	for entry := range cache.All() {
-		if entry.Name == "libcuda.so.1" && l.filledWith(path.Dir(entry.Path)) == nil && l.HasFile(entry.Path) {
-			update.listsImageDriver = true
+	l.cache, _ = ldcache.Parse(content)
+	for entry := range l.cache.All() {
+		for _, set := range sets {
+			if entry.Flags != ldcache.Flags(set.machine) || !set.Has(entry.Name) {
+				continue
+			}
+			if dirs, dir := l.cachedDirs[set], path.Dir(entry.Path); len(dirs) < maxCachedDirs && !slices.Contains(dirs, dir) {
+				l.cachedDirs[set] = append(dirs, dir)
+			}
 		}
 	}
-	last := l.missingFrom(&cache, searched)
+}
+
+// planUpdate puts the given entries before the image's own.
+func (l *Loader) planUpdate(sets []*Libraries, first []ldcache.Entry) Update {
+	var dirs []string
+	for _, set := range sets {
+		dirs = append(dirs, set.dirs...)
+	}
+	update := Update{conf: l.configure(sets, dirs), muslPath: l.muslPath(sets[0], dirs)}
+	if l.unreadable != nil {
+		return update
+	}
+	update.listsImageDriver = slices.ContainsFunc(l.cachedDirs[sets[0]], func(dir string) bool {
+		return l.filledWith(dir) == nil && slices.Contains(l.holdingsOf(sets[0], dir).unusable, "libcuda.so.1")
+	})
+	last := l.missingFrom(&l.cache, slices.Concat(dirs, l.conf.dirs))
 	if l.WithinLimits() {
-		update.cache = cache.With(l.Machine, first, last)
+		update.cache = l.cache.With(l.Machine, first, last)
 		l.checkCacheSize(len(update.cache))
 	}
 	return update
@@ -53,12 +80,12 @@ func (l *Loader) checkCacheSize(size int) {
 	}
 }
 
-// WriteUpdate replaces the loader's files, unless a limit was passed.
-func (l *Loader) WriteUpdate(update Update) error {
+// writeUpdate replaces the loader's files, unless a limit was passed.
+func (l *Loader) writeUpdate(update Update) error {
 	if l.OverLimit != nil {
 		return l.OverLimit
 	}
-	err := update.unreadable
+	err := l.unreadable
 	if err == nil {
 		err = l.Image.WriteFile(ldcache.Path, update.cache, 0o644)
 	}

@@ -48,6 +48,7 @@ func (l *Loader) PreferCompat(set *Libraries, hostDriver string) {
 				set.files[file.Name()] = path.Join(dir, file.Name())
 			}
 		}
+		set.compatDir = dir
 		set.dirs, set.entries = append([]string{dir}, set.dirs...), append(entries, set.entries...)
 		return
 	}

@@ -26,19 +26,28 @@ type Loader struct {
 	opened []*rootfs.Root
 	// scannedBytes counts towards the limit of the cache.
 	scannedBytes int
+	// linkedWhole has the directories that we made links to a whole set.
+	linkedWhole []string
+
+	loaderFiles
+	holdings         map[holdingsKey]holdings
+	judged, searched int
 }
 
 // New returns the loader of a container.
 func New(c *container.Container) *Loader {
-	return &Loader{Container: c, builtIn: map[elffile.Machine][]string{}, filled: map[rootfs.FileID]*Libraries{}, links: map[string]madeLink{}}
+	return &Loader{
+		Container: c, builtIn: map[elffile.Machine][]string{}, filled: map[rootfs.FileID]*Libraries{},
+		links: map[string]madeLink{}, holdings: map[holdingsKey]holdings{},
+	}
 }
 
 // Install links the libraries, also into the directories from LinkDirectories, and returns what is left for Finish.
 func (l *Loader) Install(sets []*Libraries, toFill []string) Update {
-	var dirs []string
+	l.readFiles(sets)
 	var entries []ldcache.Entry
 	for _, set := range sets {
-		dirs, entries = append(dirs, set.dirs...), append(entries, set.entries...)
+		entries = append(entries, l.entriesOf(set)...)
 		l.linkLibraries(set, toFill)
 		// Those are for the native libraries only.
 		toFill = nil
@@ -47,12 +56,22 @@ func (l *Loader) Install(sets []*Libraries, toFill []string) Update {
 		dir.Close()
 	}
 	l.writeNixCaches(sets, entries)
-	return l.PlanUpdate(dirs, entries)
+	return l.planUpdate(sets, entries)
+}
+
+// Register makes the loader's files lead to libraries that are in place.
+func (l *Loader) Register(sets []*Libraries) error {
+	l.readFiles(sets)
+	var entries []ldcache.Entry
+	for _, set := range sets {
+		entries = append(entries, l.entriesOf(set)...)
+	}
+	return l.writeUpdate(l.planUpdate(sets, entries))
 }
 
 // Finish writes the update. A volume may cover the cache, and then the links in the default directory are enough.
 func (l *Loader) Finish(update Update) error {
-	err := l.WriteUpdate(update)
+	err := l.writeUpdate(update)
 	if l.filledWith(l.DefaultDir(l.Machine)) != nil && !update.listsImageDriver {
 		return l.OverLimit
 	}

@@ -1,9 +1,11 @@
 package ldso
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -16,6 +18,10 @@ import (
 // Libraries is the driver's libraries for one machine, in one version.
 type Libraries struct {
 	machine elffile.Machine
+	// version is the host's. compatDir is set if the image's compat libraries take some of its names.
+	version, compatDir string
+	// partial is set if it has only some of the driver's libraries.
+	partial bool
 	// dirs hold them, and entries are what ldconfig would find there. In both, the first wins.
 	dirs    []string
 	entries []ldcache.Entry
@@ -58,6 +64,9 @@ func readSet(published fs.FS, subdir string, machine elffile.Machine) (*Librarie
 		}
 	}
 	for _, file := range files {
+		if tellsVersion(file) {
+			set.version = driverVersion(file)
+		}
 		listed := slices.DeleteFunc(slices.Clone(links[file]), func(link string) bool { return link == layout.IndirectGLX })
 		soname := file
 		if i := slices.IndexFunc(listed, func(link string) bool { return link != LinkerName(link) }); i >= 0 {
@@ -73,6 +82,54 @@ func readSet(published fs.FS, subdir string, machine elffile.Machine) (*Librarie
 		}
 	}
 	return set, nil
+}
+
+// Mounted describes libraries that a CDI spec has put in dirs, the native ones first. fileNames are those of its mounts.
+func Mounted(native elffile.Machine, compatDir string, dirs, fileNames []string, entries []ldcache.Entry) (sets []*Libraries) {
+	var version string
+	if i := slices.IndexFunc(fileNames, tellsVersion); i >= 0 {
+		version = driverVersion(fileNames[i])
+	}
+	for _, machine := range native.WithCompanion() {
+		set := &Libraries{machine: machine, version: version, compatDir: compatDir, files: map[string]string{}, sonames: map[string]string{}}
+		for _, entry := range entries {
+			if entry.Flags != ldcache.Flags(machine) {
+				continue
+			}
+			linker := LinkerName(entry.Name)
+			set.entries, set.sonames[linker] = append(set.entries, entry), cmp.Or(set.sonames[linker], entry.Name)
+			for _, name := range []string{entry.Name, linker + "." + version} {
+				set.files[name] = cmp.Or(set.files[name], entry.Path)
+			}
+		}
+		sets = append(sets, set)
+	}
+	sets[0].dirs = dirs
+	return sets
+}
+
+// Version returns that of the host's driver.
+func (s *Libraries) Version() string { return s.version }
+
+// with returns the set with some names led to the container's own libraries.
+func (s *Libraries) with(own ownLibraries) *Libraries {
+	changed := *s
+	changed.files = maps.Clone(s.files)
+	for name, library := range own {
+		if s.Has(name) {
+			changed.files[name] = library.unsafePath
+		}
+	}
+	return &changed
+}
+
+// only returns the part of the set that has the wanted names.
+func (s *Libraries) only(wanted func(name string) bool) *Libraries {
+	part := s.with(nil)
+	maps.DeleteFunc(part.files, func(name, _ string) bool { return !wanted(name) })
+	part.entries = slices.DeleteFunc(slices.Clone(s.entries), func(entry ldcache.Entry) bool { return !wanted(entry.Name) })
+	part.partial = true
+	return part
 }
 
 // Has reports whether one of the libraries has this name.

@@ -22,15 +22,62 @@ func (l *Loader) linkLibraries(set *Libraries, more []string) {
 	if defaultDir == "" {
 		return
 	}
-	dirs := []string{defaultDir}
+	named := l.EnvPaths("LD_LIBRARY_PATH")
+	own := l.findOwn(set, slices.Concat(named, l.systemDirs(set)))
+	var others []string
 	if set.machine == l.Machine {
-		dirs = append(dirs, l.otherLibDirs(set)...)
+		others = l.otherLibDirs(set)
+		if len(own) > 0 {
+			more = append(more, l.unlinkDirectories()...)
+		}
 	}
-	for _, dir := range append(dirs, more...) {
-		l.fill(dir, set)
+	// Interposers and patch scripts expect the host's library in the default directory. If that is named, it would hide a copy.
+	inDefault := maps.Clone(own)
+	maps.DeleteFunc(inDefault, func(_ string, library ownLibrary) bool {
+		return library.verdict == interposer || !slices.ContainsFunc(named, func(dir string) bool { return l.SameFile(dir, defaultDir) })
+	})
+	l.fill(defaultDir, set, set.with(inDefault))
+	for _, dir := range append(others, more...) {
+		offered := set.with(own)
+		// Or a later ldconfig would point an interposer's name at the host's file.
+		maps.DeleteFunc(offered.files, func(name, _ string) bool {
+			soname := set.sonames[LinkerName(name)]
+			return own[soname].verdict == interposer && name != soname && name != LinkerName(name)
+		})
+		if dir == layout.GKEDir+"/lib64" && slices.Contains(named, dir) && l.hasOtherRoutes() {
+			offered = offered.only(l.neededInGKEDir(set, named))
+		}
+		l.fill(dir, set, offered)
 	}
 	for _, dir := range append(more, defaultDir) {
 		l.linkBackEnds(dir, set)
+	}
+}
+
+// hasOtherRoutes reports whether the loader finds the whole driver with no variable.
+func (l *Loader) hasOtherRoutes() bool {
+	return l.unreadable == nil && l.BuiltInDirs(l.Machine) != nil && l.filledWith(l.DefaultDir(l.Machine)) != nil && !l.HasNixStore()
+}
+
+// isNamedByPath is true of what programs and manifests for GKE spell with its directory, and of what must match libcuda.
+func isNamedByPath(name string) bool {
+	return slices.ContainsFunc([]string{
+		"libcuda", "libnvidia-ml.", "libGLX_nvidia.", "libEGL_nvidia.", "libnvidia-opencl.",
+		"libnvidia-ptxjitcompiler.", "libnvidia-nvvm", "libnvidia-gpucomp.", "libnvidia-tileiras.", "libnvidia-pkcs11",
+	}, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+}
+
+// neededInGKEDir chooses the links for the directory that every CUDA image names. Each outranks the cache, and with
+// it any library that the container adds later. So the rest are there only to hide one that cannot work.
+func (l *Loader) neededInGKEDir(set *Libraries, named []string) func(name string) bool {
+	toHide := map[string]bool{}
+	for _, dir := range named {
+		for _, name := range l.holdingsOf(set, dir).unusable {
+			toHide[LinkerName(name)] = true
+		}
+	}
+	return func(name string) bool {
+		return isNamedByPath(name) || toHide[LinkerName(name)] || path.Dir(set.files[name]) == set.compatDir
 	}
 }
 
@@ -67,7 +114,9 @@ func (l *Loader) LinkDirectories(set *Libraries) (toFill []string) {
 		absent := container.IsAbsent(l.Image, dir)
 		named := slices.Contains(l.EnvPaths("LD_LIBRARY_PATH"), dir) || (path.Dir(dir) == layout.NixDriverDir && l.HasNixStore())
 		if absent && whole != "" && !named {
-			_ = l.Image.AddSymlink(whole, dir)
+			if l.Image.AddSymlink(whole, dir) == nil {
+				l.linkedWhole = append(l.linkedWhole, dir)
+			}
 			continue
 		}
 		toFill = append(toFill, dir)
@@ -78,11 +127,22 @@ func (l *Loader) LinkDirectories(set *Libraries) (toFill []string) {
 	return toFill
 }
 
-// fill links every name of a set in a directory, in place of the image's own.
-func (l *Loader) fill(dir string, set *Libraries) {
-	if l.filledWith(dir) != nil {
+// unlinkDirectories takes back the links of LinkDirectories, which would hide the container's own libraries.
+func (l *Loader) unlinkDirectories() (toFill []string) {
+	for _, dir := range l.linkedWhole {
+		_ = l.Image.Remove(dir)
+	}
+	toFill, l.linkedWhole = l.linkedWhole, nil
+	return toFill
+}
+
+// fill links the offered names of a set in a directory, in place of those that cannot work.
+func (l *Loader) fill(dir string, whole, offered *Libraries) {
+	// A new directory is listed while it is empty, so our links are never taken for the image's.
+	if l.filledWith(dir) != nil || l.Image.MkdirAll(dir) != nil {
 		return
 	}
+	set := offered.with(l.findOwn(whole, []string{dir}))
 	links := maps.Clone(set.files)
 	// Or a later ldconfig would point the links at a newer driver that the image ships.
 	for _, entry := range l.List(dir) {
@@ -93,26 +153,23 @@ func (l *Loader) fill(dir string, set *Libraries) {
 	if l.hasOwnIndirectGLX(dir, l.DefaultDir(set.machine)) {
 		delete(links, layout.IndirectGLX)
 	}
-	if l.Image.MkdirAll(dir) != nil {
-		return
-	}
 	into, err := l.Image.Sub(dir)
 	if err != nil {
 		return
 	}
 	l.opened = append(l.opened, into)
-	whole := true
+	complete := true
 	for name, target := range links {
 		switch link := path.Join(dir, name); {
 		case l.addLink(into, name, target):
 			l.RecordCreated(link)
 		// What is in the way may be the very file of a compat set, under another name.
 		case !l.SameFile(link, target) && !l.Link(target, link, true):
-			whole = false
+			complete = false
 		}
 	}
-	if info, err := into.Stat("/"); err == nil && whole {
-		l.filled[info.ID()] = set
+	if id := l.FileID(dir); complete && id != (rootfs.FileID{}) {
+		l.filled[id] = set
 	}
 }
 
@@ -165,7 +222,10 @@ func (l *Loader) linkBackEnds(libDir string, set *Libraries) {
 			}
 		}
 		for _, link := range links {
-			l.Link(target, link, false)
+			l.LinkUnless(target, link, func() bool {
+				found := l.judge(set, backEnd.Library, link)
+				return found == sameVersion || found == interposer
+			})
 		}
 	}
 }
@@ -173,6 +233,7 @@ func (l *Loader) linkBackEnds(libDir string, set *Libraries) {
 // WillExist reports whether a path leads to a library once all are linked.
 func (l *Loader) WillExist(set *Libraries, unsafePath string) bool {
 	dir := path.Dir(unsafePath)
-	linked := dir == layout.GKEDir+"/lib64" || l.SameFile(dir, l.DefaultDir(l.Machine)) || slices.Contains(l.otherLibDirs(set), dir)
+	linked := (dir == layout.GKEDir+"/lib64" && isNamedByPath(path.Base(unsafePath))) ||
+		l.SameFile(dir, l.DefaultDir(l.Machine)) || slices.Contains(l.otherLibDirs(set), dir)
 	return (linked && set.Has(path.Base(unsafePath))) || l.WithVolumes.Has(unsafePath, unix.S_IFREG)
 }
