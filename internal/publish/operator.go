@@ -54,7 +54,10 @@ func InspectOperatorRoot(host *rootfs.Root) (found OperatorRoot, err error) {
 
 // Expose shows a generation at the operator's driver root, in place of any other of ours. Nil shows none.
 func (p Publisher) Expose(g *Generation) error {
-	if err := withdraw(p.Host); err != nil || g == nil {
+	if g == nil {
+		return withdraw(p.Host)
+	}
+	if err := withdrawTree(p.Host); err != nil {
 		return err
 	}
 	if err := p.MkdirAll(OperatorTree); err != nil {
@@ -69,8 +72,15 @@ func (g *Generation) FromOperatorRoot() bool {
 	return strings.HasPrefix(g.Install.NVML().Source, layout.OperatorRoot+"/")
 }
 
-// withdraw takes our tree, and nobody else's, from the operator's driver root.
+// withdraw takes what is ours, and nobody else's, from the operator's driver root.
 func withdraw(host *rootfs.Root) error {
+	if err := withdrawSockets(host); err != nil {
+		return fmt.Errorf("cannot withdraw the daemons' sockets: %w", state.ExplainDenied(err))
+	}
+	return withdrawTree(host)
+}
+
+func withdrawTree(host *rootfs.Root) error {
 	for {
 		ours, err := state.IsOurMount(host, OperatorTree)
 		if !ours {

@@ -207,14 +207,66 @@ func TestRelayFollowsADaemonsSocket(t *testing.T) {
 			if Must(t, n.Host.Remove(dir+"/socket")); shares != nil {
 				Must(t, unix.Mknod(n.top+dir+"/socket", unix.S_IFSOCK|0o666, 0))
 			}
-			stale := n.StaleRelays(shares)
+			stale := n.StaleRelays(shares, false)
 			if len(stale) != 1 {
 				t.Fatalf("stale: %v", stale)
 			}
 			Must(t, n.UpdateRelay(stale[0]))
-			if relay.Identify(n.Host, relay.Dir(n.Path, relay.Persistenced, false), "socket") != relay.Identify(n.Host, dir, "socket") || n.StaleRelays(shares) != nil {
+			if relay.Identify(n.Host, relay.Dir(n.Path, relay.Persistenced, false), "socket") != relay.Identify(n.Host, dir, "socket") || n.StaleRelays(shares, false) != nil {
 				t.Errorf("the relay does not match %v", shares)
 			}
+		}
+	})
+}
+
+func TestOperatorRootHasADaemonsSocketUnlessAnotherHasThePlace(t *testing.T) {
+	onNode(t, func(n node) {
+		const dir = "/run/" + relay.Persistenced
+		exposed, g := relay.ExposedDir(relay.Persistenced), n.publish()
+		host, err := discover.Open(discover.Options{HostRoot: n.top})
+		Must(t, err)
+		// restart reports whether the new socket is exposed.
+		restart := func() bool {
+			t.Helper()
+			Must(t, errors.Join(n.Host.MkdirAll(dir), n.Host.Remove(dir+"/socket"), unix.Mknod(n.top+dir+"/socket", unix.S_IFSOCK|0o666, 0)))
+			shares := host.Shares(layout.OperatorRoot)
+			for _, stale := range n.StaleRelays(shares, true) {
+				Must(t, n.UpdateRelay(stale))
+			}
+			if stale := n.StaleRelays(shares, true); stale != nil || len(shares) != 1 || shares[0].Source != dir {
+				t.Errorf("the shares are %v, and stale: %v", shares, stale)
+			}
+			return relay.Identify(n.Host, exposed, "socket") == relay.Identify(n.Host, dir, "socket")
+		}
+		for _, where := range []string{"on /run", "on a mount of its own"} {
+			Must(t, n.Expose(g))
+			first := restart()
+			Must(t, os.Chmod(n.top+dir, 0o700))
+			second := restart()
+			Must(t, n.Expose(g))
+			if info, err := os.Stat(n.top + exposed); !first || !second || err != nil || info.Mode().Perm() != 0o700 {
+				t.Errorf("%s: exposed %t and %t, in %v, %v", where, first, second, info, err)
+			}
+			Must(t, n.Expose(nil))
+			if n.Host.Has(layout.OperatorRoot+"/run", unix.S_IFDIR) || !n.Host.Has(dir+"/socket", unix.S_IFSOCK) {
+				t.Errorf("%s: the wrong socket was withdrawn", where)
+			}
+			Must(t, unix.Mount("daemon", n.top+dir, "tmpfs", 0, "mode=755"))
+		}
+
+		Must(t, n.Expose(g))
+		Files{exposed + "/socket": "theirs"}.Write(t, n.top)
+		restart()
+		if Must(t, n.Expose(nil)); n.read(exposed+"/socket") != "theirs" {
+			t.Error("another's file is gone")
+		}
+
+		// A driver container takes the root after the last look at it.
+		Must(t, errors.Join(n.Host.Remove(exposed+"/socket"), n.Expose(g)))
+		stale := n.StaleRelays(host.Shares("/"), true)
+		Must(t, unix.Mount("driver", n.top+layout.OperatorRoot, "tmpfs", 0, ""))
+		if Must(t, n.UpdateRelay(stale[0])); n.Host.Has(exposed, unix.S_IFDIR) {
+			t.Error("we wrote to a driver container's root")
 		}
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -22,13 +23,28 @@ type Relay struct {
 	// Mode and GID keep out whom that directory does.
 	Mode, GID uint32
 	Sockets   map[string]rootfs.FileID
+	// Exposed is set if the operator's driver root is to have the socket too.
+	Exposed bool
 }
 
-// StaleRelays returns the relays that do not match the host's daemons.
-func (p Publisher) StaleRelays(shares []discover.Share) (stale []Relay) {
+// guard gives a directory the mode and group of the daemon's, and guards reports whether it has them.
+func (r Relay) guard(root *rootfs.Root, dir string) error {
+	return root.WithHandle(dir, func(fd int) error {
+		return errors.Join(unix.Fchownat(fd, "", 0, int(r.GID), unix.AT_EMPTY_PATH), unix.Chmod(rootfs.ProcPath(fd), r.Mode))
+	})
+}
+
+func (r Relay) guards(root *rootfs.Root, dir string) bool {
+	info, err := root.Stat(dir)
+	return err == nil && uint32(info.Mode)&0o777 == r.Mode && info.Gid == r.GID
+}
+
+// StaleRelays returns the relays that do not match the host's daemons. exposed says that the operator's driver root shows our tree.
+func (p Publisher) StaleRelays(shares []discover.Share, exposed bool) (stale []Relay) {
 	for _, daemon := range []string{relay.Persistenced, relay.FabricManager, relay.MPS} {
 		want := p.wantedRelay(daemon, shares)
-		if !p.hasRelay(want, false) || !p.hasRelay(want, true) {
+		want.Exposed = exposed && slices.Contains(relay.Exposed, daemon)
+		if !p.hasRelay(want, false) || !p.hasRelay(want, true) || p.needsExposing(want) {
 			stale = append(stale, want)
 		}
 	}
@@ -59,14 +75,13 @@ func (p Publisher) hasRelay(want Relay, writable bool) bool {
 			return false
 		}
 	}
-	info, err := p.Root.Stat(dir)
-	return want.Source == "" || (err == nil && uint32(info.Mode)&0o777 == want.Mode && info.Gid == want.GID)
+	return want.Source == "" || want.guards(p.Root, dir)
 }
 
 // UpdateRelay brings a daemon's relays in line, and with them those in running containers.
 func (p Publisher) UpdateRelay(want Relay) error {
 	// The hook takes the read-only one for a sign of both.
-	if err := errors.Join(p.updateRelay(want, true), p.updateRelay(want, false)); err != nil {
+	if err := errors.Join(p.updateRelay(want, true), p.updateRelay(want, false), p.exposeSocket(want)); err != nil {
 		return fmt.Errorf("cannot pass the sockets of %s on to containers: %w", want.Daemon, err)
 	}
 	return nil
@@ -75,9 +90,7 @@ func (p Publisher) UpdateRelay(want Relay) error {
 func (p Publisher) updateRelay(want Relay, writable bool) (failure error) {
 	dir := relay.Dir("/", want.Daemon, writable)
 	if want.Source != "" {
-		failure = errors.Join(p.Root.MkdirAll(dir), p.Root.WithHandle(dir, func(fd int) error {
-			return errors.Join(unix.Fchownat(fd, "", 0, int(want.GID), unix.AT_EMPTY_PATH), unix.Chmod(rootfs.ProcPath(fd), want.Mode))
-		}))
+		failure = errors.Join(p.Root.MkdirAll(dir), want.guard(p.Root, dir))
 	}
 	for _, name := range relay.Sockets[want.Daemon] {
 		if relay.Identify(p.Root, dir, name) != want.Sockets[name] {

@@ -11,6 +11,7 @@ import (
 
 	"nri-nvidia-driver/internal/config"
 	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/driver/relay"
 	"nri-nvidia-driver/internal/linux/rootfs"
 	"nri-nvidia-driver/internal/linux/watch"
 	"nri-nvidia-driver/internal/nvml"
@@ -174,6 +175,9 @@ func (n *Node) Published(driver plan.Driver) (seen plan.Published) {
 	}
 	n.published.Path(layout.OperatorRoot)
 	n.published.Path(publish.OperatorTree)
+	for _, daemon := range relay.Exposed {
+		n.published.Path(relay.ExposedDir(daemon))
+	}
 	n.hookNoexec = publish.HookIsNoexec(n.runtimesView)
 
 	ours, err := n.publisher.Specs.Ours(n.published.Path)
@@ -242,11 +246,11 @@ func (n *Node) readGeneration(dir string, driver plan.Driver, root publish.Opera
 	if driver.Install != nil {
 		g.Superseded, g.FilesErr = n.publisher.Supersedes(driver.Install, g.Record)
 	}
-	g.Shares = n.Driver.Shares(g.Record.Install.Root)
-	g.StaleRelays = n.publisher.StaleRelays(g.Shares)
 	if root.Tree == g.Record.TreeID {
 		err = g.Record.Check(n.Dir.Host, layout.OperatorRoot)
 		g.Exposed = err == nil
 	}
+	g.Shares = n.Driver.Shares(g.Record.Install.Root)
+	g.StaleRelays = n.publisher.StaleRelays(g.Shares, g.Exposed && !root.Taken)
 	return g, err
 }

@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"nri-nvidia-driver/internal/driver/layout"
 	"nri-nvidia-driver/internal/driver/relay"
 )
 
@@ -26,8 +27,8 @@ var knownShares = []struct {
 	{Share{Source: relay.HostRun + relay.Persistenced, Destination: relay.ClientRun + relay.Persistenced, Writable: true}, unix.S_IFSOCK},
 	{Share{Source: relay.HostRun + relay.FabricManager, Destination: relay.ClientRun + relay.FabricManager, Writable: true}, unix.S_IFSOCK},
 	{Share{Source: relay.MPSDir, Destination: relay.MPSDir, Writable: true, Class: ClassMPS}, unix.S_IFDIR},
-	{Share{Source: "/run/udev", Destination: "/run/udev", Class: ClassGDS}, unix.S_IFDIR},
-	{Share{Source: "/etc/cufile.json", Destination: "/etc/cufile.json", Class: ClassGDS}, unix.S_IFREG},
+	{Share{Source: layout.UdevDir, Destination: layout.UdevDir, Class: ClassGDS}, unix.S_IFDIR},
+	{Share{Source: layout.CuFileConfig, Destination: layout.CuFileConfig, Class: ClassGDS}, unix.S_IFREG},
 }
 
 // Shares finds what the driver's daemons offer, on the host or under the root
@@ -64,6 +65,10 @@ func (h *Host) findShare(root, name string, fileType uint16) (string, bool) {
 	}
 	dir := path.Join(parent, path.Base(hostPath))
 	h.seen.Path(dir)
+	if h.root.Has(path.Join(dir, layout.Marker), unix.S_IFREG) {
+		// Our own copy, which outlasts the daemon.
+		return "", false
+	}
 	info, err := h.lstat(dir)
 	return dir, err == nil && info.Is(unix.S_IFDIR) && h.root.Has(path.Join(dir, relay.Sockets[path.Base(name)][0]), unix.S_IFSOCK)
 }

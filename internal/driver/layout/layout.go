@@ -33,7 +33,7 @@ const (
 	// MountSource names each tmpfs of ours in the mount table.
 	MountSource = "nri-nvidia-driver"
 
-	// Marker is an empty file in a generation's usr, by which discovery knows our own tree.
+	// Marker is an empty file in a generation's usr and beside our sockets in OperatorRoot, by which discovery knows them for ours.
 	Marker = ".nri-nvidia-driver"
 
 	// StateDir is the state directory's default host path.
@@ -42,6 +42,10 @@ const (
 	// OperatorRoot is the host path where NVIDIA's operator, device plugin and
 	// DRA driver look for a driver.
 	OperatorRoot = "/run/nvidia/driver"
+
+	// UdevDir and CuFileConfig are what GPUDirect Storage needs of the host, at the same paths.
+	UdevDir      = "/run/udev"
+	CuFileConfig = "/etc/cufile.json"
 
 	// GKEDir is where GKE mounts the driver in a container, and so where many programs look.
 	GKEDir = "/usr/local/nvidia"

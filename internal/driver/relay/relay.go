@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"nri-nvidia-driver/internal/driver/layout"
 	"nri-nvidia-driver/internal/linux/rootfs"
 )
 
@@ -31,6 +32,15 @@ const (
 var Sockets = map[string][]string{
 	Persistenced: {"socket"}, FabricManager: {"socket"}, MPS: {"control", "control_privileged", "log"},
 }
+
+// Exposed lists the daemons whose socket NVIDIA's code looks for under a driver root.
+var Exposed = []string{Persistenced, FabricManager}
+
+// ExposedSocket is the name of that socket.
+const ExposedSocket = "socket"
+
+// ExposedDir returns a daemon's directory in the operator's driver root.
+func ExposedDir(daemon string) string { return layout.OperatorRoot + HostRun + daemon }
 
 // Dir returns a daemon's relay. A propagated mount keeps its flags, so there is one with
 // read-only sockets, and one for nested runtimes, which need them writable.
@@ -91,6 +101,13 @@ func (s *Socket) Bind(root *rootfs.Root, unsafeTarget string, writable bool) err
 		attr.Attr_set, attr.Attr_clr = 0, unix.MOUNT_ATTR_RDONLY
 	}
 	return root.Bind(s.fd, unsafeTarget, attr)
+}
+
+// Link gives the socket another name on its own mount, in place of any file there.
+func (s *Socket) Link(root *rootfs.Root, file string) error {
+	return root.Replace("link", file, func(dir int, name string) error {
+		return unix.Linkat(unix.AT_FDCWD, rootfs.ProcPath(s.fd), dir, name, unix.AT_SYMLINK_FOLLOW)
+	})
 }
 
 func (s *Socket) Close() { _ = unix.Close(s.fd) }
