@@ -39,7 +39,12 @@ func subcommand(name string, flags *flag.FlagSet) action {
 		// Without it, the image's forward-compatibility libraries are not considered.
 		compatFor := flags.String("cuda-compat-for", "", "")
 		share := shareCommand(flags)
-		return func(c *container.Container) error { return install(c, *hostTree, *compatFor, share) }
+		return func(c *container.Container) error {
+			if servedByToolkit(c) {
+				return nil
+			}
+			return install(c, *hostTree, *compatFor, share)
+		}
 	case "share":
 		return shareCommand(flags)
 	case "create-symlinks":
@@ -48,7 +53,10 @@ func subcommand(name string, flags *flag.FlagSet) action {
 	case "update-ldcache":
 		folders := repeated(flags, "folder")
 		flags.String("ldconfig-path", "", "") // we run no ldconfig
-		return func(c *container.Container) error { return cdihook.UpdateLDCache(c, *folders) }
+		return func(c *container.Container) error {
+			complete(c, *folders)
+			return cdihook.UpdateLDCache(c, *folders)
+		}
 	case "enable-cuda-compat":
 		dir := flags.String("cuda-compat-container-root", ldso.DefaultCompatDir, "")
 		hostDriver := flags.String("host-driver-version", "", "")

@@ -26,7 +26,7 @@ func install(c *container.Container, hostTree, compatFor string, share action) e
 	// The tree is listed on the host: in the container a volume could cover part of it.
 	published := os.DirFS(hostTree)
 	sets, err := ldso.ReadPublished(published, c.Machine)
-	if err != nil || servedByToolkit(c) {
+	if err != nil {
 		return err
 	}
 	if err = c.MountDriver(hostTree); err == nil {

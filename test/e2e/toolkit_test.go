@@ -53,29 +53,31 @@ func inventory(n *node.Node, c node.Container) map[string]string {
 	return found
 }
 
-func TestEachDifferenceFromTheToolkitHasAReason(t *testing.T) {
-	prepare := func(n *node.Node) {
-		n.Link("../"+path.Base(n.Kernel.AddDRM(0)), "/dev/dri/by-path/pci-"+node.BusID(0)+"-render")
-		n.Link("../card0", "/dev/dri/by-path/pci-"+node.BusID(0)+"-card")
-		listenAsDaemons(n)
-		// The toolkit describes a GPU's graphics only if NVML answers.
-		nvml := n.Glob(node.Debian.Lib + "/libnvidia-ml.so.*.*")[0]
-		version := strings.TrimPrefix(path.Base(nvml), "libnvidia-ml.so.")
-		n.Copy(node.DriverFile(node.Version, "libnvidia-ml.so.1"), nvml)
-		n.Kernel.SteerNVML("version " + version)
-		n.Write("/lib/firmware/nvidia/"+version+"/gsp_ga10x.bin", "firmware")
-		// Debian's alternatives make these.
-		for link, target := range map[string]string{
-			"/usr/lib/xorg/modules/drivers/nvidia_drv.so":                        "/usr/lib/nvidia/current/nvidia_drv.so",
-			"/usr/lib/xorg/modules/extensions/libglxserver_nvidia.so." + version: "/usr/lib/nvidia/current/libglxserver_nvidia.so." + version,
-			"/usr/share/X11/xorg.conf.d/nvidia-drm-outputclass.conf":             "/etc/nvidia/current/nvidia-drm-outputclass.conf",
-			"/usr/share/nvidia/nvoptix.bin":                                      node.Debian.Lib + "/nvoptix.bin",
-			"/usr/bin/nvidia-debugdump":                                          "/usr/lib/nvidia/current/nvidia-debugdump",
-		} {
-			n.Link(target, link)
-		}
+// prepareDebian adds to Debian's packages what a running host has.
+func prepareDebian(n *node.Node) {
+	n.Link("../"+path.Base(n.Kernel.AddDRM(0)), "/dev/dri/by-path/pci-"+node.BusID(0)+"-render")
+	n.Link("../card0", "/dev/dri/by-path/pci-"+node.BusID(0)+"-card")
+	listenAsDaemons(n)
+	// The toolkit describes a GPU's graphics only if NVML answers.
+	nvml := n.Glob(node.Debian.Lib + "/libnvidia-ml.so.*.*")[0]
+	version := strings.TrimPrefix(path.Base(nvml), "libnvidia-ml.so.")
+	n.Copy(node.DriverFile(node.Version, "libnvidia-ml.so.1"), nvml)
+	n.Kernel.SteerNVML("version " + version)
+	n.Write("/lib/firmware/nvidia/"+version+"/gsp_ga10x.bin", "firmware")
+	// Debian's alternatives make these.
+	for link, target := range map[string]string{
+		"/usr/lib/xorg/modules/drivers/nvidia_drv.so":                        "/usr/lib/nvidia/current/nvidia_drv.so",
+		"/usr/lib/xorg/modules/extensions/libglxserver_nvidia.so." + version: "/usr/lib/nvidia/current/libglxserver_nvidia.so." + version,
+		"/usr/share/X11/xorg.conf.d/nvidia-drm-outputclass.conf":             "/etc/nvidia/current/nvidia-drm-outputclass.conf",
+		"/usr/share/nvidia/nvoptix.bin":                                      node.Debian.Lib + "/nvoptix.bin",
+		"/usr/bin/nvidia-debugdump":                                          "/usr/lib/nvidia/current/nvidia-debugdump",
+	} {
+		n.Link(target, link)
 	}
-	node.Test(t, node.Config{Host: node.RealDebian, Needs: []string{"debian", "toolkit"}, Prepare: prepare}, func(n *node.Node) {
+}
+
+func TestEachDifferenceFromTheToolkitHasAReason(t *testing.T) {
+	node.Test(t, node.Config{Host: node.RealDebian, Needs: []string{"debian", "toolkit"}, Prepare: prepareDebian}, func(n *node.Node) {
 		n.GenerateToolkitSpec("/run/cdi/peer.json")
 		theirs := inventory(n, node.Container{CDIDevices: []string{"peer.nvidia.com/gpu=" + gpu0}})
 		ours := inventory(n, node.Container{Devices: []string{"/dev/nvidia0"}})

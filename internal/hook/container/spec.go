@@ -30,7 +30,7 @@ type Spec struct {
 		NoNewPrivileges bool
 		Capabilities    struct{ Bounding []string }
 	}
-	Mounts []struct{ Destination string }
+	Mounts []struct{ Source, Destination string }
 	Linux  struct {
 		Resources                  struct{ Memory struct{ Limit int64 } }
 		Devices                    []Device
