@@ -206,11 +206,13 @@ func TestCleanupRemovesAllThatTheReleaseMade(t *testing.T) {
 	eachReleaseOnANode(t, func(t *testing.T, n *node.Node, release checkout) {
 		host := func() facts {
 			found := published(n)
-			for _, file := range n.Glob("/dev/*", "/dev/*/*", "/run/*", "/run/cdi/*", "/run/nvidia/*") {
+			for _, file := range n.Glob("/dev/*", "/dev/*/*", "/run/*", "/run/cdi/*", "/run/nvidia*/*") {
 				found[file] = true
 			}
 			return found
 		}
+		// Today's daemon puts this in the operator's root, and the release's knows nothing of that.
+		const exposed = "/run/nvidia/driver/run/nvidia-persistenced/socket"
 		// The runtime makes some directories of its own for its first container.
 		n.Run(node.Container{Script: "true"}).OK()
 		bare := host()
@@ -233,7 +235,13 @@ func TestCleanupRemovesAllThatTheReleaseMade(t *testing.T) {
 		n.Exec(running, useGPU).OK(node.UUID(0))
 
 		startConfigured(n, release, firstAddress).stop(n)
-		startConfigured(n, today(), firstAddress).stop(n)
+		d = startConfigured(n, today(), firstAddress)
+		n.Eventually("the socket in the operator's root", func() bool { return node.Exists(exposed) })
+		d.stop(n)
 		cleanup("an upgrade", "--config", configFile)
+
+		startConfigured(n, today(), firstAddress).stop(n)
+		startConfigured(n, release, firstAddress).stop(n)
+		cleanup("going back", "--config", configFile)
 	})
 }
