@@ -25,7 +25,7 @@ CORE_TESTS := ^TestCore
 # make test skips these, and make test-more runs them. A test that is not named here is in make test.
 MORE_E2E := GPUBundle|^TestRealPrograms|^TestDebiansReal|^TestEachDifferenceFromTheToolkit
 MORE_CLUSTER := ^TestOperatorStalls/Flatcar|^TestOperatorStalls/COS|^TestOperatorInItsCDIMode|^TestOperatorShares|^TestOperatorGives
-MORE_CLUSTER := $(MORE_CLUSTER)|^TestOperatorLeaves|^TestOperatorMoves|AfterANodeStart|^TestDRA|TheTalosExtension
+MORE_CLUSTER := $(MORE_CLUSTER)|^TestOperatorLeaves|^TestOperatorMoves|AfterANodeStart|^TestDRA|FromEachAllocator|TheTalosExtension
 # Tests on a node mostly wait, so two run for each core.
 PARALLEL = $$((2 * $$(nproc)))
 OPERATOR_TOOLS := conda device-plugin operator toolkit exporter

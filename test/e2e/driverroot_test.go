@@ -40,23 +40,20 @@ func TestEachDifferenceFromTheToolkitOnTheHostsRootHasAReason(t *testing.T) {
 		described := func(root string) map[string]string {
 			edits, found := describe(n, "example.com", root, toolkitHook).ContainerEdits, map[string]string{}
 			for _, mount := range edits.Mounts {
-				found[path.Base(path.Dir(mount.ContainerPath))+"/"+path.Base(mount.ContainerPath)] = "mounted"
+				// The roots keep libraries and programs in other directories.
+				name := path.Base(mount.ContainerPath)
+				if name == "socket" {
+					name = mount.ContainerPath
+				}
+				found[name] = "mounted"
 			}
 			for _, device := range edits.DeviceNodes {
 				found[device.Path] = "node"
 			}
-			// The roots keep libraries and programs in other directories.
-			names := map[string]string{}
-			for file, kind := range found {
-				if path.Base(file) != "socket" {
-					file = path.Base(file)
-				}
-				names[file] = kind
-			}
-			return names
+			return found
 		}
 		hosts := described("/")
-		if len(hosts) < 30 || hosts["nvidia-persistenced/socket"] == "" {
+		if len(hosts) < 30 || hosts[persistenced] == "" {
 			t.Fatalf("the host's root gave only %v", hosts)
 		}
 		requireReasons(t, "the host's root", hosts, described(operatorRoot), []difference{
