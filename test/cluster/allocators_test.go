@@ -165,8 +165,8 @@ func (c cluster) hami() allocator {
 // kai names a GPU that a pod of its own has reserved, and asks the kubelet for none.
 func kai(name, variable, annotation string) allocator {
 	a := allocator{name: name, spec: "runtimeClassName: nvidia,", container: `env: [{name: GPU_PORTION, value: "0.5"}, {name: RUNAI_NUM_OF_GPUS, value: "0.5"}`}
-	a.differences = []difference{{`^file /usr/lib/nri-nvidia-driver.d/`, "a container that was not allotted a GPU has links to the sockets there"}}
 	if variable != "" {
+		a.differences = []difference{{`^file /usr/lib/nri-nvidia-driver.d/`, "a container that asks only by the variable has links to the sockets there"}}
 		a.container += ", {name: NVIDIA_VISIBLE_DEVICES, value: " + variable + "}"
 	}
 	if a.container += "]"; annotation != "" {
