@@ -63,9 +63,8 @@ func (e *exam) checkFiles() {
 	for _, warning := range install.Warnings {
 		e.warn("files", warning, cmp.Or(e.system.installDriver, "install the whole driver, owned by root")+", if a workload needs that file")
 	}
-	for _, file := range install.Unknown {
-		e.warn("files", file+" looks like a part of the driver, but no rule takes it, so containers lack it",
-			"if a workload needs that file, mount it into the pod, and report it so that a later release takes it")
+	for _, warning := range install.DescribeUnknown() {
+		e.warn("files", warning, "if a workload needs that file, mount it into the pod, and report it so that a later release takes it")
 	}
 	e.checkOptionalFiles(install)
 }

@@ -7,12 +7,11 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path"
 	"strings"
 	"time"
 
 	"nri-nvidia-driver/internal/driver/hookcall"
-	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/hook/cdihook"
 	"nri-nvidia-driver/internal/hook/container"
 )
 
@@ -56,7 +55,7 @@ func limitMemory(args []string, stdin io.Reader) error {
 			memory.Cgroup = cgroup
 		}
 	}
-	if err := (hookcall.Call{ID: state.ID, Memory: memory}).Send(stateDir(), hookcall.Timeout); err != nil {
+	if err := (hookcall.Call{ID: state.ID, Memory: memory}).Send(cdihook.StateDir(), hookcall.Timeout); err != nil {
 		return fmt.Errorf("cannot limit the container's GPU memory: %w", err)
 	}
 	return nil
@@ -65,16 +64,6 @@ func limitMemory(args []string, stdin io.Reader) error {
 // reportSkipped has the daemon tell the pod, as the runtime shows nothing of a hook that succeeds.
 func reportSkipped(subcommand string, stdin io.Reader) {
 	if state, err := container.ReadState("", stdin); err == nil {
-		_ = hookcall.Call{ID: state.ID, Skipped: subcommand}.Send(stateDir(), time.Second)
+		_ = hookcall.Call{ID: state.ID, Skipped: subcommand}.Send(cdihook.StateDir(), time.Second)
 	}
-}
-
-// stateDir returns the one that holds this program, or for a copy of it the usual one.
-func stateDir() string {
-	self, _ := os.Executable()
-	dir := path.Dir(path.Dir(self))
-	if _, err := os.Stat(path.Join(dir, hookcall.Dir)); err != nil {
-		return layout.StateDir
-	}
-	return dir
 }

@@ -147,3 +147,15 @@ func TestFilesWithTheDriversNamesAreLimited(t *testing.T) {
 		t.Error("the image keeps what was added")
 	}
 }
+
+func TestManifestThatNamesTheImagesOwnLibraryStays(t *testing.T) {
+	const manifest, opencl = "etc/OpenCL/vendors/nvidia.icd", "libnvidia-opencl.so."
+	tree := New(t, published, Files{
+		"lib64/" + opencl + hostVersion: "", "lib64/" + opencl + "1": "-> " + opencl + hostVersion, "share/OpenCL/vendors/nvidia.icd": opencl + "1",
+	})
+	for version, want := range map[string]string{hostVersion: "/opt/" + opencl + hostVersion, "535.98": opencl + "1"} {
+		dir := New(t, Files{manifest: "/opt/" + opencl + version, "opt/" + opencl + version: lib(opencl + "1")})
+		Must(t, openImage(t, dir, elffile.Native()).install(tree, ""))
+		wantFiles(t, dir, Files{manifest: want})
+	}
+}

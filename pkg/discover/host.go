@@ -132,9 +132,7 @@ func Find(ctx context.Context, options Options) (*Driver, error) {
 		return nil, err
 	}
 	driver := &Driver{Module: *module, Install: *install, Shares: host.Shares(install.Root)}
-	for _, file := range install.Unknown {
-		driver.Warnings = append(driver.Warnings, file+" looks like a part of the driver, but no rule takes it, so containers lack it")
-	}
+	driver.Warnings = append(driver.Warnings, install.DescribeUnknown()...)
 	for _, file := range module.Unreadable {
 		driver.Warnings = append(driver.Warnings, file+" cannot be read, so what it describes is left out")
 	}

@@ -8,6 +8,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// DescribeUnknown has a warning for each file in Unknown.
+func (i *Install) DescribeUnknown() (warnings []string) {
+	for _, file := range i.Unknown {
+		warnings = append(warnings, file+" looks like a part of the driver, but no rule takes it, so containers lack it")
+	}
+	return warnings
+}
+
 // findUnknown lists what a later driver may add and no rule takes. It does not look among
 // programs, where the toolkit and many others use the driver's prefix.
 func (s *search) findUnknown() {

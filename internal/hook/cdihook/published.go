@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"nri-nvidia-driver/internal/driver/hookcall"
 	"nri-nvidia-driver/internal/driver/layout"
 	"nri-nvidia-driver/internal/driver/presence"
 	"nri-nvidia-driver/internal/driver/relay"
@@ -44,11 +45,18 @@ func AllowsCompat(c *container.Container) bool {
 	})
 }
 
+// StateDir returns the one whose bin holds this program, or for a copy of it the usual one.
+func StateDir() string {
+	self, _ := os.Executable()
+	if dir := path.Dir(path.Dir(self)); unix.Access(path.Join(dir, hookcall.Dir), unix.F_OK) == nil {
+		return dir
+	}
+	return layout.StateDir
+}
+
 // Share gives the container our relays, and with GPUDirect Storage the host's files for that.
 func Share(c *container.Container) {
-	// The hook lies in the state directory's bin.
-	self, _ := os.Executable()
-	stateDir := path.Dir(path.Dir(self))
+	stateDir := StateDir()
 	for _, daemon := range relay.Exposed {
 		if _, err := os.Stat(relay.Dir(stateDir, daemon, false)); err == nil {
 			unmountSocket(c, daemon)

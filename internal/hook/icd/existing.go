@@ -82,8 +82,7 @@ func (m *manifest) examine(unsafeFile string) (found existing, isCopy bool) {
 	found = existing{path: unsafeFile, onVolume: container.IsOnVolume(err)}
 	if found.onVolume {
 		root = m.WithVolumes
-		// Reading one of the kernel's files can block or have effects. Those take up no blocks.
-		if info, err = root.Stat(unsafeFile); err == nil && info.Blocks == 0 {
+		if info, err = root.Stat(unsafeFile); err == nil && !m.IsSafeToRead(root, info) {
 			return found, false
 		}
 	}
@@ -108,7 +107,8 @@ func (m *manifest) examine(unsafeFile string) (found existing, isCopy bool) {
 		return found, isCopy && found.usable
 	}
 	// A link may lead to another copy, which is about to go. library_arch ties it to one word size.
-	found.usable = info.Is(unix.S_IFREG) && m.Libraries.Has(theirs) && !bytes.Contains(content, []byte("library_arch"))
+	namesOurs := m.Libraries.Has(theirs) && !bytes.Contains(content, []byte("library_arch"))
+	found.usable = info.Is(unix.S_IFREG) && (namesOurs || (isCopy && path.IsAbs(theirs) && m.Wins(m.Libraries, ours, theirs)))
 	return found, isCopy
 }
 

@@ -72,6 +72,12 @@ func (l *Loader) judge(set *Libraries, name, unsafeFile string) verdict {
 	return unusable
 }
 
+// Wins reports whether a path leads to a library of the container's that may stand for one of the set's.
+func (l *Loader) Wins(set *Libraries, name, unsafeFile string) bool {
+	found := l.judge(set, name, unsafeFile)
+	return found == sameVersion || found == interposer
+}
+
 // driverVersion returns the version at the end of a name, if it has the form of a driver's.
 func driverVersion(name string) string {
 	version := strings.TrimPrefix(name[len(strings.TrimRight(name, "0123456789.")):], ".")

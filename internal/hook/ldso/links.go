@@ -222,10 +222,7 @@ func (l *Loader) linkBackEnds(libDir string, set *Libraries) {
 			}
 		}
 		for _, link := range links {
-			l.LinkUnless(target, link, func() bool {
-				found := l.judge(set, backEnd.Library, link)
-				return found == sameVersion || found == interposer
-			})
+			l.LinkUnless(target, link, func() bool { return l.Wins(set, backEnd.Library, link) })
 		}
 	}
 }
