@@ -57,5 +57,8 @@ func (e *exam) checkModule(check string, name discover.ModuleName, status Status
 }
 
 func (e *exam) loadFix(module string) string {
-	return cmp.Or(e.system.loadModules, "run modprobe "+module+" on the host, and list it in /etc/modules-load.d/nvidia.conf")
+	if e.system.listsModules || (module == string(discover.ModuleUVM) && e.system.loadModules != "") {
+		return e.system.loadModules
+	}
+	return "run modprobe " + module + " on the host, and list it in /etc/modules-load.d/nvidia.conf"
 }

@@ -14,6 +14,8 @@ type system struct {
 	enableNRI, loadModules, installVideo, loosenNodes, openShare, editRuntime, removeSpec, relaxSELinux string
 	// These are set where they are the only fix for their check.
 	installDriver, installHook, clearOperatorRoot string
+	// listsModules is set if loadModules is the way to load any module there.
+	listsModules bool
 	// addFiles gets the host an optional part of the driver, and lacksGLX is set if its own driver is built without X.
 	addFiles string
 	lacksGLX bool
@@ -51,7 +53,7 @@ const nriSetting = `[plugins."io.containerd.nri.v1.nri"]
 var systems = map[string]system{
 	"flatcar": {
 		enableNRI:   "use a Flatcar release or sysext with containerd 2.0 or later, which has NRI on; for 1.7, give containerd a config file with:\n" + nriSetting,
-		loadModules: `read "journalctl -u nvidia.service", which builds and loads the modules, or enable an nvidia-drivers sysext, which has nvidia_drm too`,
+		loadModules: `read "journalctl -u nvidia.service", which builds and loads the modules, or enable an nvidia-drivers sysext`,
 		addFiles:    "enable a later nvidia-drivers sysext, or let nvidia.service install the driver",
 		lacksGLX:    true,
 	},
@@ -66,8 +68,9 @@ var systems = map[string]system{
 		addFiles:    "upgrade to a Bottlerocket release that has it",
 	},
 	"nixos": {
-		enableNRI:   `set virtualisation.containerd.settings.plugins."io.containerd.nri.v1.nri".disable = false; and run nixos-rebuild switch`,
-		loadModules: `set services.xserver.videoDrivers = [ "nvidia" ]; and boot.kernelModules = [ "nvidia" "nvidia_uvm" "nvidia_drm" ]; then reboot`,
+		enableNRI:    `set virtualisation.containerd.settings.plugins."io.containerd.nri.v1.nri".disable = false; and run nixos-rebuild switch`,
+		loadModules:  `set services.xserver.videoDrivers = [ "nvidia" ]; and boot.kernelModules = [ "nvidia" "nvidia_uvm" "nvidia_drm" ]; then reboot`,
+		listsModules: true,
 	},
 }
 

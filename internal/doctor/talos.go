@@ -39,6 +39,7 @@ func talos(root *rootfs.Root, osRelease string, inPod bool) system {
 machine:
   kernel:
     modules: [{name: nvidia}, {name: nvidia_uvm}, {name: nvidia_modeset}, {name: nvidia_drm}]`,
+		listsModules:  true,
 		installDriver: sideroDriver, installVideo: sideroDriver,
 		loosenNodes:  "take NVreg_DeviceFileMode and any udev rule for these nodes out of the machine config, and " + reboot,
 		openShare:    "change the extension or the pod that makes it, if they need that daemon",

@@ -46,7 +46,7 @@ func (h *Host) Unserved(module *Module, install *Install) error {
 	gpus, passedOn := h.countCards()
 	switch {
 	case gpus > passedOn, h.seen.Err != nil:
-		return nil
+		return nil //nolint:nilerr // a bus that cannot be read may have a GPU
 	case gpus > 0:
 		return errVFIO
 	case exists("/usr/lib/wsl/lib/libcuda.so.1"):

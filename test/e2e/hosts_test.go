@@ -48,6 +48,8 @@ func TestUntidyHostsGiveTheirWholeDriver(t *testing.T) {
 		t.Run(c.host.Name, func(t *testing.T) {
 			node.Test(t, node.Config{Host: c.host}, func(n *node.Node) {
 				n.Run(node.Workload(c.script)).OK(c.want)
+				n.Kernel.LoadGraphics()
+				n.Eventually("its node", func() bool { return node.Exists("/dev/char/195:254") })
 				n.Command(node.Binary, "doctor").OK().Lacks("WARN")
 			})
 		})

@@ -69,7 +69,12 @@ func TestHostLoadsEveryModuleThatAContainerNeeds(t *testing.T) {
 			return strings.Contains(n.Run(node.Validator(noDriver)).Output, "the host is loading nvidia and nvidia_uvm")
 		})
 		modprobe.Answer("modprobe nvidia", func() string { n.Kernel.UVMMajor = 0; n.Kernel.Load(node.Version); return "" })
-		modprobe.Answer("modprobe nvidia_uvm", func() string { n.Kernel.SetUVM(480); return "" })
+		modprobe.Answer("modprobe nvidia_uvm", func() string {
+			// Fresh files are not served at once, and the wait must cover that too.
+			node.FlatcarPrebuilt.Install(n, node.Version)
+			n.Kernel.SetUVM(480)
+			return ""
+		})
 		retry(n, node.Validator("cuda-check")).OK("CUDA works on 2 GPUs")
 
 		graphics := node.Workload("ls /dev/nvidia-modeset").WithEnv("NVIDIA_DRIVER_CAPABILITIES=compute,Graphics")

@@ -141,7 +141,7 @@ func TestCoreDoctorNamesTheSettingForEachSkippedContainer(t *testing.T) {
 		n.Background(under("nvidia", asking("unasked", "void")))
 		n.Remove(n.Background(asking("ended", "0")))
 
-		flags := []string{"--serve-handler=nvidia", "--shared-gpu-namespace=sharers", "--shared-gpu-namespace=both", "--trusted-namespace=managers"}
+		flags := []string{"--serve-handler=nvidia", "--shared-gpu-namespace=sharers", "--runtime-class-namespace=both", "--trusted-namespace=managers"}
 		requireList := func() {
 			doctor(n).OK(flags...).
 				Has(`"sharers" has a driver from elsewhere`, `"managers" runs with no driver`, "request nvidia.com/gpu", "runtimeClass.create").

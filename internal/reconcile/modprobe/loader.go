@@ -46,8 +46,8 @@ type Entry struct {
 type Status struct {
 	// Missing has each module that is not loaded. Its error says why to wait for it is of no use.
 	Missing map[discover.ModuleName]error
-	// JustLoaded is set if the main module has come at our request since the last status.
-	JustLoaded bool
+	// Requested is set if the main module comes, or has come, at our request.
+	Requested bool
 }
 
 // Loader is for one goroutine, but any may call Demand. The zero value loads nothing.
@@ -66,7 +66,8 @@ type Loader struct {
 	history  History
 	programs discover.Modprobe
 	// fresh is set if the host has been read since Collect. An older view could miss an unload.
-	fresh bool
+	fresh     bool
+	requested bool
 	// results is set while a try runs, and ended has its outcome until the host has been read again.
 	results chan map[discover.ModuleName]error
 	ended   map[discover.ModuleName]error
@@ -114,8 +115,8 @@ func (l *Loader) Collect() {
 
 // Update takes the host as it is now. inTransit is set while the main module is being loaded or unloaded.
 func (l *Loader) Update(module *discover.Module, inTransit bool, programs discover.Modprobe) Status {
-	_, triedMain := l.ended[discover.ModuleMain]
-	status := Status{Missing: map[discover.ModuleName]error{}, JustLoaded: triedMain && module != nil}
+	l.requested = l.requested && (module != nil || l.results != nil)
+	status := Status{Missing: map[discover.ModuleName]error{}, Requested: l.requested}
 	l.programs, l.fresh = programs, true
 	l.record(module, inTransit && l.results == nil)
 
@@ -198,7 +199,7 @@ func (l *Loader) Start(ctx context.Context, log logrus.FieldLogger) {
 		return
 	}
 	results, programs := make(chan map[discover.ModuleName]error, 1), l.programs
-	l.results = results
+	l.results, l.requested = results, l.requested || due[0] == discover.ModuleMain
 	go func() {
 		ended := map[discover.ModuleName]error{}
 		for _, name := range due {

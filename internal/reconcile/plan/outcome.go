@@ -82,7 +82,7 @@ func (o *Outcome) Snapshot() inject.Snapshot {
 	snapshot := inject.Snapshot{Catalog: o.Catalog, Err: o.Err, NamingMIG: o.NVML.NamingMIG}
 	if o.Module == nil || o.Catalog != nil {
 		snapshot.MissingModules = o.Modules.Missing
-	} else if o.Modules.JustLoaded && errors.Is(o.Err, ErrNotYet) {
+	} else if o.Modules.Requested && errors.Is(o.Err, ErrNotYet) {
 		// Whoever has waited for the module waits for its files too.
 		snapshot.MissingModules = map[discover.ModuleName]error{discover.ModuleMain: nil}
 	}
