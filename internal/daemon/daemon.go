@@ -147,7 +147,7 @@ func newNRIFront(
 	if cfg.KubernetesAPI {
 		api := kube.New(ctx, cfg.Kubeconfig, monitor.SetAPI)
 		healer.Events, healer.CheckRestart = api, api.CheckRestart
-		connector.Events, connector.IsStopping, connector.IsLastWithoutGPU = api, api.IsStopping, api.IsLastWithoutGPU
+		connector.Events, connector.IsStopping, connector.ReadRequests = api, api.IsStopping, api.ReadRequests
 	}
 	return healer, connector
 }

@@ -3,7 +3,6 @@ package daemon
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"io"
 	"net"
 	"time"
@@ -38,9 +37,8 @@ func (h hookCalls) answer(ctx context.Context, conn net.Conn) {
 	}
 	var shortfall string
 	var reply hookcall.Reply
-	if call.Skipped != "" {
-		shortfall = fmt.Sprintf("its CDI spec calls for %.100q, which our nvidia-cdi-hook does not know and has skipped; "+
-			"upgrade nri-nvidia-driver, or name NVIDIA's own hook in that spec", call.Skipped)
+	if call.Shortfall != "" {
+		shortfall = call.Shortfall
 	} else if outcome := h.outcome(); outcome.Catalog == nil {
 		// Another daemon may have the driver.
 		return
@@ -62,6 +60,9 @@ func (h hookCalls) limit(ctx context.Context, outcome *plan.Outcome, memory hook
 	if outcome.NVML.Withheld != nil {
 		return outcome.NVML.Withheld, nil
 	}
+	// The hook must get the reason before it gives up.
+	ctx, cancel := context.WithTimeout(ctx, hookcall.Timeout-5*time.Second)
+	defer cancel()
 	return h.limiter.Apply(ctx, outcome.Catalog, outcome.Generation.NVML(), memory)
 }
 

@@ -69,7 +69,7 @@ func (e *exam) checkSkipped() {
 		why := "it asks by NVIDIA_VISIBLE_DEVICES or an annotation alone"
 		if skipped.Handler != "" {
 			why = fmt.Sprintf("its handler is %q", skipped.Handler)
-		} else if skipped.NeedsGPUNode {
+		} else if skipped.ControlOnly {
 			why = status.ControlOnlyCause
 		}
 		e.warn("skipped", fmt.Sprintf("%s %s, as %s", skipped, e.describeDriver(skipped, deadline), why), remedies(skipped))
@@ -109,7 +109,7 @@ func remedies(skipped status.Skipped) (fix string) {
 		fix = fmt.Sprintf("to move it over, %spoint its RuntimeClass at the default handler (chart: runtimeClass.create), "+
 			"or make its handler plain runc and set %q (chart: serveHandlers)\n", afterMoving, "--serve-handler="+skipped.Handler)
 	}
-	if skipped.NeedsGPUNode {
+	if skipped.ControlOnly {
 		fix += status.ControlOnlyFix + "\n"
 	}
 	if skipped.NeedsClass {

@@ -3,6 +3,7 @@ package hook
 // The subcommands that change nothing in the container, and leave the work to the daemon.
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -33,7 +34,9 @@ func limitMemory(args []string, stdin io.Reader) error {
 	}
 	spec, err := state.ReadSpec()
 	if err != nil {
-		return err
+		// Most containers that have this hook set no limit, and must not fail for it.
+		reportShortfall(state.ID, hookcall.NotEnforced+"its spec cannot be read: "+err.Error())
+		return nil
 	}
 	value := func(variable string) string {
 		text := strings.TrimSpace(spec.Getenv(variable))
@@ -42,6 +45,9 @@ func limitMemory(args []string, stdin io.Reader) error {
 	memory := hookcall.Memory{Limit: value(hookcall.LimitVariable), Request: value(hookcall.RequestVariable)}
 	if memory.Limit == "" && memory.Request == "" {
 		return nil
+	}
+	if len(*gpus) == 0 {
+		return errors.New(hookcall.MemoryCommand + " needs --gpu-id")
 	}
 	for _, list := range *gpus {
 		memory.GPUs = append(memory.GPUs, strings.Split(list, ",")...)
@@ -61,9 +67,7 @@ func limitMemory(args []string, stdin io.Reader) error {
 	return nil
 }
 
-// reportSkipped has the daemon tell the pod, as the runtime shows nothing of a hook that succeeds.
-func reportSkipped(subcommand string, stdin io.Reader) {
-	if state, err := container.ReadState("", stdin); err == nil {
-		_ = hookcall.Call{ID: state.ID, Skipped: subcommand}.Send(cdihook.StateDir(), time.Second)
-	}
+// reportShortfall has the daemon tell the pod, as the runtime shows nothing of a hook that succeeds.
+func reportShortfall(containerID, shortfall string) {
+	_ = hookcall.Call{ID: containerID, Shortfall: shortfall}.Send(cdihook.StateDir(), time.Second)
 }

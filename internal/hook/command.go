@@ -54,7 +54,9 @@ func subcommand(name string, flags *flag.FlagSet) action {
 		folders := repeated(flags, "folder")
 		flags.String("ldconfig-path", "", "") // we run no ldconfig
 		return func(c *container.Container) error {
-			complete(c, *folders)
+			if complete(c, *folders) {
+				return nil
+			}
 			return cdihook.UpdateLDCache(c, *folders)
 		}
 	case "enable-cuda-compat":
@@ -121,7 +123,9 @@ func Run(argv []string, stdin io.Reader, stderr io.Writer) error {
 		}
 		// Specs written for a newer nvidia-cdi-hook rely on this being no error.
 		_, _ = fmt.Fprintf(stderr, "%s: skipping unknown subcommand %q\n", layout.HookName, args[0])
-		reportSkipped(args[0], stdin)
+		state, _ := container.ReadState("", stdin)
+		reportShortfall(state.ID, fmt.Sprintf("its CDI spec calls for %.100q, which our nvidia-cdi-hook does not know and has skipped; "+
+			"upgrade nri-nvidia-driver, or name NVIDIA's own hook in that spec", args[0]))
 		return nil
 	}
 	flags.SetOutput(io.Discard)

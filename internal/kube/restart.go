@@ -7,7 +7,6 @@ import (
 	"errors"
 	"net/http"
 	"slices"
-	"strings"
 )
 
 // RestartCheck is what would become of a container that was killed.
@@ -54,22 +53,6 @@ func (c *Client) IsStopping(ctx context.Context, pod Pod) (bool, error) {
 		return false, nil
 	}
 	return stored.Metadata.DeletionTimestamp != "", err
-}
-
-// IsLastWithoutGPU reports whether a container is the last to start in a pod that requests no GPU.
-// It is false after a failure, which is not reported, as we may lack the right by choice.
-func (c *Client) IsLastWithoutGPU(ctx context.Context, pod Pod, name string) bool {
-	stored, err := c.get(ctx, pod)
-	containers := slices.Concat(stored.Spec.InitContainers, stored.Spec.Containers)
-	for _, container := range containers {
-		for resource := range container.Resources.Limits {
-			// GPUs go by many names, and each has a domain.
-			if strings.Contains(resource, "/") {
-				return false
-			}
-		}
-	}
-	return err == nil && len(stored.Spec.ResourceClaims) == 0 && len(containers) > 0 && containers[len(containers)-1].Name == name
 }
 
 func (c *Client) get(ctx context.Context, pod Pod) (stored storedPod, err error) {

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"nri-nvidia-driver/internal/kube"
 	"nri-nvidia-driver/internal/kube/cri"
 	"nri-nvidia-driver/internal/missed"
 	"nri-nvidia-driver/internal/status"
@@ -39,8 +40,8 @@ const (
 type ungranted struct {
 	missed.Container
 	message string
-	// deserves reports whether it did. It is too slow for a callback.
-	deserves func(context.Context, missed.Container) (bool, error)
+	// isDue reports whether the pod is to get the message. It is too slow for a callback.
+	isDue func(context.Context, missed.Container) (bool, error)
 }
 
 // noteUngranted tells a pod that asked for a GPU why it gets none. remedy may be nil.
@@ -49,6 +50,9 @@ func (p *Plugin) noteUngranted(c missed.Container, decision inject.Decision, rem
 		return
 	}
 	u := ungranted{c, notEntitled, p.podSetsVariable}
+	if decision.NamesClass {
+		u.isDue = p.podRequestsNone
+	}
 	switch {
 	case decision.Outcome() == inject.OutcomeUnserved:
 		u.message = "This container gets no GPU driver. It is " + strings.Join(decision.Notes, ". ")
@@ -62,12 +66,12 @@ func (p *Plugin) noteUngranted(c missed.Container, decision inject.Decision, rem
 			return
 		}
 		u.message = fmt.Sprintf(handlerNotServed, remedy.Handler)
-	case remedy.NeedsGPUNode:
+	case remedy.ControlOnly:
 		u.message = controlOnly
 	case remedy.NeedsClass:
 		u.message = fmt.Sprintf(classAlone, remedy.Namespace)
 	}
-	if decision.PodAsks || decision.NamesClass || decision.ControlOnly {
+	if decision.PodAsks || decision.ControlOnly {
 		c.Warn(p.Events, reasonNotGranted, u.message)
 	} else {
 		p.queue(u)
@@ -91,7 +95,12 @@ func (p *Plugin) podAsksForNone(ctx context.Context, c missed.Container) (bool, 
 	p.mutex.Lock()
 	another := slices.Contains(slices.Collect(maps.Values(p.askers)), c.Pod.GetUid())
 	p.mutex.Unlock()
-	return !another && p.IsLastWithoutGPU(ctx, c.KubePod(), c.Spec.GetName()), nil
+	return !another && p.ReadRequests(ctx, c.KubePod()) == kube.Requests{Last: c.Spec.GetName()}, nil
+}
+
+// podRequestsNone is false where the GPU is another container's, and this one only shares its image.
+func (p *Plugin) podRequestsNone(ctx context.Context, c missed.Container) (bool, error) {
+	return !p.ReadRequests(ctx, c.KubePod()).GPU, nil
 }
 
 // ExplainUngranted sends the Events that take a look first, until ctx ends.
@@ -101,8 +110,8 @@ func (p *Plugin) ExplainUngranted(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case u := <-p.ungranted:
-			deserves, err := u.deserves(ctx, u.Container)
-			if deserves {
+			due, err := u.isDue(ctx, u.Container)
+			if due {
 				u.Warn(p.Events, reasonNotGranted, u.message)
 			} else if err != nil && !failing {
 				p.Log.WithFields(u.Names().Fields()).WithError(err).Warn("cannot tell whether the pod or its image asks for a GPU")

@@ -33,7 +33,7 @@ func (p *Plugin) findRemedy(c missed.Container, decision inject.Decision) *statu
 	policy.SharedGPUNamespaces = []string{skipped.Namespace}
 	switch {
 	case decision.ControlOnly:
-		skipped.NeedsGPUNode = true
+		skipped.ControlOnly = true
 	case decide() == inject.ReasonNotEntitled:
 		skipped.NeedsTrust = true
 	case decision.NamesClass:

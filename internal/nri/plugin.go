@@ -45,10 +45,10 @@ type Config struct {
 	LoadModules func([]discover.ModuleName)
 	Healer      Healer
 	Runtime     Runtime
-	// Events may be nil, and then so may IsLastWithoutGPU, which asks the Kubernetes API.
-	Events           missed.Events
-	IsLastWithoutGPU func(ctx context.Context, pod kube.Pod, container string) bool
-	Monitor          *status.Monitor
+	// Events may be nil, and then so may ReadRequests, which asks the Kubernetes API.
+	Events       missed.Events
+	ReadRequests func(context.Context, kube.Pod) kube.Requests
+	Monitor      *status.Monitor
 	// Log must never block.
 	Log logrus.FieldLogger
 }
@@ -169,7 +169,8 @@ func (p *Plugin) StartContainer(_ context.Context, pod *api.PodSandbox, spec *ap
 // It needs the mutex.
 func (p *Plugin) remember(c missed.Container, decision inject.Decision) (remedy *status.Skipped) {
 	if decision.LacksOnlyMemoryLimit() {
-		const shortfall = hookcall.NotEnforced + "it was created while the plugin was away; recreate the pod"
+		const shortfall = hookcall.NotEnforced + "it was created while the plugin was away, or an NRI plugin after ours has set them; " +
+			"recreate the pod, or give that plugin an index below 90"
 		p.Log.WithFields(c.Names().Fields()).Warn(shortfall)
 		c.Warn(p.Events, missed.ReasonIncomplete, missed.Incomplete+shortfall)
 	}

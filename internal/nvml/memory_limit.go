@@ -34,6 +34,12 @@ type Limiter struct {
 // Apply returns why the node cannot enforce the bounds on some GPU, which lets the container start,
 // or an error, which does not. library is the host path of the published NVML.
 func (l Limiter) Apply(ctx context.Context, catalog *cdi.Catalog, library string, memory hookcall.Memory) (unenforced, err error) {
+	if !catalog.CanLimitMemory() {
+		return &problem.Error{
+			Cause: fmt.Sprintf("driver %s cannot bound GPU memory", catalog.Driver().Version),
+			Fix:   fmt.Sprintf("that takes driver %d or later", cdi.FirstLimitingDriver),
+		}, nil
+	}
 	limit := &probe.MemoryLimit{}
 	request := probe.Request{Limit: limit, GPUs: map[string]string{}, Nodes: map[string]uint64{}}
 	for _, node := range catalog.Driver().Nodes() {
@@ -68,10 +74,7 @@ func (l Limiter) Apply(ctx context.Context, catalog *cdi.Catalog, library string
 	}
 	report, err := probe.Ask(ctx, request, l.Lock, probe.Timeout(l.Timeout, len(catalog.Driver().GPUs)))
 	if err == nil && report.CannotLimit {
-		unenforced = &problem.Error{
-			Cause: fmt.Sprintf("driver %s cannot bound the memory of this GPU", catalog.Driver().Version),
-			Fix:   fmt.Sprintf("that takes driver %d or later", cdi.FirstLimitingDriver),
-		}
+		unenforced = &problem.Error{Cause: "NVML cannot bound the memory of this GPU", Fix: "look for another means of sharing it"}
 	}
 	return unenforced, err
 }

@@ -27,7 +27,7 @@ func TestLimitsThatNeedNoNVMLToBeRefused(t *testing.T) {
 	host, err := rootfs.Open(roottest.New(t, roottest.Files{"sys/fs/cgroup/memory/": ""}))
 	roottest.Must(t, err)
 	defer host.Close()
-	catalog := cdi.Describe(&discover.Driver{Module: discover.Module{GPUs: []discover.GPU{{UUID: "GPU-0"}, {Index: 1, UUID: "GPU-1", MIGMode: true}}}}, "/usr", "/hook")
+	catalog := cdi.Describe(&discover.Driver{Module: discover.Module{Version: "615.1", GPUs: []discover.GPU{{UUID: "GPU-0"}, {Index: 1, UUID: "GPU-1", MIGMode: true}}}}, "/usr", "/hook")
 	for gpu, want := range map[string]string{"GPU-0": "cgroups of version 2", "GPU-1": "MIG mode", "GPU-2": `<nil> this node has no GPU "GPU-2"`} {
 		got := fmt.Sprintln(Limiter{Host: host}.Apply(t.Context(), catalog, "/library", hookcall.Memory{Cgroup: "/", GPUs: []string{gpu}, Limit: "1"}))
 		if !strings.Contains(got, want) {

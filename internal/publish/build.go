@@ -71,6 +71,11 @@ func (p Publisher) build(g *Generation) error {
 	if err := errors.Join(files.WriteFile(recordFile, record, 0o444), files.WriteFile(marker, nil, 0o444)); err != nil {
 		return err
 	}
+	if g.NoCompat {
+		if err := files.WriteFile(path.Join("usr", layout.NoCompatMarker), nil, 0o444); err != nil {
+			return err
+		}
+	}
 	finished, err := p.assemble(files, binds)
 	if err != nil {
 		return err

@@ -47,6 +47,8 @@ type Generation struct {
 	Version string           `json:"version"`
 	Load    uint64           `json:"load"`
 	Install discover.Install `json:"install"`
+	// NoCompat is set for a node with a consumer GPU.
+	NoCompat bool `json:"noCompat,omitempty"`
 	// Serial orders the generations of one load of the module.
 	Serial int `json:"serial"`
 	// Revision is that of the release that built it.

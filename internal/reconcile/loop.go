@@ -65,7 +65,7 @@ func (l *Loop) Outcome() *plan.Outcome { return cmp.Or(l.outcome.Load(), &unplan
 func (l *Loop) Reconcile(applied func(*plan.Outcome)) *plan.Outcome {
 	l.Modules.Collect()
 	// Under the lock, so that no daemon writes an older view over a newer one.
-	seen := plan.Observation{Driver: l.Host.Begin(), NVML: l.Outcome().NVML, Modules: l.Outcome().Modules}
+	seen := plan.Observation{Driver: l.Host.Begin(), NVML: l.Outcome().NVML}
 	defer l.Host.End()
 	if seen.IsKnown() {
 		seen.Module, seen.NVML = l.NVML.Update(seen.Module, seen.NVMLWithheld)

@@ -84,15 +84,15 @@ type Skipped struct {
 	PID uint32 `json:"pid"`
 	// Handler is its runtime handler, if that is among the reasons.
 	Handler string `json:"handler"`
-	// NeedsGPUNode is set if its device plugin must change. Otherwise one of the others is,
+	// ControlOnly is set if its device plugin must change. Otherwise one of the others is,
 	// if its namespace would have to grant by the RuntimeClass, be shared, or be trusted.
-	NeedsGPUNode bool `json:"needsGPUNode"`
+	ControlOnly  bool `json:"controlOnly"`
 	NeedsClass   bool `json:"needsClass"`
 	NeedsSharing bool `json:"needsSharing"`
 	NeedsTrust   bool `json:"needsTrust"`
 }
 
-// What is wrong with a container that has NeedsGPUNode, and the cure.
+// What is wrong with a container that is ControlOnly, and the cure.
 const (
 	ControlOnlyCause = "its device plugin has passed the control nodes and not the GPU's, as HAMi does for dynamic MIG"
 	ControlOnlyFix   = "set that plugin's deviceListStrategy to volume-mounts, which names the device in a way that a pod cannot forge"

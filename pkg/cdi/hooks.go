@@ -8,7 +8,6 @@ import (
 	"path"
 	"slices"
 	"strconv"
-	"strings"
 
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
@@ -34,6 +33,11 @@ func hookCall(hook string, args ...[]string) []*specs.Hook {
 // FirstLimitingDriver is the first branch of the driver that can bound a container's GPU memory.
 const FirstLimitingDriver = 615
 
+// CanLimitMemory reports whether the driver is that or a later one.
+func (c *Catalog) CanLimitMemory() bool {
+	return dotted.Compare(c.Driver().Version, strconv.Itoa(FirstLimitingDriver)) >= 0
+}
+
 // MemoryHook returns the hook that applies a container's NVIDIA_GPU_MEMORY_LIMIT and NVIDIA_GPU_MEMORY_REQUEST
 // to some GPUs. It does nothing for a container without those, and needs a running daemon for one with them.
 func (c *Catalog) MemoryHook(gpus ...*discover.GPU) *specs.Hook {
@@ -52,7 +56,7 @@ func (c *Catalog) MemoryHook(gpus ...*discover.GPU) *specs.Hook {
 // specEdits returns a device's edits for a spec, which cannot know a container's variables.
 func (c *Catalog) specEdits(device *Device) specs.ContainerEdits {
 	edits := device.Edits
-	if dotted.Compare(c.driver.Version, strconv.Itoa(FirstLimitingDriver)) >= 0 {
+	if c.CanLimitMemory() {
 		edits.Hooks = append(slices.Clip(edits.Hooks), c.MemoryHook(device.GPUs...))
 	}
 	return edits
@@ -60,11 +64,7 @@ func (c *Catalog) specEdits(device *Device) specs.ContainerEdits {
 
 func installArgs(driver *discover.Driver, usr string) []string {
 	args := []string{"install", "--tree", usr}
-	// Forward compatibility fails on consumer GPUs. The model is known even without NVML.
-	if !slices.ContainsFunc(driver.GPUs, func(gpu discover.GPU) bool {
-		names := strings.ToLower(gpu.Brand + " " + gpu.Model)
-		return strings.Contains(names, "geforce") || strings.Contains(names, "titan")
-	}) {
+	if !driver.HasConsumerGPU() {
 		args = append(args, "--cuda-compat-for", driver.Version)
 	}
 	return args

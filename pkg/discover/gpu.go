@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"path"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -47,6 +48,15 @@ func (g *GPU) Err() error {
 		Cause: fmt.Sprintf("GPU %d at %s is unusable (%s)", g.Index, g.BusID, g.Fault),
 		Fix:   "reset it or reboot the node, and " + probe.WhereToLook,
 	}
+}
+
+// HasConsumerGPU reports whether one is a GeForce or a Titan, on which CUDA's forward compatibility
+// fails. The model is known even without NVML.
+func (m *Module) HasConsumerGPU() bool {
+	return slices.ContainsFunc(m.GPUs, func(gpu GPU) bool {
+		names := strings.ToLower(gpu.Brand + " " + gpu.Model)
+		return strings.Contains(names, "geforce") || strings.Contains(names, "titan")
+	})
 }
 
 // MIGDevice is one compute instance of a GPU in MIG mode.

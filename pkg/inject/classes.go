@@ -60,6 +60,9 @@ func (s *selection) admit(class discover.Class) bool {
 		return true
 	}
 	note := fmt.Sprintf("device class %s is withheld; --allow-device-class=%[1]s gives it to containers that were allotted a GPU", class)
+	if s.reason == s.sharing {
+		note = fmt.Sprintf("device class %s is withheld, as a GPU that is shared by the namespace or the RuntimeClass brings none; request nvidia.com/gpu", class)
+	}
 	if s.Catalog.Class(class) != nil {
 		s.warnPod(note)
 	} else {

@@ -54,7 +54,7 @@ type Decision struct {
 	Err error
 	// Notes say what was asked for and not given, or may not work.
 	Notes []string
-	// Shortfalls are the Notes that deserve an Event on the pod.
+	// Shortfalls deserve an Event on the pod. Those of a container that we serve are among the Notes too.
 	Shortfalls []string
 	// Allotted is set if it was allotted a GPU. Any other container may only have its image's variable.
 	Allotted bool
@@ -138,16 +138,16 @@ func Decide(policy Policy, snapshot Snapshot, pod *api.PodSandbox, container *ap
 	case decision.Allotted && snapshot.Catalog != nil && !snapshot.Catalog.Driver().UVM:
 		// UVM's nodes cannot be added later, so CUDA would fail for the container's life.
 		err = snapshot.lacksUVM()
-	case g.reason == ReasonHasDriver && !r.foreignRuntime && !decision.Declines && snapshot.Catalog != nil:
-		// The spec of a DRA driver, or of an older device plugin, has no such hook.
-		decision.Adjustment = r.withMemoryLimit(nil, snapshot.Catalog, r.heldGPUs(snapshot.Catalog))
+	case g.reason == ReasonHasDriver && !r.foreignRuntime && !decision.Declines && r.lacksMemoryLimit():
+		decision.limitMemory(r, snapshot.Catalog)
 	case !g.driver:
 	case snapshot.Catalog == nil:
 		err = cmp.Or[error](snapshot.Err, errNoSnapshot)
 	default:
 		s := &selection{request: r, grant: g, allotted: decision.Allotted, Snapshot: snapshot, chosen: map[*cdi.Device]bool{}}
 		if err = s.selectDevices(); err == nil {
-			decision.Adjustment, decision.Notes, decision.Shortfalls = r.withMemoryLimit(s.adjust(), s.Catalog, s.gpus), s.notes, s.shortfalls
+			decision.Adjustment, decision.Notes, decision.Shortfalls = s.adjust(), s.notes, s.shortfalls
+			s.addMemoryHook(decision.Adjustment)
 		}
 	}
 	_, misnamed := errors.AsType[noSuchDeviceError](err)

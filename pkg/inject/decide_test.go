@@ -237,6 +237,7 @@ func TestWhatANodeLacksIsNeverHidden(t *testing.T) {
 		{unfound, "holds:0", "failed"},
 		{unfound, "privileged sees:all", "served unfound"},
 		{noUVM, "privileged holds:0 holds:0 cdi:nvidia.com/gpu=0", "failed"},
+		{serving, "in:shared sees:0 env:NVIDIA_GDRCOPY=enabled", "served device class gdrcopy is withheld, as a GPU that is shared"},
 		{serving, "holds:0 env:NVIDIA_NVSWITCH=enabled", "served device class nvswitch is withheld"},
 	} {
 		d := decide(c.snapshot, strings.Fields(c.container)...)
@@ -437,8 +438,9 @@ func TestMemoryLimitIsAppliedOnceToEachGPU(t *testing.T) {
 		"privileged sees:none" + limit: "",
 		"holds:1 cdi:nvidia.com/gpu=1 handler:kata" + limit: "",
 		"holds:1" + limit: "--gpu-id 0000:01:00.0",
-		"holds:1 cdi:k8s.gpu.nvidia.com/gpu=x" + limit: "--gpu-id 0000:01:00.0",
-		"in:shared sees:0,1,GPU-0" + limit:             "--gpu-id 0000:00:00.0 --gpu-id 0000:01:00.0",
+		"privileged holds:1 mount:/gke>/usr/local/nvidia" + limit: "--gpu-id 0000:01:00.0",
+		"holds:1 cdi:k8s.gpu.nvidia.com/gpu=x" + limit:            "--gpu-id 0000:01:00.0",
+		"in:shared sees:0,1,GPU-0" + limit:                        "--gpu-id 0000:00:00.0 --gpu-id 0000:01:00.0",
 	} {
 		pod, spec := build(strings.Fields(container)...)
 		d, got := Decide(policy, serving, pod, spec), ""

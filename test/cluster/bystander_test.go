@@ -102,7 +102,7 @@ func TestUpgradeBesideADrainingPodHoldsUpNoOther(t *testing.T) {
 				c.helm("upgrade", "nri-nvidia-driver", chart, "--set=logFormat=json").OK()
 				c.Eventually("the new instance to decide", func() bool {
 					log := c.Kubectl("logs", namespace, "--selector=app.kubernetes.io/name=nri-nvidia-driver", "--tail=-1").Output
-					return strings.Contains(log, `"msg":"we register once pod \"draining\"`) || strings.Contains(log, `"msg":"this node has no NVIDIA GPU`)
+					return strings.Contains(log, `"msg":"we register once pod \"draining\"`) || strings.Contains(log, `"msg":"idle, as this node has no NVIDIA GPU`)
 				})
 				c.run(pod{name: "ordinary", script: "true"})
 				if !config.NoGPU {

@@ -19,10 +19,15 @@ func TestRuntimeClassGrantsGPUsOnlyWhereItIsLetTo(t *testing.T) {
 		c.Kubectl("get", "pod", "cuda", "--output=jsonpath={.status.qosClass}").OK("BestEffort")
 
 		c.run(pod{name: "with-sidecar", class: "nvidia", mountedGPU: true, script: "nvidia-smi", sidecar: "true", hostPaths: map[string]string{startsDir: "/run/sidecar"}})
+		c.startDevicePlugin("envvar")
+		c.Apply(`{apiVersion: v1, kind: Pod, metadata: {name: with-init}, spec: {runtimeClassName: nvidia, restartPolicy: Never,
+  initContainers: [{name: init, image: "` + cudaImage + `", command: ["true"]}],
+  containers: [{name: main, image: "` + cudaImage + `", command: [nvidia-smi], resources: {limits: {nvidia.com/gpu: 1}}}]}}`)
+		c.finish("with-init")
 		c.run(pod{name: "classless", image: cudaImage, script: none})
 		c.run(pod{name: "plain", class: "nvidia", script: none})
 		c.awaitEvent("plain", "GPUNotGranted").Has("none of its containers asks for a GPU")
-		for _, quiet := range []string{"with-sidecar", "classless"} {
+		for _, quiet := range []string{"with-sidecar", "with-init", "classless"} {
 			c.Kubectl(eventsOf(quiet)...).OK().Lacks("GPU")
 		}
 

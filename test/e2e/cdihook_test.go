@@ -39,7 +39,7 @@ func TestHookServesAsNvidiaCDIHook(t *testing.T) {
 		container := node.Container{CDIDevices: []string{"k8s.device-plugin.nvidia.com/gpu=one"}, Script: `nvidia-smi; probe load libcuda.so.1 libcuda.so libdcgm.so.4
 			ls -ld /dev/dri; test -c /dev/dri/by-path/pci-render; cat /etc/nvidia/nvidia-application-profiles-rc.d/10-container.conf`}
 		baked := n.Image(func(dir string) { n.CopyLibraries(node.NewerVersion, dir+"/usr/lib64") })
-		n.Run(container.From(baked)).OK("libcuda.so => /usr/lib64/libcuda.so."+node.Version, "drwx--x--x", `"EGLVisibleDGPUDevices", 0x2]`).Lacks(node.NewerVersion)
+		n.Run(container.From(baked)).OK("libcuda.so => "+libDir+"/libcuda.so."+node.Version, "drwx--x--x", `"EGLVisibleDGPUDevices", 0x2]`).Lacks(node.NewerVersion)
 		n.Run(container.From(withCompat(n, node.NewerVersion))).OK("libcuda.so.1 => " + compatDir)
 
 		before := treeState(n, "/dev/dri")

@@ -102,6 +102,17 @@ func TestSpecsFromOurRootHaveTheDaemonsSockets(t *testing.T) {
 	})
 }
 
+func TestSpecsWorkloadOnAGeForceKeepsTheHostsCUDA(t *testing.T) {
+	geForce := func(n *node.Node) {
+		n.Write(node.Information(0), strings.Replace(n.Read(node.Information(0)), "Simulated GPU", "NVIDIA GeForce RTX 4090", 1))
+	}
+	node.Test(t, node.Config{Prepare: geForce, Needs: []string{"toolkit"}}, func(n *node.Node) {
+		describe(n, "example.com", operatorRoot, cdiHook)
+		c := node.Container{CDIDevices: []string{"example.com/gpu=0"}, Script: loadCUDA + "ldconfig;" + loadCUDA}
+		n.RunOnceResolved(c.From(withCompat(n, node.NewerVersion))).OK(hostCUDA).Lacks(compatDir)
+	})
+}
+
 func TestOurCDIHookCompletesTheDriver(t *testing.T) {
 	prepare := func(n *node.Node) {
 		listenAsDaemons(n)
@@ -121,11 +132,13 @@ func TestOurCDIHookCompletesTheDriver(t *testing.T) {
 
 			c.Script = "probe load libcuda.so.1 " + compiler + ".1"
 			n.Run(c.From(withCompat(n, node.NewerVersion)).WithEnv(cudaPath)).OK("libcuda.so.1 => " + compatDir).Lacks(node.Version)
+			n.Run(c.From(withCompat(n, node.NewerVersion)).WithEnv("LD_LIBRARY_PATH=/usr/lib64")).OK("libcuda.so.1 => " + compatDir).Lacks(node.Version)
 
 			// With no room for the rest, the spec's own part is still there.
 			n.Mkdir("/var/lib/empty")
 			c.Script, c.Mounts = "cuda-check", map[string]string{mounted: "/var/lib/empty"}
 			n.Run(c).OK("CUDA works")
+			n.Plugin.Await("only the files that its CDI spec lists")
 		}
 
 		storage := node.Container{CDIDevices: []string{"root.example.com/gpu=0", "gds.example.com/gds=all"}, Script: "cat /run/udev/data/* /etc/cufile.json"}

@@ -9,6 +9,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/containerd/nri/pkg/api"
+
 	"nri-nvidia-driver/test/node"
 )
 
@@ -63,6 +65,8 @@ func TestMemoryLimitsReachTheDriverWhoeverAllottedTheGPU(t *testing.T) {
 			requireLimits(n, c.WithEnv(limit+"1024"), "1"+gibibyte+gibibyte)
 		}
 
+		noGPU := writeForeignSpec(n, "vague", "{hookName: createRuntime, path: "+cdiHook+", args: [nvidia-cdi-hook, apply-cuda-memory-limits]}")
+		n.Run(noGPU.WithEnv(limit + "1024")).Fails("needs --gpu-id")
 		n.Run(workload.WithEnv(limit+"4Gi")).Fails("4Gi", "whole number of MiB")
 		n.Run(workload.WithEnv(limit+"1", request+"2")).Fails("is more than")
 		n.Run(workload.WithEnv(limit + "99999")).Fails("no more memory than it has")
@@ -79,13 +83,20 @@ func TestMemoryLimitsReachTheDriverWhoeverAllottedTheGPU(t *testing.T) {
 	})
 }
 
+func TestMemoryLimitThatALaterPluginSetsIsApplied(t *testing.T) {
+	node.Test(t, withLimitingDriver, func(n *node.Node) {
+		startNeighbour(n, "95", func(a *api.ContainerAdjustment) { a.AddEnv("NVIDIA_GPU_MEMORY_LIMIT", "1") })
+		requireLimits(n, node.Workload(""), "0 1048576 1048576")
+	})
+}
+
 func TestMemoryLimitThatCannotBeEnforcedIsReported(t *testing.T) {
 	nvmlOff := withLimitingDriver
 	nvmlOff.Flags = []string{"--nvml=off"}
 	mig := withLimitingDriver
 	mig.Prepare = func(n *node.Node) { withLimitingDriver.Prepare(n); n.Kernel.AddMIG(0, 1, 0) }
 	for why, config := range map[string]node.Config{
-		"driver " + node.Version + " cannot bound": {CgroupV2: true}, "NVML is turned off": nvmlOff, "the driver bounds no GPU in MIG mode": mig,
+		"driver " + node.Version + " cannot bound": {}, "NVML is turned off": nvmlOff, "the driver bounds no GPU in MIG mode": mig,
 	} {
 		t.Run(why, func(t *testing.T) {
 			node.Test(t, config, func(n *node.Node) {

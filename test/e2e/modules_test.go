@@ -107,7 +107,7 @@ func TestNoModuleIsLoadedAfterAnUnloadOrWhenThatIsTurnedOff(t *testing.T) {
 			n.Helper()
 			allotted := node.Container{Script: "true", Privileged: true, Annotation: "nvidia.com/gpu=0"}
 			n.Eventually(why, func() bool { return strings.Contains(n.Run(allotted).Output, why) })
-			n.Run(node.Validator("true")).OK()
+			n.Run(node.Validator("true").WithEnv("NVIDIA_DRIVER_CAPABILITIES=all")).OK()
 		}
 		restart := func() { n.Plugin.Stop(syscall.SIGTERM); n.Plugin = n.StartPlugin() }
 		n.Plugin = n.StartPlugin("--load-modules=false")
@@ -116,7 +116,7 @@ func TestNoModuleIsLoadedAfterAnUnloadOrWhenThatIsTurnedOff(t *testing.T) {
 		retry(n, node.Workload("cuda-check")).OK()
 		n.Kernel.SetUVM(0)
 		restart()
-		refused("it has been unloaded, which we never undo")
+		refused("has been unloaded, which we never undo")
 		n.Kernel.Unload()
 		refused("kernel module is not loaded")
 		restart()

@@ -28,7 +28,7 @@ func TestUnloadNeverFailsBecauseOfUs(t *testing.T) {
 		Unload(n)
 		n.Plugin = n.StartPlugin()
 		// The kubelet keeps trying to create a container that needs the modules.
-		request := n.Request(node.Validator("true"))
+		request := n.Request(node.Validator("true").WithEnv("NVIDIA_DRIVER_CAPABILITIES=all"))
 		demand := func() {
 			if created, err := n.CRI.CreateContainer(t.Context(), request); err == nil {
 				n.Remove(created.GetContainerId())

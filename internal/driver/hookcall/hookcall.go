@@ -31,9 +31,9 @@ const (
 // Call is about one container.
 type Call struct {
 	ID string
-	// Skipped is a subcommand that the hook does not know. Without it, Memory is set.
-	Skipped string
-	Memory  Memory
+	// Shortfall is what the hook has left undone, for the pod's Event. Without it, Memory is set.
+	Shortfall string
+	Memory    Memory
 }
 
 // Memory is a container's bounds on each of its GPUs.

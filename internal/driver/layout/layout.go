@@ -36,6 +36,9 @@ const (
 	// Marker is an empty file in a generation's usr and beside our sockets in OperatorRoot, by which discovery knows them for ours.
 	Marker = ".nri-nvidia-driver"
 
+	// NoCompatMarker is another in the usr, on a node with a GPU on which CUDA's compat libraries fail.
+	NoCompatMarker = ".no-cuda-compat"
+
 	// StateDir is the state directory's default host path.
 	StateDir = "/run/nri-nvidia-driver"
 

@@ -54,7 +54,7 @@ func Chmod(c *container.Container, octal string, unsafePaths []string) error {
 
 // EnableCUDACompat is enable-cuda-compat. update-ldcache runs next and puts the directory first.
 func EnableCUDACompat(c *container.Container, dir, hostDriver, hostCUDA string) error {
-	if !ldso.New(c).CompatWins(dir, hostDriver, hostCUDA, false) {
+	if hasConsumerGPU() || !ldso.New(c).CompatWins(dir, hostDriver, hostCUDA, false) {
 		return c.OverLimit
 	}
 	return container.ExplainWrite(ldso.CompatConf, c.Image.WriteFile(ldso.CompatConf, []byte(dir+"\n"), 0o644))

@@ -38,11 +38,16 @@ func PublishedVersion(c *container.Container, folders []string) (version string,
 	})
 }
 
-// AllowsCompat reports whether the spec has enable-cuda-compat. If it cannot be read, only that hook's file tells.
+// AllowsCompat reports whether the node suits compat libraries, and the spec has enable-cuda-compat.
+// If the spec cannot be read, only that hook's file tells.
 func AllowsCompat(c *container.Container) bool {
-	return c.HasFile(ldso.CompatConf) || slices.ContainsFunc(c.Spec.Hooks["createContainer"], func(hook presence.Hook) bool {
+	return !hasConsumerGPU() && (c.HasFile(ldso.CompatConf) || slices.ContainsFunc(c.Spec.Hooks["createContainer"], func(hook presence.Hook) bool {
 		return slices.Contains(hook.Args, "enable-cuda-compat")
-	})
+	}))
+}
+
+func hasConsumerGPU() bool {
+	return unix.Access(path.Join(PublishedTree, layout.NoCompatMarker), unix.F_OK) == nil
 }
 
 // StateDir returns the one whose bin holds this program, or for a copy of it the usual one.

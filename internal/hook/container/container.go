@@ -21,6 +21,8 @@ type Container struct {
 	WithVolumes *rootfs.Root
 	Machine     elffile.Machine
 	Spec        Spec
+	// State is set by Open. It may have to wait for the runtime.
+	State func() (State, error)
 	// Deadline is set only if the driver is optional: the container starts without it rather than fail.
 	Deadline time.Time
 	// OverLimit is the first limit that was passed. It is kept here because callers skip what they cannot read.

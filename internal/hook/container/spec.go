@@ -13,6 +13,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -49,7 +50,8 @@ type Device struct {
 
 // Open finds the container whose OCI state is in a file, or else on stdin.
 func Open(stateFile string, stdin io.Reader) (*Container, error) {
-	dir, spec, err := findRoot(stateFile, stdin)
+	readState := sync.OnceValues(func() (State, error) { return ReadState(stateFile, stdin) })
+	dir, spec, err := findRoot(stateFile, readState)
 	if err != nil {
 		return nil, fmt.Errorf("cannot find the container's root: %w", err)
 	}
@@ -62,7 +64,9 @@ func Open(stateFile string, stdin io.Reader) (*Container, error) {
 		root.Close()
 		return nil, fmt.Errorf("%q is the host's root and not a container's; run this as a createContainer hook", dir)
 	}
-	return New(root, elffile.Native(), spec), nil
+	c := New(root, elffile.Native(), spec)
+	c.State = readState
+	return c, nil
 }
 
 // hostID identifies a file of the host, which is in view until the runtime changes the root.
@@ -99,13 +103,13 @@ func (s State) ReadSpec() (spec Spec, err error) {
 	return spec, err
 }
 
-func findRoot(stateFile string, stdin io.Reader) (dir string, spec Spec, err error) {
+func findRoot(stateFile string, readState func() (State, error)) (dir string, spec Spec, err error) {
 	// runc starts us in the root, which containerd keeps in the bundle. It often
 	// takes 10 ms to write the state, so we do not wait for that.
 	if stateFile == "" && decodeFile("../config.json", &spec) == nil && isWorkingDir(spec.rootIn("..")) {
 		return ".", spec, nil
 	}
-	state, err := ReadState(stateFile, stdin)
+	state, err := readState()
 	if err != nil {
 		return "", Spec{}, err
 	}

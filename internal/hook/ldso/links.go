@@ -31,7 +31,8 @@ func (l *Loader) linkLibraries(set *Libraries, more []string) {
 			more = append(more, l.unlinkDirectories()...)
 		}
 	}
-	// Interposers and patch scripts expect the host's library in the default directory. If that is named, it would hide a copy.
+	// Interposers and patch scripts expect the host's library in the default directory. Only where LD_LIBRARY_PATH
+	// names that directory does it lead to the container's copy, which it would otherwise hide.
 	inDefault := maps.Clone(own)
 	maps.DeleteFunc(inDefault, func(_ string, library ownLibrary) bool {
 		return library.verdict == interposer || !slices.ContainsFunc(named, func(dir string) bool { return l.SameFile(dir, defaultDir) })
@@ -39,7 +40,7 @@ func (l *Loader) linkLibraries(set *Libraries, more []string) {
 	l.fill(defaultDir, set, set.with(inDefault))
 	for _, dir := range append(others, more...) {
 		offered := set.with(own)
-		// Or a later ldconfig would point an interposer's name at the host's file.
+		// The host's file must not lie beside an interposer, as a later ldconfig would point the SONAME at it.
 		maps.DeleteFunc(offered.files, func(name, _ string) bool {
 			soname := set.sonames[LinkerName(name)]
 			return own[soname].verdict == interposer && name != soname && name != LinkerName(name)
@@ -144,7 +145,7 @@ func (l *Loader) fill(dir string, whole, offered *Libraries) {
 	}
 	set := offered.with(l.findOwn(whole, []string{dir}))
 	links := maps.Clone(set.files)
-	// Or a later ldconfig would point the links at a newer driver that the image ships.
+	// Another version's files are replaced too, as a later ldconfig would point the links at the newest.
 	for _, entry := range l.List(dir) {
 		if target := set.replacement(entry.Name()); target != "" {
 			links[entry.Name()] = target

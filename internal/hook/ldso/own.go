@@ -109,7 +109,7 @@ func (l *Loader) entriesOf(set *Libraries) (entries []ldcache.Entry) {
 }
 
 // rank returns the driver's place in a search path: as late as can be, so that the directories which the
-// container names, also after its start, come first. own is how many it takes to cover its own libraries.
+// container names, also after its start, come first. own is the index after the last that has a library of its own.
 func (l *Loader) rank(sets []*Libraries, unsafeDirs []string) (place, own int) {
 	place = len(unsafeDirs)
 search:

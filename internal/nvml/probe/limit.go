@@ -18,7 +18,7 @@ func limitMemory(request Request) (Report, error) {
 		return Report{}, err
 	}
 	if file.Lookup("nvmlDeviceSetMemoryLimits_v1") != nil {
-		return Report{CannotLimit: true}, nil //nolint:nilerr // an older driver
+		return Report{CannotLimit: true}, nil //nolint:nilerr // NVML lacks the call
 	}
 	return limitWith(nvml.New(nvml.WithLibraryPath(request.Library)), request)
 }

@@ -1,7 +1,7 @@
 // Package modprobe has the host load a kernel module that a container needs, as NVIDIA's toolkit does.
 //
-// It never undoes an unload: whoever took a module away may be about to install another. So a module
-// that has been seen is not loaded again, the main one until a reboot and the others until that is reloaded.
+// It never undoes an unload: whoever took a module away may be about to install another. So while
+// one that has been seen is missing, none is loaded. A new load of the main one starts afresh.
 package modprobe
 
 import (
@@ -23,7 +23,7 @@ import (
 const retryInterval = time.Minute
 
 var (
-	errUnloaded  = &problem.Error{Cause: "it has been unloaded, which we never undo", Fix: "load it on the host"}
+	errUnloaded  = &problem.Error{Cause: "one of NVIDIA's modules has been unloaded, which we never undo", Fix: "load it on the host"}
 	errNoProgram = &problem.Error{Cause: "the host has no modprobe, or no such module for its kernel", Fix: "load it on the host"}
 )
 
@@ -123,13 +123,19 @@ func (l *Loader) Update(module *discover.Module, inTransit bool, programs discov
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	l.allowed = map[discover.ModuleName]time.Time{}
+	// The rest may be about to follow, and any that we loaded would hold the main one.
+	unloading := slices.ContainsFunc(discover.ModuleNames(), func(name discover.ModuleName) bool {
+		return !module.Has(name) && l.history.Modules[name] == Entry{Seen: true}
+	})
 	for _, name := range discover.ModuleNames() {
 		if module.Has(name) {
 			continue
 		}
 		entry := l.history.Modules[name]
-		// To load any other would bring the main one along.
-		if module == nil {
+		if unloading {
+			entry = Entry{Seen: true}
+		} else if module == nil {
+			// To load any other would bring the main one along.
 			entry = l.history.Modules[discover.ModuleMain]
 		}
 		if status.Missing[name] = l.obstacle(entry); status.Missing[name] == nil {
@@ -206,6 +212,8 @@ func (l *Loader) Start(ctx context.Context, log logrus.FieldLogger) {
 			log.WithField("module", name).Info("loading a kernel module that a container needs")
 			if ended[name] = l.Run(ctx, programs, name); ended[name] != nil {
 				log.WithField("module", name).Warn(fmt.Sprint("it was not loaded, as ", ended[name]))
+			}
+			if ended[discover.ModuleMain] != nil {
 				break
 			}
 		}

@@ -47,14 +47,16 @@ func TestModulesAreLoadedOnDemandAndNoUnloadIsUndone(t *testing.T) {
 		"look look":                              "[] ",
 		"demand look look":                       "[nvidia nvidia_uvm] loaded",
 		"insert look demand look look":           "[nvidia_uvm] loaded",
-		"insert-uvm look remove-uvm demand look": "[] it has been unloaded",
-		"insert-uvm look remove-uvm look hour restart look demand look": "[] it has been unloaded",
+		"insert-uvm look remove-uvm demand look": "[] one of NVIDIA's",
+		"insert-uvm look remove-uvm look hour restart look demand look": "[] one of NVIDIA's",
 		// The container comes before the poll has shown the unload.
-		"insert look remove demand look look":                      "[] it has been unloaded",
-		"transit look settle look demand look":                     "[] it has been unloaded",
-		"insert look remove demand blind look":                     "[] it has been unloaded",
+		"insert look remove demand look look":                      "[] one of NVIDIA's",
+		"transit look settle look demand look":                     "[] one of NVIDIA's",
+		"insert look remove demand blind look":                     "[] one of NVIDIA's",
 		"insert-uvm look remove look insert look demand look look": "[nvidia_uvm] loaded",
 		"insert look demand look remove-uvm look hour demand look": "[nvidia_uvm] modprobe has succeeded",
+		"insert-uvm look remove-uvm look graphics look":            "[] one of NVIDIA's",
+		"insert look break graphics look look":                     "[nvidia_uvm nvidia_modeset] rejected",
 		"break demand look look demand look look":                  "[nvidia] rejected",
 		"break demand look look mend hour look":                    "[nvidia] rejected",
 		"break demand look look mend hour demand look look":        "[nvidia nvidia nvidia_uvm] loaded",
@@ -76,6 +78,8 @@ func TestModulesAreLoadedOnDemandAndNoUnloadIsUndone(t *testing.T) {
 					synctest.Wait()
 				case "demand":
 					l.Demand([]discover.ModuleName{discover.ModuleUVM, discover.ModuleMain})
+				case "graphics":
+					l.Demand(discover.ModuleNames())
 				case "insert":
 					h.insert(discover.ModuleMain)
 				case "insert-uvm":

@@ -69,7 +69,7 @@ func (p *pass) build(adopted *Generation) error {
 	}
 	desired := fmt.Sprint(module.Load, install.Changed.UnixNano(), install.Programs, install.Libraries, len(install.Data),
 		install.Libraries32, len(install.Desktop))
-	record := publish.Generation{Version: module.Version, Load: module.Load, Install: *install}
+	record := publish.Generation{Version: module.Version, Load: module.Load, Install: *install, NoCompat: module.HasConsumerGPU()}
 	if adopted != nil {
 		// Only a writer that can serve follows the host's files, or daemons with different driver roots would take turns.
 		elected := p.seen.Writer && p.seen.Hook != publish.HookMissing && !p.seen.HookNoexec && !noGPUReadable(module)

@@ -45,7 +45,7 @@ func (d Driver) IsKnown() bool {
 
 // InTransit reports whether the main module is being loaded or unloaded.
 func (d Driver) InTransit() bool {
-	return d.Module == nil && !d.Idle && d.ModuleErr != discover.ErrNoModule //nolint:errorlint // their errors match it too
+	return d.Module == nil && !d.Idle && d.ModuleErr != discover.ErrNoModule //nolint:errorlint // the errors for those two states also match ErrNoModule
 }
 
 // Published is what we and other daemons have put on the host.

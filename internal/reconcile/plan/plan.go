@@ -16,6 +16,7 @@ import (
 	"nri-nvidia-driver/internal/nvml/probe"
 	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/publish/specdir"
+	"nri-nvidia-driver/internal/reconcile/modprobe"
 	"nri-nvidia-driver/pkg/cdi"
 	"nri-nvidia-driver/pkg/discover"
 )
@@ -131,6 +132,8 @@ func (p *pass) keepAll(err error) Outcome {
 	kept.Work, kept.Wake, kept.memory = nil, p.now.Add(retryInterval), p.next.memory
 	// NVML waits too, as the module may be on its way out.
 	kept.Problems, kept.NVMLLibrary = p.next.Problems, ""
+	// No module is loaded unless the host can be read, so no container may wait for one.
+	kept.Modules = modprobe.Status{}
 	maps.Copy(kept.Problems, p.previous.Problems)
 	kept.Problems[PartRead] = err
 	if kept.Catalog == nil {
