@@ -29,10 +29,7 @@ type allocator struct {
 }
 
 var (
-	ofSpecs = []difference{
-		{`^file /usr/lib64/`, "NVIDIA's spec mounts the libraries there too"},
-		{`^file /etc/ld.so.(cache$|conf.d/)|^cached ld-linux`, "it adds that directory to the search, and this image has its loader there"},
-	}
+	ofSpecs    = []difference{{`^file /usr/lib64/`, "NVIDIA's spec mounts the libraries there too"}}
 	ofRequests = difference{`^file /run/nvidia-container-devices/`, "the device plugin names devices there for NVIDIA's runtime"}
 )
 
