@@ -36,7 +36,7 @@ func limitMemory(args []string, stdin io.Reader) error {
 	if err != nil {
 		// Most containers that have this hook set no limit, and must not fail for it.
 		reportShortfall(state.ID, hookcall.NotEnforced+"its spec cannot be read: "+err.Error())
-		return nil
+		return nil //nolint:nilerr // it is reported
 	}
 	value := func(variable string) string {
 		text := strings.TrimSpace(spec.Getenv(variable))
