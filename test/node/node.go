@@ -151,7 +151,7 @@ func (n *Node) Eventually(what string, holds func() bool) {
 // Within is Eventually for what has long waits of its own.
 func (n *Node) Within(limit time.Duration, what string, holds func() bool) {
 	n.Helper()
-	for start := time.Now(); !holds(); time.Sleep(min(time.Since(start)/8+2*time.Millisecond, 250*time.Millisecond)) {
+	for start := time.Now(); !holds(); time.Sleep(min(time.Since(start)/8+2*time.Millisecond, n.machine.allow(250*time.Millisecond))) {
 		if time.Since(start) > n.machine.allow(limit) {
 			n.Fatalf("gave up waiting for %s", what)
 		}

@@ -31,7 +31,9 @@ var kernelArguments = []string{
 	// Debian's kernel puts AppArmor first, and knows no key for our modules. The kubelet insists on the last.
 	"lsm=yama,selinux,bpf,lockdown,landlock", "-module.sig_enforce", "oops=panic",
 	// These only save time.
-	"mitigations=off", "pti=off", "talos.dashboard.disabled=1",
+	"mitigations=off", "pti=off", "init_on_alloc=0", "talos.dashboard.disabled=1",
+	// Each Go program sleeps for microseconds at a time. Honouring that would take half of the emulated CPU.
+	"highres=off",
 	// So that each boot passes through the firmware and the boot loader.
 	"sysctl.kernel.kexec_load_disabled=1",
 }
