@@ -20,7 +20,8 @@ publish $name
 name=nvidia-container-toolkit-production
 root=$name/rootfs
 mkdir -p $root/etc $root/usr/bin $root/usr/lib $root/usr/local/bin $root/usr/local/lib
-cp -a "/repo/.tools/driver-$driver"/lib* "/repo/.tools/driver-$driver/nvoptix.bin" $root/usr/local/lib/
+cp -a "/repo/.tools/driver-$driver"/lib* $root/usr/local/lib/
+install -D -m 444 -t $root/usr/local/share/nvidia "/repo/.tools/driver-$driver/nvoptix.bin"
 cp "/repo/.tools/driver-$driver"/nvidia-* $root/usr/local/bin/
 cp -t $root/usr/local/lib /usr/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2 /usr/lib/x86_64-linux-gnu/lib[cm].so.6 \
 	/usr/lib/x86_64-linux-gnu/libdl.so.2 /usr/lib/x86_64-linux-gnu/libpthread.so.0 /usr/lib/x86_64-linux-gnu/libresolv.so.2
