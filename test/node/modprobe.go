@@ -26,7 +26,9 @@ func (n *Node) InstallModprobe(program string) *Modprobe {
 		n.Must(os.Chmod(program, 0o755))
 	})
 	n.Write(modprobeCalls, "")
-	n.Must(unix.Mkfifo(modprobeAnswer, 0o600))
+	if !Exists(modprobeAnswer) {
+		n.Must(unix.Mkfifo(modprobeAnswer, 0o600))
+	}
 	return &Modprobe{node: n}
 }
 

@@ -3,6 +3,7 @@ package modprobe
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os/exec"
 	"strings"
@@ -44,6 +45,10 @@ func (h Host) Run(ctx context.Context, programs discover.Modprobe, name discover
 	for _, command := range [][]string{{programs.Generic, string(name)}, append([]string{programs.NVIDIA}, nvidiaFlags[name]...)} {
 		if command[0] == "" || ctx.Err() != nil {
 			continue
+		}
+		// An unload may have overtaken us, and either program would bring the main module back.
+		if name != discover.ModuleMain && !h.Root.Has("/proc/driver/nvidia", unix.S_IFDIR) {
+			return errors.New("the nvidia module is gone")
 		}
 		err := h.run(ctx, programs.Root, command)
 		if err == nil {
