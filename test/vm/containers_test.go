@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 
 	"nri-nvidia-driver/test/node"
@@ -137,26 +138,35 @@ func TestDevicePluginsHooksWorkOnTheRealParams(t *testing.T) {
 	Test(t, node.Config{Prepare: tightModes}, func(n *node.Node) {
 		const hook = "{hookName: createContainer, path: " + node.StateDir + "/bin/nvidia-cdi-hook, args: [nvidia-cdi-hook, %s]}"
 		nodes := "deviceNodes: [{path: /dev/nvidia0, fileMode: 438, gid: 0}, {path: /dev/nvidiactl}, {path: /dev/nvidia-uvm}]"
-		spec := "cdiVersion: 0.5.0\nkind: k8s.device-plugin.nvidia.com/gpu\ndevices:\n" +
-			fmt.Sprintf("- {name: bare, containerEdits: {%s}}\n- {name: covered, containerEdits: {%[1]s, hooks: ["+hook+"]}}\n", nodes, "disable-device-node-modification") +
-			"containerEdits:\n  hooks:\n"
+		var hooks string
 		for _, args := range []string{"create-symlinks, --link, 'libcuda.so.1::/usr/lib64/libcuda.so'",
 			"enable-cuda-compat, --host-driver-version=" + version(n), "update-ldcache, --folder, /usr/lib64", "update-application-profile"} {
-			spec += fmt.Sprintf("  - "+hook+"\n", args)
+			hooks += fmt.Sprintf(hook+", ", args)
 		}
-		spec += "  mounts:\n"
+		spec := "cdiVersion: 0.5.0\nkind: k8s.device-plugin.nvidia.com/gpu\ndevices:\n"
+		for name, hooks := range map[string]string{"bare": "", "unasked": hooks, "covered": hooks + fmt.Sprintf(hook, "disable-device-node-modification")} {
+			spec += fmt.Sprintf("- {name: %s, containerEdits: {%s, hooks: [%s]}}\n", name, nodes, hooks)
+		}
+		spec += "containerEdits:\n  mounts:\n"
 		for _, file := range []string{"/usr/bin/nvidia-smi", "/usr/lib64/libcuda.so." + version(n), "/usr/lib64/libnvidia-ml.so." + version(n)} {
 			spec += fmt.Sprintf("  - {hostPath: /run/nvidia/driver%s, containerPath: %[1]s, options: [ro, bind]}\n", file)
 		}
 		n.Write("/run/cdi/device-plugin.yaml", spec)
 		defer n.Command("rm", "/run/cdi/device-plugin.yaml")
 
-		bare := node.Container{CDIDevices: []string{"k8s.device-plugin.nvidia.com/gpu=bare"}, Script: "! nvidia-smi; " + listNodes}
-		n.RunOnceResolved(bare).OK(noGPU, "/dev/nvidia0 660 0:44", "/dev/nvidia1")
+		n.RunOnceResolved(node.Container{CDIDevices: []string{"k8s.device-plugin.nvidia.com/gpu=unasked"}, Script: "true"}).OK()
+		unasked := n.Background(node.Container{CDIDevices: []string{"k8s.device-plugin.nvidia.com/gpu=unasked"}})
+		requireNVMLLeavesNodesAlone(n, unasked, listNodes+" | grep -v nvidia-caps")
 		id := n.Background(node.Container{CDIDevices: []string{"k8s.device-plugin.nvidia.com/gpu=covered"}})
 		requireNVMLLeavesNodesAlone(n, id, listNodes+" | grep -v nvidia-caps")
 		n.Run(node.Container{CDIDevices: []string{"k8s.device-plugin.nvidia.com/gpu=covered"}, Privileged: true,
 			Script: "unshare -Urpf --mount-proc true; cat /proc/driver/nvidia/params"}).OK("ModifyDeviceFiles: 0")
 		n.Exec(id, "probe load libcuda.so; cat /etc/nvidia/nvidia-application-profiles-rc.d/*").OK(`"EGLVisibleDGPUDevices", 0x1]`)
+
+		// This is what NVML does where neither a hook of ours nor the plugin covers the file.
+		n.Plugin.Stop(syscall.SIGTERM)
+		bare := node.Container{CDIDevices: []string{"k8s.device-plugin.nvidia.com/gpu=bare"},
+			Script: "ln -s libnvidia-ml.so." + version(n) + " /usr/lib64/libnvidia-ml.so.1; ! LD_LIBRARY_PATH=/usr/lib64 nvidia-smi; " + listNodes}
+		n.Run(bare).OK(noGPU, "/dev/nvidia0 660 0:44", "/dev/nvidia1")
 	})
 }

@@ -86,8 +86,11 @@ func TestModuleThatIsLoadingOrUnloadingIsNotServed(t *testing.T) {
 		if log := n.Plugin.Log(); strings.Count(log, "with 2 GPUs") != strings.Count(log, "serving driver") {
 			t.Errorf("part of a module was served:\n%s", log)
 		}
-		// A workload would wait for nvidia_uvm.
-		n.Run(node.Validator("probe answer /dev/nvidia0")).OK(reached)
+		// A new load of the main module ends the unload, so the host is asked for the rest.
+		validator := node.Validator("probe answer /dev/nvidia0")
+		n.Run(validator).Fails("the host is loading nvidia_uvm")
+		n.Eventually("nvidia_uvm", specHas("/dev/nvidia-uvm"))
+		n.Run(validator).OK(reached)
 	})
 }
 

@@ -47,6 +47,11 @@ func TestUnloadNeverFailsBecauseOfUs(t *testing.T) {
 			}
 			pause := longestPause * round / (rounds - 1)
 			unload := n.Spawn("sh", "-ec", fmt.Sprintf("rmmod nvidia_uvm; sleep %.2f; rmmod nvidia", pause.Seconds()))
+			// A container that comes before the unload has begun has a right to nvidia_modeset.
+			n.Eventually("the unload to begin", func() bool {
+				state, _ := os.ReadFile("/sys/module/nvidia_uvm/initstate")
+				return string(state) != "live\n" || unload.Ended()
+			})
 			for !unload.Ended() {
 				demand()
 			}
