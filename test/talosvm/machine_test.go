@@ -32,7 +32,7 @@ var kernelArguments = []string{
 	"lsm=yama,selinux,bpf,lockdown,landlock", "-module.sig_enforce", "oops=panic",
 	// These only save time.
 	"mitigations=off", "pti=off", "init_on_alloc=0", "talos.dashboard.disabled=1",
-	// Each Go program sleeps for microseconds at a time. Honouring that would take half of the emulated CPU.
+	// Each Go program sleeps for microseconds at a time. A timer interrupt for each is slow to emulate.
 	"highres=off",
 	// So that each boot passes through the firmware and the boot loader.
 	"sysctl.kernel.kexec_load_disabled=1",
