@@ -143,8 +143,9 @@ func TestDevicePluginsHooksWorkOnTheRealParams(t *testing.T) {
 			"enable-cuda-compat, --host-driver-version=" + version(n), "update-ldcache, --folder, /usr/lib64", "update-application-profile"} {
 			hooks += fmt.Sprintf(hook+", ", args)
 		}
+		cover := fmt.Sprintf(hook, "disable-device-node-modification")
 		spec := "cdiVersion: 0.5.0\nkind: k8s.device-plugin.nvidia.com/gpu\ndevices:\n"
-		for name, hooks := range map[string]string{"bare": "", "unasked": hooks, "covered": hooks + fmt.Sprintf(hook, "disable-device-node-modification")} {
+		for name, hooks := range map[string]string{"bare": "", "cover-only": cover, "unasked": hooks, "covered": hooks + cover} {
 			spec += fmt.Sprintf("- {name: %s, containerEdits: {%s, hooks: [%s]}}\n", name, nodes, hooks)
 		}
 		spec += "containerEdits:\n  mounts:\n"
@@ -154,19 +155,23 @@ func TestDevicePluginsHooksWorkOnTheRealParams(t *testing.T) {
 		n.Write("/run/cdi/device-plugin.yaml", spec)
 		defer n.Command("rm", "/run/cdi/device-plugin.yaml")
 
-		n.RunOnceResolved(node.Container{CDIDevices: []string{"k8s.device-plugin.nvidia.com/gpu=unasked"}, Script: "true"}).OK()
-		unasked := n.Background(node.Container{CDIDevices: []string{"k8s.device-plugin.nvidia.com/gpu=unasked"}})
-		requireNVMLLeavesNodesAlone(n, unasked, listNodes+" | grep -v nvidia-caps")
-		id := n.Background(node.Container{CDIDevices: []string{"k8s.device-plugin.nvidia.com/gpu=covered"}})
-		requireNVMLLeavesNodesAlone(n, id, listNodes+" | grep -v nvidia-caps")
-		n.Run(node.Container{CDIDevices: []string{"k8s.device-plugin.nvidia.com/gpu=covered"}, Privileged: true,
-			Script: "unshare -Urpf --mount-proc true; cat /proc/driver/nvidia/params"}).OK("ModifyDeviceFiles: 0")
+		with := func(device, script string) node.Container {
+			return node.Container{CDIDevices: []string{"k8s.device-plugin.nvidia.com/gpu=" + device}, Script: script}
+		}
+		const listGPUNodes = listNodes + " | grep -v nvidia-caps"
+		n.RunOnceResolved(with("unasked", "true")).OK()
+		requireNVMLLeavesNodesAlone(n, n.Background(with("unasked", "")), listGPUNodes)
+		id := n.Background(with("covered", ""))
+		requireNVMLLeavesNodesAlone(n, id, listGPUNodes)
+		privileged := with("covered", "unshare -Urpf --mount-proc true; cat /proc/driver/nvidia/params")
+		privileged.Privileged = true
+		n.Run(privileged).OK("ModifyDeviceFiles: 0")
 		n.Exec(id, "probe load libcuda.so; cat /etc/nvidia/nvidia-application-profiles-rc.d/*").OK(`"EGLVisibleDGPUDevices", 0x1]`)
 
-		// This is what NVML does where neither a hook of ours nor the plugin covers the file.
+		// update-ldcache covers the file too, and so would the plugin. Without them, one hook makes the difference.
 		n.Plugin.Stop(syscall.SIGTERM)
-		bare := node.Container{CDIDevices: []string{"k8s.device-plugin.nvidia.com/gpu=bare"},
-			Script: "ln -s libnvidia-ml.so." + version(n) + " /usr/lib64/libnvidia-ml.so.1; ! LD_LIBRARY_PATH=/usr/lib64 nvidia-smi; " + listNodes}
-		n.Run(bare).OK(noGPU, "/dev/nvidia0 660 0:44", "/dev/nvidia1")
+		startNVML := "ln -s libnvidia-ml.so." + version(n) + " /usr/lib64/libnvidia-ml.so.1; ! LD_LIBRARY_PATH=/usr/lib64 nvidia-smi; " + listNodes
+		n.Run(with("bare", startNVML)).OK(noGPU, "/dev/nvidia0 660 0:44", "/dev/nvidia1")
+		n.Run(with("cover-only", startNVML)).OK(noGPU, "/dev/nvidia0 666 0:0").Lacks("/dev/nvidia1")
 	})
 }
