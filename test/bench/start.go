@@ -28,7 +28,9 @@ func share(ours, toolkit timing.Sample, target float64) string {
 	if ours.Median()*target > toolkit.Median() {
 		outcome = "**missed**"
 	}
-	return fmt.Sprintf("1/%.1f; the target of 1/%.0f is %s", toolkit.Median()/ours.Median(), target, outcome)
+	low, high := ours.MedianInterval()
+	return fmt.Sprintf("1/%.1f; the target of 1/%.0f, or %.1f ms, is %s; our median is %.1f to %.1f ms with 95%% confidence",
+		toolkit.Median()/ours.Median(), target, toolkit.Median()/target, outcome, low, high)
 }
 
 // imageResult holds the time that each way of serving adds to a plain container.
@@ -45,7 +47,7 @@ func generatePeerSpec(n *node.Node) {
 
 // writeIdleSpec copies our spec with a hook that exits at once.
 func writeIdleSpec(n *node.Node) {
-	idle := strings.NewReplacer(`"nvidia.com/gpu"`, `"idle.test/gpu"`, `"nri-nvidia-hook","install"`, `"nvidia-cdi-hook","nothing"`)
+	idle := strings.NewReplacer(`"nvidia.com/gpu"`, `"idle.test/gpu"`, `"nri-nvidia-hook","install"`, `"nvidia-cdi-hook","noop"`)
 	n.Write("/run/cdi/idle.json", idle.Replace(n.Read(ourSpec)))
 }
 

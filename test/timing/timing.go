@@ -44,6 +44,13 @@ func (s Sample) Quantile(q float64) float64 {
 // Median returns the middle time.
 func (s Sample) Median() float64 { return s.Quantile(0.5) }
 
+// MedianInterval returns the median's 95% confidence interval. The number of times
+// below the true median is binomial, so it holds for any distribution.
+func (s Sample) MedianInterval() (low, high float64) {
+	reach := min(0.5, 1.96*0.5/math.Sqrt(float64(len(s))))
+	return s.Quantile(0.5 - reach), s.Quantile(0.5 + reach)
+}
+
 // Mean returns the average.
 func (s Sample) Mean() (mean float64) {
 	for _, value := range s {

@@ -1,6 +1,10 @@
 package timing
 
-import "testing"
+import (
+	"math"
+	"math/rand/v2"
+	"testing"
+)
 
 func TestQuartilesOfAFewTimes(t *testing.T) {
 	for want, sample := range map[string]Sample{
@@ -11,5 +15,22 @@ func TestQuartilesOfAFewTimes(t *testing.T) {
 		if got := sample.String(); got != want {
 			t.Errorf("%v: got %s, want %s", []float64(sample), got, want)
 		}
+	}
+}
+
+func TestMedianIntervalHoldsTheTrueMedian19TimesOf20(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 1))
+	held := 0
+	for range 1000 {
+		s := make(Sample, 100)
+		for i := range s {
+			s[i] = random.ExpFloat64()
+		}
+		if low, high := s.MedianInterval(); low <= math.Ln2 && math.Ln2 <= high {
+			held++
+		}
+	}
+	if held < 930 || held > 970 {
+		t.Errorf("it held the median %d times of 1000", held)
 	}
 }
