@@ -89,7 +89,7 @@ func Open(cfg *config.Config, role Role, log logrus.FieldLogger) (_ *Loop, _ *No
 		owner.Saved = state.Record[nvml.Answer]{Dir: n.Dir, Name: state.AnswerFile}
 	}
 	modules := &modprobe.Loader{
-		Withheld: modprobe.Withheld(cfg.LoadModules), Run: modprobe.Host{Root: root}.Run, Wake: make(chan struct{}, 1),
+		Withheld: modprobe.Withheld(cfg.LoadModules), Run: modprobe.Host{Root: root, Driver: n.Driver}.Run, Wake: make(chan struct{}, 1),
 		Saved: state.Record[modprobe.History]{Dir: n.Dir, Name: state.ModulesFile, ReadOnly: role == DryRun},
 	}
 	settings := plan.Settings{StateDir: cfg.StateDir, Hook: n.Dir.Join(n.publisher.Hook.Name), ReleaseAfter: cfg.ReleaseAfter, DryRun: role == DryRun}

@@ -61,7 +61,7 @@ type Driver struct {
 // It has a Cause and a Fix.
 type Error = problem.Error
 
-// Host reads one host, and comes from [Open]. Only AskNVML may run beside another of its methods.
+// Host reads one host, and comes from [Open]. Only AskNVML and ModuleIsLive may run beside another of its methods.
 type Host struct {
 	options Options
 	root    *rootfs.Root

@@ -154,10 +154,19 @@ func (h *Host) noteUnreadable(file string) {
 	}
 }
 
+// ModuleIsLive is a quick look at whether the main module is loaded, and not being unloaded.
+func (h *Host) ModuleIsLive() bool {
+	state, _ := h.root.ReadFile(sysfsDir+"/initstate", unix.PathMax)
+	return inTransit(string(state)) == nil && h.root.Has(procDir, unix.S_IFDIR)
+}
+
 // checkInitState returns an error while a module is being loaded or unloaded.
 func (h *Host) checkInitState(module string) error {
-	state := strings.TrimSpace(h.seen.KernelFile("/sys/module/" + module + "/initstate"))
-	return map[string]error{"coming": errLoading, "going": errUnloading}[state]
+	return inTransit(h.seen.KernelFile("/sys/module/" + module + "/initstate"))
+}
+
+func inTransit(initState string) error {
+	return map[string]error{"coming": errLoading, "going": errUnloading}[strings.TrimSpace(initState)]
 }
 
 // parseVersion takes the first dotted number on the first line, which fits the

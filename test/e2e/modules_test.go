@@ -132,15 +132,19 @@ func TestNoModuleIsLoadedAfterAnUnloadOrWhenThatIsTurnedOff(t *testing.T) {
 }
 
 func TestLoadThatAnUnloadOvertakesIsNotTriedAnotherWay(t *testing.T) {
-	node.Test(t, node.Config{Prepare: withoutUVM, NoPlugin: true}, func(n *node.Node) {
-		n.InstallModprobe("/usr/local/bin/nvidia-modprobe")
-		modprobe := n.InstallModprobe("/sbin/modprobe")
-		n.Plugin = n.StartPlugin()
-		n.Run(node.Workload("true")).Fails("the host is loading nvidia_uvm")
-		modprobe.Answer("modprobe nvidia_uvm", func() string { n.Kernel.Unload(); return "Unknown symbol in module" })
-		throughout(n, time.Second, "nothing else is run", func() bool { return len(modprobe.Calls()) == 1 })
-		n.Plugin.Await("the nvidia module is gone")
-	})
+	for name, unload := range map[string]func(*node.Kernel){"ended": (*node.Kernel).Unload, "begun": (*node.Kernel).BeginUnload} {
+		t.Run(name, func(t *testing.T) {
+			node.Test(t, node.Config{Prepare: withoutUVM, NoPlugin: true}, func(n *node.Node) {
+				n.InstallModprobe("/usr/local/bin/nvidia-modprobe")
+				modprobe := n.InstallModprobe("/sbin/modprobe")
+				n.Plugin = n.StartPlugin()
+				n.Run(node.Workload("true")).Fails("the host is loading nvidia_uvm")
+				modprobe.Answer("modprobe nvidia_uvm", func() string { unload(n.Kernel); return "Unknown symbol in module" })
+				throughout(n, time.Second, "nothing else is run", func() bool { return len(modprobe.Calls()) == 1 })
+				n.Plugin.Await("the nvidia module is gone")
+			})
+		})
+	}
 }
 
 func TestContainerDoesNotWaitWhereTheHostLetsUsLoadNothing(t *testing.T) {

@@ -128,12 +128,15 @@ func (k *Kernel) LoadGraphics() {
 
 // Unload unloads the module. As in the kernel, its sysfs directory goes last.
 func (k *Kernel) Unload() {
-	k.setState("going")
+	k.BeginUnload()
 	k.node.Must(os.RemoveAll(procDir))
 	k.node.Write("/proc/devices", "Character devices:\n  1 mem\n")
 	k.node.Must(os.Rename(sysfsDir, "/sys/module/.gone"))
 	k.node.Must(os.RemoveAll("/sys/module/.gone"))
 }
+
+// BeginUnload leaves the module as it is while its exit function runs.
+func (k *Kernel) BeginUnload() { k.setState("going") }
 
 // SteerNVML adds a setting for the simulated NVML; test/sim/nvml.c lists them.
 func (k *Kernel) SteerNVML(setting string) {

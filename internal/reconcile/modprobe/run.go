@@ -36,7 +36,10 @@ func Withheld(enabled bool) error {
 var nvidiaFlags = map[discover.ModuleName][]string{discover.ModuleUVM: {"-u"}, discover.ModuleModeset: {"-m"}}
 
 // Host runs programs under its root, where they find the host's own modules and options.
-type Host struct{ Root *rootfs.Root }
+type Host struct {
+	Root   *rootfs.Root
+	Driver *discover.Host
+}
 
 // Run loads one module. modprobe goes first, as it says why it fails and changes no device node.
 func (h Host) Run(ctx context.Context, programs discover.Modprobe, name discover.ModuleName) (failure error) {
@@ -47,7 +50,7 @@ func (h Host) Run(ctx context.Context, programs discover.Modprobe, name discover
 			continue
 		}
 		// An unload may have overtaken us, and either program would bring the main module back.
-		if name != discover.ModuleMain && !h.Root.Has("/proc/driver/nvidia", unix.S_IFDIR) {
+		if name != discover.ModuleMain && !h.Driver.ModuleIsLive() {
 			return errors.New("the nvidia module is gone")
 		}
 		err := h.run(ctx, programs.Root, command)
