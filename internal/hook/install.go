@@ -3,7 +3,6 @@ package hook
 import (
 	"cmp"
 	"errors"
-	"io/fs"
 	"os"
 	"runtime"
 	"slices"
@@ -23,13 +22,10 @@ func install(c *container.Container, hostTree, compatFor string, share action) e
 	}
 	// One for each goroutine of prepare.
 	runtime.GOMAXPROCS(2)
-	// The tree is listed on the host: in the container a volume could cover part of it.
-	published := os.DirFS(hostTree)
-	sets, err := ldso.ReadPublished(published, c.Machine)
-	if err != nil {
-		return err
-	}
-	if err = c.MountDriver(hostTree); err == nil {
+	published := readTree(hostTree, c.Machine)
+	err := c.MountDriver(hostTree)
+	sets, gone := published.libraries()
+	if err = cmp.Or(gone, err); err == nil {
 		err = prepare(c, published, sets, compatFor)
 	}
 	if err != nil {
@@ -45,13 +41,13 @@ func install(c *container.Container, hostTree, compatFor string, share action) e
 
 // prepare makes the tree that is mounted at layout.ContainerDir usable. It fails only
 // for input past a limit, and where the loader would not find the driver.
-func prepare(c *container.Container, published fs.FS, sets []*ldso.Libraries, compatFor string) error {
+func prepare(c *container.Container, published tree, sets []*ldso.Libraries, compatFor string) error {
 	loader := ldso.New(c)
 	loader.PreferCompat(sets[0], compatFor)
 	toFill := loader.LinkDirectories(sets[0])
 	// Both halves are mostly calls into the file system, and neither needs the other's files.
 	fork, done := c.Fork(), make(chan error)
-	go func() { done <- installExtras(fork, published, sets[0]) }()
+	go func() { done <- installExtras(fork, published, sets, toFill) }()
 	update := loader.Install(sets, toFill)
 	err := cmp.Or(<-done, c.OverLimit, c.CheckCommit())
 	c.Join(fork)
@@ -62,8 +58,12 @@ func prepare(c *container.Container, published fs.FS, sets []*ldso.Libraries, co
 }
 
 // installExtras adds what a container can do without, as far as the image allows.
-func installExtras(c *container.Container, published fs.FS, set *ldso.Libraries) error {
-	err := installFiles(ldso.New(c), published, set)
+func installExtras(c *container.Container, published tree, sets []*ldso.Libraries, toFill []string) error {
+	loader := ldso.New(c)
+	// First, as that makes the directories which the other half is about to fill.
+	loader.LinkBackEnds(sets, toFill)
+	files, err := published.files()
+	installFiles(loader, sets[0], files)
 	devices.WriteProfile(c)
 	devices.LinkDRMByPath(c)
 	return cmp.Or(err, c.OverLimit)

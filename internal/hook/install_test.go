@@ -41,9 +41,10 @@ func openImage(tb testing.TB, dir string, machine elffile.Machine) testImage {
 
 // install is all that the command does once the tree is mounted.
 func (i testImage) install(hostTree, compatFor string) error {
-	sets, err := ldso.ReadPublished(os.DirFS(hostTree), i.Machine)
+	published := readTree(hostTree, i.Machine)
+	sets, err := published.libraries()
 	if err == nil {
-		err = prepare(i.Container, os.DirFS(hostTree), sets, compatFor)
+		err = prepare(i.Container, published, sets, compatFor)
 	}
 	if err != nil {
 		i.Undo()

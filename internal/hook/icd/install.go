@@ -124,7 +124,10 @@ func (m *manifest) isReachedTwice(unsafeFile string) bool {
 func (m *manifest) expectedIn(unsafePlaces []string, fallback string) string {
 	for _, place := range unsafePlaces {
 		// What is there already has been examined, and is not NVIDIA's.
-		if _, err := m.Image.Lstat(place); m.resembles(place) && err != nil {
+		if !m.resembles(place) {
+			continue
+		}
+		if _, err := m.Image.Lstat(place); err != nil {
 			return place
 		}
 	}

@@ -28,7 +28,9 @@ func (l *Loader) linkLibraries(set *Libraries, more []string) {
 	if set.machine == l.Machine {
 		others = l.otherLibDirs(set)
 		if len(own) > 0 {
-			more = append(more, l.unlinkDirectories()...)
+			unlinked := l.unlinkDirectories()
+			l.linkBackEnds(set, unlinked...)
+			more = slices.Concat(more, unlinked)
 		}
 	}
 	// Interposers and patch scripts expect the host's library in the default directory. Only where LD_LIBRARY_PATH
@@ -49,9 +51,6 @@ func (l *Loader) linkLibraries(set *Libraries, more []string) {
 			offered = offered.only(l.neededInGKEDir(set, named))
 		}
 		l.fill(dir, set, offered)
-	}
-	for _, dir := range append(more, defaultDir) {
-		l.linkBackEnds(dir, set)
 	}
 }
 
@@ -204,28 +203,6 @@ func (l *Loader) addLink(dir *rootfs.Root, name, target string) bool {
 // filledWith returns the set that a directory was filled with, or nil.
 func (l *Loader) filledWith(dir string) *Libraries {
 	return l.filled[l.FileID(dir)]
-}
-
-// linkBackEnds serves GBM and VDPAU, which look in a directory of their own.
-func (l *Loader) linkBackEnds(libDir string, set *Libraries) {
-	for _, backEnd := range layout.BackEnds {
-		target, links := set.files[backEnd.Library], []string{path.Join(libDir, backEnd.Path)}
-		if target == "" {
-			continue
-		}
-		if kind, name := path.Split(backEnd.Path); kind == "gbm/" && set.machine == l.Machine {
-			for _, dir := range l.EnvPaths("GBM_BACKENDS_PATH") {
-				// A directory of 32-bit back ends must not get this one.
-				if !l.isCompanionDir(path.Dir(dir)) {
-					links = append(links, path.Join(dir, name))
-					break
-				}
-			}
-		}
-		for _, link := range links {
-			l.LinkUnless(target, link, func() bool { return l.Wins(set, backEnd.Library, link) })
-		}
-	}
 }
 
 // WillExist reports whether a path leads to a library once all are linked.
