@@ -14,8 +14,9 @@ export CGO_CFLAGS := -O2 -g -Wno-deprecated-declarations
 TAGS := grpcnotrace,netgo,osusergo
 GO_BUILD := go build -trimpath -tags $(TAGS)
 # $(call build-programs,DIR,FLAGS,LINKER FLAGS). NVML's symbols are resolved only once the child process has loaded it.
+# The hook's entry.go says why it has an entry point of its own.
 build-programs = CGO_ENABLED=1 $(GO_BUILD) $2 -ldflags '-s $3 -X main.version=$(VERSION) -extldflags=-Wl,-z,lazy' -o $1 ./cmd/nri-nvidia-driver && \
-	CGO_ENABLED=0 $(GO_BUILD) $2 -ldflags '-s $3' -o $1 ./cmd/nri-nvidia-hook
+	CGO_ENABLED=0 $(GO_BUILD) $2 -ldflags '-s $3 -E main.entry' -o $1 ./cmd/nri-nvidia-hook
 # With the product's flags, what tests share with it is compiled once.
 AS_BUILT := GOFLAGS='-trimpath -tags=$(TAGS),node'
 GO_TEST_NODE := $(AS_BUILT) go test -count=1 -timeout 60m
