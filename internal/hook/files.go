@@ -26,14 +26,19 @@ func installFiles(l *ldso.Loader, set *ldso.Libraries, files []publishedFile) {
 	}
 	manifests := &icd.Installer{Loader: l, Libraries: set}
 	for _, file := range files {
-		switch place := path.Join(places[file.dir], file.name); {
-		case places[file.dir] == "":
+		dir, wanted := places[file.dir]
+		if !wanted {
+			continue
+		}
+		switch place := path.Join(dir, file.name); {
 		case file.isManifest():
 			manifests.Install(file.name, file.content)
-		case !file.isXorgConfig():
+		case file.isXorgConfig():
+			if desktop && l.CanOverwrite(place) {
+				l.WriteEditable(place, file.content)
+			}
+		default:
 			link(l, set, file, place)
-		case desktop && l.CanOverwrite(place):
-			l.WriteEditable(place, file.content)
 		}
 	}
 }

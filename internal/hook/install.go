@@ -24,8 +24,8 @@ func install(c *container.Container, hostTree, compatFor string, share action) e
 	runtime.GOMAXPROCS(2)
 	published := readTree(hostTree, c.Machine)
 	err := c.MountDriver(hostTree)
-	sets, gone := published.libraries()
-	if err = cmp.Or(gone, err); err == nil {
+	sets, readErr := published.libraries()
+	if err = cmp.Or(readErr, err); err == nil {
 		err = prepare(c, published, sets, compatFor)
 	}
 	if err != nil {
@@ -47,7 +47,7 @@ func prepare(c *container.Container, published tree, sets []*ldso.Libraries, com
 	toFill := loader.LinkDirectories(sets[0])
 	// Both halves are mostly calls into the file system, and neither needs the other's files.
 	fork, done := c.Fork(), make(chan error)
-	go func() { done <- installExtras(fork, published, sets, toFill) }()
+	go func() { done <- installExtras(fork, published, sets[0], toFill) }()
 	update := loader.Install(sets, toFill)
 	err := cmp.Or(<-done, c.OverLimit, c.CheckCommit())
 	c.Join(fork)
@@ -58,12 +58,12 @@ func prepare(c *container.Container, published tree, sets []*ldso.Libraries, com
 }
 
 // installExtras adds what a container can do without, as far as the image allows.
-func installExtras(c *container.Container, published tree, sets []*ldso.Libraries, toFill []string) error {
+func installExtras(c *container.Container, published tree, set *ldso.Libraries, toFill []string) error {
 	loader := ldso.New(c)
-	// First, as that makes the directories which the other half is about to fill.
-	loader.LinkBackEnds(sets, toFill)
+	// Now, while the other half only reads, and does not yet hold these directories' locks.
+	loader.AddFreeBackEnds(set, toFill)
 	files, err := published.files()
-	installFiles(loader, sets[0], files)
+	installFiles(loader, set, files)
 	devices.WriteProfile(c)
 	devices.LinkDRMByPath(c)
 	return cmp.Or(err, c.OverLimit)

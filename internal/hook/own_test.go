@@ -129,6 +129,35 @@ func TestDataAndBackEndsOfTheHostsVersionStay(t *testing.T) {
 	wantFiles(t, dir, Files{"usr/" + profiles: "own", "usr/" + optix: "-> " + layout.ContainerDir + "/" + optix, backEnd: "-> /opt/" + allocator + hostVersion})
 }
 
+func TestBackEndsThatLeadThroughOurLinksAreJudgedAfterThose(t *testing.T) {
+	const allocator, backEnd = "libnvidia-allocator.so.", "/gbm/nvidia-drm_gbm.so"
+	const theirs = "-> ../" + allocator + "1"
+	tree := New(t, published, Files{"lib64/" + allocator + hostVersion: "", "lib64/" + allocator + "1": "-> " + allocator + hostVersion})
+	for libraryPath, c := range map[string]struct{ image, want Files }{
+		"": {
+			Files{"usr/lib64/" + allocator + hostVersion: lib(allocator + "1"), "usr/lib64" + backEnd: theirs},
+			Files{"usr/lib64" + backEnd: theirs},
+		},
+		"/opt:/usr/lib64": {
+			Files{"opt/" + allocator + hostVersion: lib(allocator + "1"), "usr/lib64" + backEnd: theirs},
+			Files{"usr/lib64" + backEnd: theirs},
+		},
+		"/usr/local/nvidia/lib": {
+			Files{"usr/local/nvidia/lib64": "-> lib"},
+			Files{"usr/local/nvidia/lib" + backEnd: "-> " + layout.ContainerDir + "/lib64/" + allocator + "1"},
+		},
+	} {
+		// The hook's two halves may take any order.
+		for range 20 {
+			dir := New(t, c.image)
+			image := openImage(t, dir, elffile.Native())
+			image.Spec.Process.Env = []string{"LD_LIBRARY_PATH=" + libraryPath}
+			Must(t, image.install(tree, ""))
+			wantFiles(t, dir, c.want)
+		}
+	}
+}
+
 func TestFilesWithTheDriversNamesAreLimited(t *testing.T) {
 	files := Files{"etc/ld.so.conf.d/00-nri-nvidia-driver.conf": "saved"}
 	var dirs []string

@@ -55,6 +55,9 @@ func (c *Container) Join(fork *Container) {
 // RecordCreated is for a name that was not created through Image, which records its own.
 func (c *Container) RecordCreated(unsafePath string) { c.created = append(c.created, unsafePath) }
 
+// HasCreated reports whether this container, or a fork that has joined it, made a name.
+func (c *Container) HasCreated(unsafePath string) bool { return slices.Contains(c.created, unsafePath) }
+
 // Link makes a link, or leaves it to Commit if a file is in the way. It is false if the image has no room for it.
 func (c *Container) Link(target, unsafePath string, library bool) bool {
 	err := c.Image.AddSymlink(target, unsafePath)
@@ -100,7 +103,7 @@ func (c *Container) Commit() (failure error) {
 }
 
 func (c *Container) backUp(unsafePath string) {
-	if slices.Contains(c.created, unsafePath) {
+	if c.HasCreated(unsafePath) {
 		return
 	}
 	if target, err := c.Image.Readlink(unsafePath); err == nil {

@@ -123,10 +123,10 @@ func (m *manifest) isReachedTwice(unsafeFile string) bool {
 // expectedIn returns where a new manifest goes. It respects a variable that names only other vendors' files.
 func (m *manifest) expectedIn(unsafePlaces []string, fallback string) string {
 	for _, place := range unsafePlaces {
-		// What is there already has been examined, and is not NVIDIA's.
 		if !m.resembles(place) {
 			continue
 		}
+		// What is there already has been examined, and is not NVIDIA's.
 		if _, err := m.Image.Lstat(place); err != nil {
 			return place
 		}

@@ -1,5 +1,7 @@
 package ldso
 
+// GBM and VDPAU look for their back ends in a directory of their own.
+
 import (
 	"path"
 	"slices"
@@ -7,34 +9,45 @@ import (
 	"nri-nvidia-driver/internal/driver/layout"
 )
 
-// LinkBackEnds serves GBM and VDPAU, which look in a directory of their own. It does so under
-// each default directory and those from LinkDirectories, and needs nothing of Install.
-func (l *Loader) LinkBackEnds(sets []*Libraries, toFill []string) {
-	for _, set := range sets {
-		if dir := l.DefaultDir(set.machine); dir != "" {
-			l.linkBackEnds(set, dir)
-		}
-	}
-	l.linkBackEnds(sets[0], toFill...)
+// backEnd is a link that must lead to one library of a set.
+type backEnd struct {
+	set                 *Libraries
+	library, unsafePath string
 }
 
-func (l *Loader) linkBackEnds(set *Libraries, libDirs ...string) {
-	for _, backEnd := range layout.BackEnds {
-		var links []string
-		for _, dir := range libDirs {
-			links = append(links, path.Join(dir, backEnd.Path))
+// backEndsOf returns the links under the set's default directory and some more.
+func (l *Loader) backEndsOf(set *Libraries, more []string) (links []backEnd) {
+	defaultDir := l.DefaultDir(set.machine)
+	for _, known := range layout.BackEnds {
+		if defaultDir == "" || !set.Has(known.Library) {
+			continue
 		}
-		if kind, name := path.Split(backEnd.Path); kind == "gbm/" && set.machine == l.Machine {
+		for _, dir := range append([]string{defaultDir}, more...) {
+			links = append(links, backEnd{set, known.Library, path.Join(dir, known.Path)})
+		}
+		if kind, name := path.Split(known.Path); kind == "gbm/" && set.machine == l.Machine {
 			named := l.EnvPaths("GBM_BACKENDS_PATH")
 			// A directory of 32-bit back ends must not get this one.
 			if i := slices.IndexFunc(named, func(dir string) bool { return !l.isCompanionDir(path.Dir(dir)) }); i >= 0 {
-				links = append(links, path.Join(named[i], name))
+				links = append(links, backEnd{set, known.Library, path.Join(named[i], name)})
 			}
 		}
-		for _, link := range links {
-			if set.Has(backEnd.Library) {
-				l.LinkUnless(set.files[backEnd.Library], link, func() bool { return l.Wins(set, backEnd.Library, link) })
-			}
+	}
+	return links
+}
+
+// AddFreeBackEnds makes those links of the native set that nothing is in the way of. It only saves Finish the time.
+func (l *Loader) AddFreeBackEnds(set *Libraries, toFill []string) {
+	for _, link := range l.backEndsOf(set, toFill) {
+		_ = l.Image.AddSymlink(set.files[link.library], link.unsafePath)
+	}
+}
+
+// linkBackEnds comes after the libraries, as the image's own link may lead through one of ours.
+func (l *Loader) linkBackEnds() {
+	for _, link := range l.backEnds {
+		if !l.HasCreated(link.unsafePath) {
+			l.LinkUnless(link.set.files[link.library], link.unsafePath, func() bool { return l.Wins(link.set, link.library, link.unsafePath) })
 		}
 	}
 }

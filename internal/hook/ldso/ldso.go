@@ -28,6 +28,8 @@ type Loader struct {
 	scannedBytes int
 	// linkedWhole has the directories that we made links to a whole set.
 	linkedWhole []string
+	// backEnds wait for Finish.
+	backEnds []backEnd
 
 	loaderFiles
 	holdings         map[holdingsKey]holdings
@@ -69,9 +71,11 @@ func (l *Loader) Register(sets []*Libraries) error {
 	return l.writeUpdate(l.planUpdate(sets, entries))
 }
 
-// Finish writes the update. A volume may cover the cache, and then the links in the default directory are enough.
+// Finish links the back ends and writes the update.
 func (l *Loader) Finish(update Update) error {
+	l.linkBackEnds()
 	err := l.writeUpdate(update)
+	// A volume may cover the cache, and then the links in the default directory are enough.
 	if l.filledWith(l.DefaultDir(l.Machine)) != nil && !update.listsImageDriver {
 		return l.OverLimit
 	}

@@ -28,9 +28,7 @@ func (l *Loader) linkLibraries(set *Libraries, more []string) {
 	if set.machine == l.Machine {
 		others = l.otherLibDirs(set)
 		if len(own) > 0 {
-			unlinked := l.unlinkDirectories()
-			l.linkBackEnds(set, unlinked...)
-			more = slices.Concat(more, unlinked)
+			more = slices.Concat(more, l.unlinkDirectories())
 		}
 	}
 	// Interposers and patch scripts expect the host's library in the default directory. Only where LD_LIBRARY_PATH
@@ -52,6 +50,7 @@ func (l *Loader) linkLibraries(set *Libraries, more []string) {
 		}
 		l.fill(dir, set, offered)
 	}
+	l.backEnds = append(l.backEnds, l.backEndsOf(set, more)...)
 }
 
 // hasOtherRoutes reports whether the loader finds the whole driver with no variable.
