@@ -154,7 +154,7 @@ func (h *Host) noteUnreadable(file string) {
 	}
 }
 
-// ModuleIsLive is a quick look at whether the main module is loaded, and not being unloaded.
+// ModuleIsLive is a quick look at whether the main module is there, and neither loading nor unloading.
 func (h *Host) ModuleIsLive() bool {
 	state, _ := h.root.ReadFile(sysfsDir+"/initstate", unix.PathMax)
 	return inTransit(string(state)) == nil && h.root.Has(procDir, unix.S_IFDIR)

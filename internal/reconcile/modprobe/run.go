@@ -51,7 +51,7 @@ func (h Host) Run(ctx context.Context, programs discover.Modprobe, name discover
 		}
 		// An unload may have overtaken us, and either program would bring the main module back.
 		if name != discover.ModuleMain && !h.Driver.ModuleIsLive() {
-			return errors.New("the nvidia module is gone")
+			return errors.New("the nvidia module is gone, or is being unloaded")
 		}
 		err := h.run(ctx, programs.Root, command)
 		if err == nil {
