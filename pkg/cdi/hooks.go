@@ -25,7 +25,7 @@ func hookCall(hook string, args ...[]string) []*specs.Hook {
 	return []*specs.Hook{{
 		HookName: "createContainer", Path: hook, Timeout: new(hookTimeoutSeconds),
 		Args: append([]string{layout.HookName}, slices.Concat(args...)...),
-		// With no environment of its own, a hook may inherit the container's.
+		// With no environment of its own, a hook may inherit the container's. With any more, ours starts more slowly.
 		Env: []string{"GOMAXPROCS=1"},
 	}}
 }

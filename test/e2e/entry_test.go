@@ -19,6 +19,7 @@ import (
 func TestHookStartsWithoutTheMountTableAndAsABatchJob(t *testing.T) {
 	node.Test(t, node.Config{}, func(n *node.Node) {
 		hook := exec.Command(node.Repo+"/bin/nri-nvidia-hook", "install", "--container-spec", "-")
+		hook.Env = n.Spec(n.Background(node.Workload(""))).Hooks.CreateContainer[0].Env
 		state, err := hook.StdinPipe()
 		n.Must(err)
 		n.Must(hook.Start())
@@ -42,6 +43,19 @@ func TestHookStartsWithoutTheMountTableAndAsABatchJob(t *testing.T) {
 			const policyField = 40
 			if policy := strings.Fields(n.Read(thread + "/stat"))[policyField]; policy != strconv.Itoa(unix.SCHED_BATCH) {
 				t.Errorf("thread %s has scheduling policy %s", path.Base(thread), policy)
+			}
+		}
+	})
+}
+
+// A spec of NVIDIA's may leave the hook the container's variables. This one starts a collection, which opens a poller.
+func TestHookStartsUnderAnInheritedMemoryLimit(t *testing.T) {
+	node.Test(t, node.Config{NoPlugin: true}, func(n *node.Node) {
+		for range 50 {
+			for _, env := range [][]string{{"GOMEMLIMIT=1024"}, {"GOMAXPROCS=2", "GOMEMLIMIT=1024"}, {}} {
+				hook := exec.Command(node.Repo+"/bin/nri-nvidia-hook", "noop")
+				hook.Env = env
+				n.Finish(hook).OK()
 			}
 		}
 	})
