@@ -11,4 +11,4 @@ package main
 // then raises the limit, as in every Go program. A timer before that would fail to open its poller, and
 // GOMEMLIMIT can start one. So this is done only if GOMAXPROCS is the whole environment, as in our edits.
 // A child process would get the low limit back; the hook starts none.
-func entry()
+func entry() //nolint:unused // only the linker names it
