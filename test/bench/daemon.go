@@ -40,8 +40,11 @@ func nextLine(n *node.Node, text string) func() bool {
 	return func() bool { return strings.Count(n.Plugin.Log(), text) > before }
 }
 
-func ordinaryContainer(n *node.Node, rounds int) {
-	var with, without timing.Sample
+// ordinaryContainer gives each build, and a node with no plugin, one turn a round in a shuffled order.
+// The last build is left running.
+func ordinaryContainer(n *node.Node, rounds int, builds []build) {
+	var without timing.Sample
+	with := make([]timing.Sample, len(builds))
 	random := rand.New(rand.NewPCG(1, 1))
 	measure := func(times *timing.Sample) {
 		time.Sleep(quiet)
@@ -51,14 +54,25 @@ func ordinaryContainer(n *node.Node, rounds int) {
 			timeStart(n, times, node.Container{}, "true")
 		}
 	}
+	n.Plugin.Stop(syscall.SIGTERM)
 	for range rounds {
-		measure(&with)
-		n.Plugin.Stop(syscall.SIGTERM)
-		measure(&without)
-		n.Plugin = n.StartPlugin(pluginFlags...)
+		for _, i := range random.Perm(len(builds) + 1) {
+			if i == len(builds) {
+				measure(&without)
+				continue
+			}
+			builds[i].start(n)
+			measure(&with[i])
+			n.Plugin.Stop(syscall.SIGTERM)
+		}
 	}
-	added := with.Minus(without)
-	fmt.Printf("| An ordinary container, with the plugin connected | %+.1f%%: %s on %.1f ms |\n", 100*added.Median()/without.Median(), added, without.Median())
+	for i, b := range builds {
+		added := with[i].Minus(without)
+		low, high := added.MedianInterval()
+		fmt.Printf("| An ordinary container, with %s connected | %+.1f%%: %s on %.1f ms; the median is %.1f to %.1f ms with 95%% confidence |\n",
+			b.name, 100*added.Median()/without.Median(), added, without.Median(), low, high)
+	}
+	builds[len(builds)-1].start(n)
 }
 
 // compareDaemons has the builds take turns at each measure. The last build is left running.

@@ -18,7 +18,7 @@ func main() {
 	rounds := flag.Int("rounds", 100, "interleaved rounds of each comparison")
 	chart := flag.String("chart", "", "write the chart here, relative to the repository")
 	only := flag.String("only", "start,ordinary,daemon,kept-out", "the parts to run")
-	other := flag.String("baseline", "", "a directory with another build's two programs, to measure too in start and daemon")
+	other := flag.String("baseline", "", "a directory with another build's two programs, to measure too in start, ordinary and daemon")
 	flag.Parse()
 	builds := []build{ours}
 	if *other != "" {
@@ -40,7 +40,7 @@ func main() {
 		}
 		fmt.Print("\n| Measure | Result |\n|---|---|\n")
 		if strings.Contains(*only, "ordinary") {
-			ordinaryContainer(n, *rounds)
+			ordinaryContainer(n, *rounds, builds)
 		}
 		if strings.Contains(*only, "daemon") {
 			compareDaemons(n, builds)
