@@ -41,7 +41,7 @@ func nextLine(n *node.Node, text string) func() bool {
 }
 
 // ordinaryContainer gives each build, and a node with no plugin, one turn a round in a shuffled order.
-// The last build is left running.
+// Our build is left running.
 func ordinaryContainer(n *node.Node, rounds int, builds []build) {
 	var without timing.Sample
 	with := make([]timing.Sample, len(builds))
@@ -49,8 +49,6 @@ func ordinaryContainer(n *node.Node, rounds int, builds []build) {
 	measure := func(times *timing.Sample) {
 		time.Sleep(quiet)
 		for range 3 {
-			// As in compareStarts, so that no start falls in step with the kernel's grace periods.
-			time.Sleep(time.Duration(random.IntN(20_000)) * time.Microsecond)
 			timeStart(n, times, node.Container{}, "true")
 		}
 	}
@@ -72,7 +70,7 @@ func ordinaryContainer(n *node.Node, rounds int, builds []build) {
 		fmt.Printf("| An ordinary container, with %s connected | %+.1f%%: %s on %.1f ms; the median is %.1f to %.1f ms with 95%% confidence |\n",
 			b.name, 100*added.Median()/without.Median(), added, without.Median(), low, high)
 	}
-	builds[len(builds)-1].start(n)
+	ours.start(n)
 }
 
 // compareDaemons has the builds take turns at each measure. The last build is left running.
