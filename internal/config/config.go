@@ -23,6 +23,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/kube/deviceplugin/offer"
 	"nri-nvidia-driver/internal/nvml/probe"
 	"nri-nvidia-driver/pkg/discover"
 	"nri-nvidia-driver/pkg/inject"
@@ -48,6 +49,10 @@ type Config struct {
 
 	NRIKeepConnected bool
 	LoadModules      bool
+
+	DevicePlugin bool
+	Offer        offer.Settings
+	KubeletDir   string
 
 	RestartMissed bool
 	RestartMaxAge time.Duration
@@ -94,6 +99,15 @@ func New() *Config {
 		"runtime handler that is plain runc on this node, such as nvidia (repeatable)")
 	f.Var(many(&c.Policy.AllowedClasses, "class", oneOf(discover.Classes()...)), "allow-device-class",
 		fmt.Sprintf("device class that containers which were allotted a GPU may ask for, of %v (repeatable)", discover.Classes()))
+	f.Var(one(&c.DevicePlugin, false, "bool", boolean), "device-plugin", "offer the node's GPUs to the kubelet as nvidia.com/gpu")
+	f.Var(many(&c.Offer.Replicas, "rule", rule(offer.MaxReplicas)), "gpu-replicas",
+		"how many pods may share a card: NUMBER, CARD=NUMBER, node/NODE=NUMBER or node/NODE/CARD=NUMBER (repeatable)")
+	f.Var(many(&c.Offer.ReplicaMemory, "rule", rule(offer.MaxMemory)), "gpu-replica-memory",
+		"the MiB that a container may use of a card that it shares, in the same forms (repeatable)")
+	f.Var(one(&c.Offer.MIG, offer.Mixed, "strategy", oneOf(offer.Mixed, offer.Single)), "mig-strategy",
+		"offer MIG devices by profile, as nvidia.com/mig-1g.5gb, or with single as nvidia.com/gpu")
+	f.Var(one(&c.Offer.NodeName, "", "name", anyText), "node-name", "this node's name in those rules, if it is not its host name")
+	f.Var(one(&c.KubeletDir, "", "dir", hostPath), "kubelet-dir", "the kubelet's --root-dir, if it is in no usual place")
 	f.Var(one(&c.LoadModules, true, "bool", boolean), "load-modules",
 		"have the host's modprobe load a kernel module that a container needs, unless it was unloaded")
 	f.Var(one(&c.Discover.NVML, discover.NVMLAuto, "mode", nvmlMode), "nvml",
@@ -182,6 +196,9 @@ func (c *Config) load(environ []string, read func() (source string, content []by
 	}
 	if c.Kubeconfig != "" && !c.Flags.Changed("kubernetes-api") {
 		c.KubernetesAPI = true
+	}
+	if len(c.Offer.ReplicaMemory) > 0 && len(c.Offer.Replicas) == 0 {
+		return errors.New("--gpu-replica-memory limits the shares of a card, and none is shared; set --gpu-replicas too")
 	}
 	if c.RestartMissed && !c.KubernetesAPI {
 		return errors.New("--restart-missed needs the Kubernetes API, as only that knows a pod's restart policy; " +

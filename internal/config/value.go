@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"nri-nvidia-driver/internal/kube/deviceplugin/offer"
 	"nri-nvidia-driver/pkg/discover"
 )
 
@@ -41,7 +42,7 @@ func one[T comparable](target *T, initial T, kind string, parse func(string) (T,
 }
 
 // many makes a flag that may be repeated, or given values split by commas.
-func many[T ~string](target *[]T, kind string, parse func(string) (T, error)) *setting {
+func many[T comparable](target *[]T, kind string, parse func(string) (T, error)) *setting {
 	return &setting{kind: kind, isList: true, set: func(text string) error {
 		for item := range strings.SplitSeq(text, ",") {
 			if item = strings.TrimSpace(item); item == "" {
@@ -66,6 +67,8 @@ func localPath(text string) (string, error) {
 	return path.Clean(text), nil
 }
 
+func anyText(text string) (string, error) { return text, nil }
+
 func hostPath(text string) (string, error) {
 	if !path.IsAbs(text) {
 		return "", errors.New("give an absolute path on the host, starting with /")
@@ -89,6 +92,10 @@ func label(wildcards, fix string) func(string) (string, error) {
 		}
 		return text, nil
 	}
+}
+
+func rule(limit int) func(string) (offer.Rule, error) {
+	return func(text string) (offer.Rule, error) { return offer.ParseRule(text, limit) }
 }
 
 func oneOf[T ~string](choices ...T) func(string) (T, error) {

@@ -1,5 +1,6 @@
 // Package daemon wires the long-running process together: the reconcile loop makes snapshots,
-// package nri serves containers from them and tells package missed, and package status shows it all.
+// package nri serves containers from them and tells package missed, package deviceplugin offers
+// their GPUs to the kubelet, and package status shows it all.
 package daemon
 
 import (
@@ -16,6 +17,8 @@ import (
 	"nri-nvidia-driver/internal/driver/presence"
 	"nri-nvidia-driver/internal/kube"
 	"nri-nvidia-driver/internal/kube/cri"
+	"nri-nvidia-driver/internal/kube/deviceplugin"
+	"nri-nvidia-driver/internal/kube/kubelet"
 	"nri-nvidia-driver/internal/linux/hostsocket"
 	"nri-nvidia-driver/internal/missed"
 	"nri-nvidia-driver/internal/nri"
@@ -77,9 +80,29 @@ func Run(ctx context.Context, cfg *config.Config, process Process) error {
 	defer forDoctor.Close()
 	forHook := &state.Listener{Dir: node.Dir, Name: hookcall.Dir, Answer: func(conn net.Conn) { calls.answer(ctx, conn) }}
 	defer forHook.Close()
+	listeners := []*state.Listener{forDoctor, forHook}
+	var allocator *deviceplugin.Plugin
+	if cfg.DevicePlugin {
+		allocator = deviceplugin.New(deviceplugin.Config{
+			Settings: cfg.Offer, Kubelet: kubelet.Kubelet{Host: node.Dir.Host, Root: cfg.KubeletDir}, Dir: kubelet.PluginDir,
+			Runtime: cri.Runtime{Host: node.Dir.Host, Path: cfg.CRISocket}, CDIDir: cfg.CDIDir, LoadModules: loop.Modules.Demand, Monitor: monitor, Log: log,
+		})
+		forPredecessor := &state.Listener{Dir: node.Dir, Name: state.HandoverDir, Answer: allocator.TakeOver}
+		listeners = append(listeners, forPredecessor)
+		serving.Go(func() { allocator.Run(ctx) })
+		defer func() {
+			cancel()
+			serving.Wait()
+			forPredecessor.Close()
+			node.StopAllotting()
+			allocator.HandOver(state.DialAll(node.Dir.Host, state.HandoverDir))
+		}()
+	}
 	node.OnJoin = func() {
-		if err := errors.Join(forDoctor.Keep(), forHook.Keep()); err != nil {
-			log.WithError(err).Debug("doctor or the hook cannot ask us")
+		for _, listener := range listeners {
+			if err := listener.Keep(); err != nil {
+				log.WithError(err).Debug("doctor, the hook or another daemon cannot ask us")
+			}
 		}
 	}
 	// Registering takes about as long as the round that serves a new generation, so the two overlap.
@@ -102,6 +125,9 @@ func Run(ctx context.Context, cfg *config.Config, process Process) error {
 	err = loop.Run(ctx, func() { monitor.Beat(status.Watcher) }, allowRegistering, func(outcome *plan.Outcome) {
 		display.show(outcome)
 		healer.Review()
+		if allocator != nil {
+			allocator.Follow(outcome)
+		}
 		if !errors.Is(outcome.Err, plan.ErrNotYet) || time.Since(start) > startTimeout {
 			allowRegistering()
 			markSnapshot()
@@ -129,11 +155,13 @@ func newNRIFront(
 	connector := &nri.Connector{
 		Plugin: nri.New(nri.Config{
 			Policy: settings.policy, Snapshot: snapshot, PeerServes: func() bool { return loop.Outcome().PeerServes },
-			LoadModules: loop.Modules.Demand, Healer: healer, Runtime: runtime, Monitor: monitor, Log: process.Log,
+			LoadModules: loop.Modules.Demand, Healer: healer, Runtime: runtime, Holdings: kubelet.Kubelet{Host: dir.Host}.Holdings,
+			Monitor: monitor, Log: process.Log,
 		}),
 		Socket:        hostsocket.Socket{Host: dir.Host, Path: cfg.NRISocket},
 		Saved:         state.Record[nri.SyncBackoff]{Dir: dir, Name: state.BackoffFile},
 		KeepConnected: cfg.NRIKeepConnected,
+		Optional:      cfg.DevicePlugin,
 		OnReady:       process.OnReady,
 		Idle:          func() error { return loop.Outcome().Idle },
 		CanWait: func() bool {

@@ -75,6 +75,7 @@ func Examine(ctx context.Context, cfg *config.Config) (Report, error) {
 		e.checkCRI(ctx)
 		e.checkHandlers(ctx)
 		e.checkSkipped()
+		e.checkDevicePlugin()
 	}
 	e.checkSpecs()
 	e.checkSELinux()

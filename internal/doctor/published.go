@@ -91,7 +91,7 @@ func (e *exam) checkSpecs() {
 			e.warn("cdi", detail, "leave it if the toolkit is in use; if it is stale, "+e.system.removeSpec)
 		}
 	}
-	for _, kind := range specdir.Kinds {
+	for _, kind := range specdir.NVIDIAKinds {
 		exists := slices.ContainsFunc(files, func(file specdir.File) bool { return file.Kind == kind })
 		if e.outcome.Generation != nil && !exists {
 			e.warn("cdi", "there is no spec of kind "+kind+"; NRI injection is unaffected", specdir.Dir{Path: e.cfg.CDIDir}.Fix())

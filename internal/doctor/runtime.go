@@ -92,6 +92,9 @@ func (e *exam) checkLink(link status.Link) {
 		e.pass("nri", "the plugin is registered with the runtime")
 	case link.Idle:
 		e.pass("nri", "the node has no use for it, so the plugin does not register with the runtime")
+	case link.Off:
+		e.pass("nri", "it is off, which the device plugin's pods can do without; they get no device class and no check of "+
+			"NVIDIA_REQUIRE_*, and no other container gets a driver")
 	case link.Deferred:
 		e.warn("nri", trouble.Cause, trouble.Fix)
 	case !link.Retry.IsZero():
@@ -114,7 +117,7 @@ func (e *exam) checkMissed(report *status.Report) {
 		}
 	}
 	switch {
-	case report.Link.Idle:
+	case report.Link.Idle, report.Link.Off:
 	case !report.Link.Connected:
 		e.warn("containers", "the plugin cannot tell which were missed while it is not connected", "fix nri first")
 	case len(report.Missed) == 0:

@@ -127,6 +127,8 @@ var chartValues = map[string]string{
 	"runtime-class-namespace": "runtimeClassNamespaces", "load-modules": "loadModules",
 	"serve-handler": "serveHandlers", "allow-device-class": "allowDeviceClasses", "nvml": "nvml", "nvml-timeout": "nvmlTimeout",
 	"restart-missed": "restartMissed", "restart-max-age": "restartMaxAge", "kubernetes-api": "kubernetesAPI",
+	"device-plugin": "devicePlugin.enabled", "gpu-replicas": "devicePlugin.replicas", "gpu-replica-memory": "devicePlugin.replicaMemory",
+	"mig-strategy": "devicePlugin.migStrategy", "kubelet-dir": "devicePlugin.kubeletDir",
 }
 
 // A fix names a setting as a flag, perhaps with a value, and perhaps then its chart value.

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strconv"
 	"strings"
 	"time"
 
@@ -25,6 +26,7 @@ func limitMemory(args []string, stdin io.Reader) error {
 	flags.SetOutput(io.Discard)
 	stateFile, gpus := flags.String("container-spec", "", ""), repeated(flags, "gpu-id")
 	flags.String("driver-root", "", "") // the daemon knows the driver
+	ceiling := flags.Uint64(hookcall.CeilingFlag, 0, "")
 	if err := flags.Parse(args); err != nil {
 		return fmt.Errorf("%s: %w", hookcall.MemoryCommand, err)
 	}
@@ -33,14 +35,20 @@ func limitMemory(args []string, stdin io.Reader) error {
 		return err
 	}
 	spec, err := state.ReadSpec()
-	if err != nil {
+	if err != nil && *ceiling == 0 {
 		// Most containers that have this hook set no limit, and must not fail for it.
 		reportShortfall(state.ID, hookcall.NotEnforced+"its spec cannot be read: "+err.Error())
 		return nil //nolint:nilerr // it is reported
 	}
 	value := func(variable string) string {
 		text := strings.TrimSpace(spec.Getenv(variable))
-		return text[:min(len(text), maxValueLength)]
+		text = text[:min(len(text), maxValueLength)]
+		// The daemon refuses what is no number.
+		asked, err := strconv.ParseUint(text, 10, 64)
+		if *ceiling > 0 && (err == nil && asked > *ceiling || text == "" && variable == hookcall.LimitVariable) {
+			return strconv.FormatUint(*ceiling, 10)
+		}
+		return text
 	}
 	memory := hookcall.Memory{Limit: value(hookcall.LimitVariable), Request: value(hookcall.RequestVariable)}
 	if memory.Limit == "" && memory.Request == "" {

@@ -38,6 +38,7 @@ func subcommand(name string, flags *flag.FlagSet) action {
 		hostTree := flags.String("tree", "", "")
 		// Without it, the image's forward-compatibility libraries are not considered.
 		compatFor := flags.String("cuda-compat-for", "", "")
+		flags.Bool(strings.TrimLeft(layout.AllottedFlag, "-"), false, "") // it is for the plugin to see
 		share := shareCommand(flags)
 		return func(c *container.Container) error {
 			if servedByToolkit(c) {

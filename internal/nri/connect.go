@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"runtime/debug"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/containerd/nri/pkg/api"
@@ -55,6 +57,8 @@ type Connector struct {
 	}
 	// KeepConnected asks the runtime not to drop us for a slow answer.
 	KeepConnected bool
+	// Optional is set where GPU pods are served through CDI, so that a runtime with NRI off is no failure.
+	Optional bool
 	// OnReady is called each time that containers start to reach us, and if they need not.
 	OnReady func()
 	// Idle returns why the node is not served by design, or nil.
@@ -98,6 +102,13 @@ func (c *Connector) dial(ctx context.Context) net.Conn {
 		conn, err := c.Socket.Dial()
 		if err == nil {
 			return conn
+		}
+		if c.Optional && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED)) {
+			c.show(status.Link{Off: true}, nil)
+			c.OnReady()
+			// It may stay so for good.
+			c.sleep(ctx, rejectedInterval)
+			continue
 		}
 		c.show(status.Link{}, problem.Wrap(fmt.Errorf("cannot connect to the NRI %w", err),
 			`we wait for it; check the plugin's --nri-socket, or turn NRI on as "nri-nvidia-driver doctor" says`))

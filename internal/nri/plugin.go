@@ -18,6 +18,7 @@ import (
 	"nri-nvidia-driver/internal/driver/hookcall"
 	"nri-nvidia-driver/internal/kube"
 	"nri-nvidia-driver/internal/kube/cri"
+	"nri-nvidia-driver/internal/kube/kubelet"
 	"nri-nvidia-driver/internal/missed"
 	"nri-nvidia-driver/internal/status"
 	"nri-nvidia-driver/pkg/discover"
@@ -48,7 +49,9 @@ type Config struct {
 	// Events may be nil, and then so may ReadRequests, which asks the Kubernetes API.
 	Events       missed.Events
 	ReadRequests func(context.Context, kube.Pod) kube.Requests
-	Monitor      *status.Monitor
+	// Holdings reads the kubelet's checkpoint.
+	Holdings func() ([]kubelet.Holding, error)
+	Monitor  *status.Monitor
 	// Log must never block.
 	Log logrus.FieldLogger
 }
@@ -66,17 +69,19 @@ type Plugin struct {
 	askers map[string]string
 	// skipped are those, by ID, that run and that another setting would have served.
 	skipped map[string]status.Skipped
+	// holders are by ID too.
+	holders map[string]holder
 }
 
 func New(config Config) *Plugin {
 	// An alert on the first failure needs the series to exist before it.
-	for _, reason := range []inject.Reason{inject.ReasonDriverRootMount, inject.ReasonAnnotation, inject.ReasonPrivileged,
+	for _, reason := range []inject.Reason{inject.ReasonDevicePlugin, inject.ReasonDriverRootMount, inject.ReasonAnnotation, inject.ReasonPrivileged,
 		inject.ReasonDeviceNode, inject.ReasonDeviceMount, inject.ReasonTrustedNamespace, inject.ReasonSharedNamespace, inject.ReasonRuntimeClass} {
 		config.Monitor.Decisions.WithLabelValues(string(inject.OutcomeFailed), string(reason))
 	}
 	p := &Plugin{
 		Config: config, ungranted: make(chan ungranted, maxUngranted),
-		known: map[string]bool{}, askers: map[string]string{}, skipped: map[string]status.Skipped{},
+		known: map[string]bool{}, askers: map[string]string{}, skipped: map[string]status.Skipped{}, holders: map[string]holder{},
 	}
 	p.runtimeConfig.Store(&cri.Config{})
 	return p
@@ -98,6 +103,7 @@ func (p *Plugin) Synchronize(_ context.Context, pods []*api.PodSandbox, specs []
 	clear(p.known)
 	clear(p.askers)
 	clear(p.skipped)
+	clear(p.holders)
 	started := map[missed.Container]inject.Decision{}
 	for _, spec := range specs {
 		c := missed.Container{Pod: podByID[spec.GetPodSandboxId()], Spec: spec}
@@ -120,12 +126,17 @@ func (p *Plugin) CreateContainer(
 ) (*api.ContainerAdjustment, []*api.ContainerUpdate, error) {
 	c, start := missed.Container{Pod: pod, Spec: spec}, time.Now()
 	decision := inject.Decide(p.Policy(), p.Snapshot(), pod, spec)
+	// Nobody else would mend what is wrong with these.
+	isFinal := decision.Reason == inject.ReasonDevicePlugin
+	if err := p.hold(c, decision); err != nil {
+		decision.Adjustment, decision.Err, isFinal = nil, err, true
+	}
 	p.LoadModules(decision.Modules)
 	leaveUnclaimed(decision.Adjustment)
 	switch {
 	case decision.Err == nil:
 		p.Healer.Created(spec.GetId(), decision.Outcome())
-	case p.PeerServes(), p.runtimeConfig.Load().IsNVIDIA(pod.GetRuntimeHandler()):
+	case !isFinal && (p.PeerServes() || p.runtimeConfig.Load().IsNVIDIA(pod.GetRuntimeHandler())):
 		// If the other does not serve it after all, it is refused at its start.
 		decision.Notes, decision.Err = []string{"left to another instance or to NVIDIA's runtime: " + errors.Unwrap(decision.Err).Error()}, nil
 	case decision.Outcome() == inject.OutcomeFailed:
@@ -165,14 +176,22 @@ func (p *Plugin) StartContainer(_ context.Context, pod *api.PodSandbox, spec *ap
 	return p.Healer.Starting(c, decision)
 }
 
-// remember keeps what doctor and later Events need of a container that has started, and reports a lost memory limit.
+// remember keeps what doctor and later Events need of a container that has started, and reports what it has lost by our absence.
 // It needs the mutex.
 func (p *Plugin) remember(c missed.Container, decision inject.Decision) (remedy *status.Skipped) {
-	if decision.LacksOnlyMemoryLimit() {
-		const shortfall = hookcall.NotEnforced + "it was created while the plugin was away, or an NRI plugin after ours has set them; " +
-			"recreate the pod, or give that plugin an index below 90"
+	warn := func(shortfall string) {
 		p.Log.WithFields(c.Names().Fields()).Warn(shortfall)
 		c.Warn(p.Events, missed.ReasonIncomplete, missed.Incomplete+shortfall)
+	}
+	if decision.LacksOnlyMemoryLimit() {
+		warn(hookcall.NotEnforced + "it was created while the plugin was away, or an NRI plugin after ours has set them; " +
+			"recreate the pod, or give that plugin an index below 90")
+	}
+	if decision.LacksClasses() {
+		warn("it has its GPU but not all of its device classes, as it was created while the plugin was away or had other settings; recreate the pod")
+	}
+	if len(decision.Holds) > 0 {
+		p.holders[c.Spec.GetId()] = holderOf(c, decision)
 	}
 	if decision.NamesClass && decision.Reason != inject.ReasonNoRequest {
 		p.askers[c.Spec.GetId()] = c.Pod.GetUid()
@@ -187,6 +206,9 @@ func (p *Plugin) remember(c missed.Container, decision inject.Decision) (remedy 
 func (p *Plugin) StopContainer(_ context.Context, _ *api.PodSandbox, spec *api.Container) ([]*api.ContainerUpdate, error) {
 	p.Healer.Ended(spec.GetId())
 	p.forgetSkipped(spec.GetId())
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
+	delete(p.holders, spec.GetId())
 	return nil, nil
 }
 

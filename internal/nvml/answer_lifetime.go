@@ -17,6 +17,19 @@ import (
 type Answer struct {
 	Load   uint64          `json:"load"`
 	Module discover.Module `json:"module"`
+	// Emptied has the bus ID of each GPU that has since lost its last MIG device, and may have left MIG mode.
+	Emptied []string `json:"emptied,omitempty"`
+}
+
+// followedBy returns the answer with only the devices that are kept.
+func (a *Answer) followedBy(kept discover.Module) *Answer {
+	next := &Answer{Load: a.Load, Module: kept, Emptied: slices.Clone(a.Emptied)}
+	for _, gpu := range kept.GPUs {
+		if before := findGPU(&a.Module, &gpu); before != nil && len(before.MIG) > 0 && len(gpu.MIG) == 0 {
+			next.Emptied = append(next.Emptied, gpu.BusID)
+		}
+	}
+	return next
 }
 
 // unnumbered is the index of a MIG device that nvidia-smi may number otherwise by now.
@@ -35,13 +48,13 @@ func withAnswer(kernel, answer *discover.Module) *discover.Module {
 			continue
 		}
 		gpu.UUID, gpu.Brand, gpu.Arch, gpu.Fault = cmp.Or(said.UUID, gpu.UUID), said.Brand, said.Arch, said.Fault
-		gpu.MIGMode, gpu.MIG = gpu.MIGMode || said.MIGMode, slices.Clone(gpu.MIG)
+		gpu.MIGMode, gpu.MIG, gpu.NVLinks = gpu.MIGMode || said.MIGMode, slices.Clone(gpu.MIG), said.NVLinks
 		if indexed {
 			gpu.Index = said.Index
 		}
 		for j := range gpu.MIG {
-			if named := findMIG(said, gpu.MIG[j]); named != nil {
-				gpu.MIG[j].UUID, gpu.MIG[j].Index, gpu.MIG[j].Graphics = named.UUID, named.Index, named.Graphics
+			if mig, named := &gpu.MIG[j], findMIG(said, gpu.MIG[j]); named != nil {
+				mig.UUID, mig.Index, mig.Profile, mig.Graphics = named.UUID, named.Index, named.Profile, named.Graphics
 			}
 		}
 		if gainsMIG(said, gpu) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -20,6 +21,8 @@ type Owner struct {
 	Query func(context.Context, *discover.Module, discover.NVMLOptions) (*discover.Module, error)
 	// Timeout is for one GPU.
 	Timeout time.Duration
+	// Vets is set for a device plugin, which offers a GPU only once NVML has had its say.
+	Vets bool
 	// Saved is shared with other daemons. It may be nil.
 	Saved interface {
 		Load() *Answer
@@ -64,6 +67,8 @@ type Status struct {
 	NamingMIG bool
 	// FoundNone holds from a result without any GPU until one with some.
 	FoundNone bool
+	// Unvetted has the bus IDs of the GPUs on which its first result is still to come.
+	Unvetted []string
 }
 
 // Update returns the kernel's module, which is nil if none is loaded, with all that NVML has said of it.
@@ -84,15 +89,31 @@ func (o *Owner) Update(kernel *discover.Module, withheld error) (*discover.Modul
 	if o.answer != nil {
 		module = withAnswer(kernel, &o.answer.Module)
 	}
-	if reasonToAsk(kernel, o.answer) == "" {
+	if o.reasonToAsk() == "" {
 		o.Stop()
 		o.err, o.foundNone, o.failures = nil, false, 0
 	}
 	namingMIG := o.failures == 0 && hasMIG(module, unnamed)
 	return module, Status{
-		Err: explain(o.err), Answered: o.answer != nil, FoundNone: o.foundNone, NamingMIG: namingMIG,
+		Unvetted: o.vet(module),
+		Err:      explain(o.err), Answered: o.answer != nil, FoundNone: o.foundNone, NamingMIG: namingMIG,
 		NamesAwaited: (o.answer == nil && !o.asked && incomplete(kernel)) || (o.inherited && namingMIG),
 	}
+}
+
+// vet returns the GPUs that NVML has yet to look at. Until it has looked again, an emptied one stays in MIG mode.
+func (o *Owner) vet(module *discover.Module) (unvetted []string) {
+	if !o.Vets {
+		return nil
+	}
+	for i, gpu := range module.GPUs {
+		if o.answer != nil && findGPU(&o.answer.Module, &gpu) != nil {
+			module.GPUs[i].MIGMode = gpu.MIGMode || slices.Contains(o.answer.Emptied, gpu.BusID)
+		} else if o.failures == 0 {
+			unvetted = append(unvetted, gpu.BusID)
+		}
+	}
+	return unvetted
 }
 
 // Schedule starts a query if one is due, and otherwise returns when one will be, or zero.
@@ -103,17 +124,17 @@ func (o *Owner) Schedule(ctx context.Context, library string, log logrus.FieldLo
 		o.quietAt = quiet
 	}
 	o.library = library
-	if library == "" || !o.canAsk() || o.Asking() || reasonToAsk(o.kernel, o.answer) == "" {
+	if library == "" || !o.canAsk() || o.Asking() || o.reasonToAsk() == "" {
 		return due
 	}
 	if due = o.quietAt; o.failures > 0 && o.retryAt.After(due) {
 		due = o.retryAt
 	}
-	if time.Now().Before(due) {
+	if time.Now().Before(due) && !o.isHurried() {
 		return due
 	}
 	kernel, options, results := o.kernel, discover.NVMLOptions{Library: library, Timeout: o.timeout()}, make(chan result, 1)
-	log.WithField("timeout", options.Timeout).Info("asking NVML, as " + reasonToAsk(kernel, o.answer))
+	log.WithField("timeout", options.Timeout).Info("asking NVML, as " + o.reasonToAsk())
 	ctx, o.cancel = context.WithCancel(ctx)
 	o.results = results
 	go func() {
@@ -160,7 +181,7 @@ func (o *Owner) take(r result) {
 	if r.err == nil {
 		o.answer, o.inherited, o.unsaved = &Answer{Load: o.kernel.Load, Module: *r.module}, false, true
 	}
-	if r.err != nil || incomplete(r.module) {
+	if r.err != nil || incomplete(r.module) || o.doubtsMIG() {
 		o.backOff()
 	} else {
 		o.failures = 0
@@ -210,7 +231,7 @@ func (o *Owner) share(isNew bool) {
 		return
 	}
 	kept, changed := withoutGone(&o.answer.Module, o.kernel)
-	o.answer = &Answer{Load: o.answer.Load, Module: kept}
+	o.answer = o.answer.followedBy(kept)
 	// One that lacks what we could not read would take those names from a daemon that can.
 	if (changed || o.unsaved || !fits) && len(kept.Unreadable) == 0 {
 		o.Saved.Save(o.answer)

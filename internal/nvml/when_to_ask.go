@@ -1,6 +1,7 @@
 package nvml
 
 import (
+	"slices"
 	"time"
 
 	"nri-nvidia-driver/internal/backoff"
@@ -23,8 +24,8 @@ const (
 var retry = backoff.Policy{First: 10 * time.Second, Factor: 2, Longest: 10 * time.Minute}
 
 // reasonToAsk names what procfs cannot answer, or is empty.
-func reasonToAsk(kernel *discover.Module, answer *Answer) string {
-	switch {
+func (o *Owner) reasonToAsk() string {
+	switch kernel, answer := o.kernel, o.answer; {
 	case answer == nil:
 		return "the module is new"
 	case compareDevices(&answer.Module, kernel).gainsNames():
@@ -33,9 +34,21 @@ func reasonToAsk(kernel *discover.Module, answer *Answer) string {
 		return "MIG devices may have new indices"
 	case incomplete(withAnswer(kernel, &answer.Module)):
 		return "a device was faulty or had no name"
+	case o.doubtsMIG():
+		return "a GPU may have left MIG mode, or a MIG device had no profile"
 	}
 	return ""
 }
+
+// doubtsMIG reports whether the device plugin holds something back that another answer may free. The mode shows nowhere else.
+func (o *Owner) doubtsMIG() bool {
+	said := &o.answer.Module
+	return o.Vets && (len(o.answer.Emptied) > 0 || hasMIG(said, func(mig discover.MIGDevice) bool { return mig.Profile == "" }) ||
+		slices.ContainsFunc(said.GPUs, func(gpu discover.GPU) bool { return gpu.MIGMode && len(gpu.MIG) == 0 }))
+}
+
+// isHurried is true of the first query if pods wait for it. They would hold the module just the same.
+func (o *Owner) isHurried() bool { return o.Vets && o.kernel.UVM && o.answer == nil && !o.asked }
 
 // quietTime is how long the host must be left alone after a change.
 func quietTime(change deviceChange) time.Duration {

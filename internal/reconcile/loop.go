@@ -35,8 +35,8 @@ type Host interface {
 	Begin() plan.Driver
 	// Published reads what is published, as it relates to that driver.
 	Published(plan.Driver) plan.Published
-	// Stand enters or leaves the election of the writer.
-	Stand(servesDriver bool)
+	// Stand enters or leaves the elections of the writer and of the device plugin.
+	Stand(servesDriver, allots bool)
 	Publisher() plan.Publisher
 	End()
 	// Changed reports whether reading again may give something else.
@@ -77,7 +77,7 @@ func (l *Loop) Reconcile(applied func(*plan.Outcome)) *plan.Outcome {
 		outcome := new(plan.Next(l.Settings, *l.Outcome(), seen, now))
 		// Before the work, so that nothing is offered while it is taken away.
 		l.outcome.Store(outcome)
-		l.Host.Stand(outcome.Catalog != nil)
+		l.Host.Stand(outcome.Catalog != nil, outcome.Allots)
 		if len(outcome.Work) == 0 || l.Settings.DryRun {
 			break
 		}

@@ -62,7 +62,7 @@ func (in *instance) resign() {
 	}
 }
 
-func (in *instance) Stand(servesDriver bool) {
+func (in *instance) Stand(servesDriver, _ bool) {
 	if in.resign(); servesDriver && in.follows == nil {
 		in.writer = in
 	}

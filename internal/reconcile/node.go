@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"slices"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -12,6 +13,7 @@ import (
 	"nri-nvidia-driver/internal/config"
 	"nri-nvidia-driver/internal/driver/layout"
 	"nri-nvidia-driver/internal/driver/relay"
+	"nri-nvidia-driver/internal/kube/kubelet"
 	"nri-nvidia-driver/internal/linux/rootfs"
 	"nri-nvidia-driver/internal/linux/watch"
 	"nri-nvidia-driver/internal/nvml"
@@ -46,8 +48,8 @@ type Node struct {
 	// OnJoin is called each time that a daemon has locked the state directory.
 	OnJoin func()
 
-	role     Role
-	election state.Election
+	role              Role
+	writer, allocator state.Election
 	// runtimesView is the state directory as the runtime sees it. A pod's mounts have flags of their own.
 	runtimesView state.Dir
 	hookNoexec   bool
@@ -71,7 +73,8 @@ func Open(cfg *config.Config, role Role, log logrus.FieldLogger) (_ *Loop, _ *No
 		return nil, nil, err
 	}
 	n.Dir, n.publisher.Specs = state.Dir{Host: root, Path: cfg.StateDir}, specdir.Dir{Host: root, Path: cfg.CDIDir}
-	n.election.Host, n.published, n.runtimesView = root, watch.New(root), n.Dir
+	n.writer, n.allocator = state.Election{Host: root, Office: state.Writer}, state.Election{Host: root, Office: state.Allocator}
+	n.published, n.runtimesView = watch.New(root), n.Dir
 	options := cfg.Discover
 	options.NVMLLock = n.Dir.LockNVML
 	if role == Daemon {
@@ -85,6 +88,7 @@ func Open(cfg *config.Config, role Role, log logrus.FieldLogger) (_ *Loop, _ *No
 		n.runtimesView.Host = inits
 	}
 	owner := &nvml.Owner{Query: n.Driver.AskNVML, Timeout: options.NVMLTimeout, Ended: make(chan struct{}, 1)}
+	owner.Vets = cfg.DevicePlugin && role == Daemon
 	if role != DryRun {
 		owner.Saved = state.Record[nvml.Answer]{Dir: n.Dir, Name: state.AnswerFile}
 	}
@@ -93,28 +97,54 @@ func Open(cfg *config.Config, role Role, log logrus.FieldLogger) (_ *Loop, _ *No
 		Saved: state.Record[modprobe.History]{Dir: n.Dir, Name: state.ModulesFile, ReadOnly: role == DryRun},
 	}
 	settings := plan.Settings{StateDir: cfg.StateDir, Hook: n.Dir.Join(n.publisher.Hook.Name), ReleaseAfter: cfg.ReleaseAfter, DryRun: role == DryRun}
+	if role == Daemon {
+		settings.DevicePlugin, settings.AllottedLimits = cfg.DevicePlugin, allottedLimits(cfg, root)
+	}
 	return &Loop{Host: n, NVML: owner, Modules: modules, Settings: settings, Log: log}, n, nil
 }
+
+// allottedLimits counts those of the pods that outlast us, as the settings may have changed since.
+func allottedLimits(cfg *config.Config, host *rootfs.Root) (limits []uint64) {
+	if cfg.DevicePlugin {
+		limits = []uint64{0}
+		for _, rule := range cfg.Offer.ReplicaMemory {
+			limits = append(limits, uint64(rule.Value))
+		}
+	}
+	// The device plugin reports a checkpoint that cannot be read.
+	holdings, _ := kubelet.Kubelet{Host: host}.Holdings()
+	for _, held := range holdings {
+		if held.Ours && !slices.Contains(limits, held.Limit) {
+			limits = append(limits, held.Limit)
+		}
+	}
+	return limits
+}
+
+// StopAllotting lets another daemon become the device plugin, once the loop has ended.
+func (n *Node) StopAllotting() { n.allocator.Stand(nil, false) }
 
 // Close releases the host. What is published stays.
 func (n *Node) Close() {
 	if n.runtimesView != n.Dir {
 		n.runtimesView.Host.Close()
 	}
-	n.election.Close()
+	n.writer.Close()
+	n.allocator.Close()
 	n.Driver.Close()
 	n.Dir.Host.Close()
 }
 
 func (n *Node) Begin() (seen plan.Driver) {
 	n.publisher.State, n.stateErr = n.openState()
-	seen.Writer = n.role != Daemon || n.election.MayWrite()
+	dirs := state.Mounted(n.Dir.Host)
+	seen.Writer, seen.PeerAllots = n.role != Daemon || n.writer.IsOpen(dirs), !n.allocator.IsOpen(dirs)
 	if seen.Module, seen.ModuleErr = n.Driver.Module(); seen.Module != nil {
 		seen.Install, seen.InstallErr = n.Driver.Install(seen.Module.Version)
 		seen.NVMLWithheld = n.Driver.NVMLWithheld()
 	}
 	if why := n.Driver.Unserved(seen.Module, seen.Install); why != nil {
-		return plan.Driver{Idle: true, ModuleErr: why, Writer: seen.Writer}
+		return plan.Driver{Idle: true, ModuleErr: why, Writer: seen.Writer, PeerAllots: seen.PeerAllots}
 	}
 	if !seen.Module.Has(discover.ModuleUVM) || !seen.Module.Has(discover.ModuleModeset) {
 		seen.Modprobe = n.Driver.Modprobe(seen.Install)
@@ -144,7 +174,7 @@ func (n *Node) openState() (*state.State, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := n.election.Join(s); err != nil {
+	if err := n.writer.Join(s); err != nil {
 		s.Close()
 		return nil, err
 	}
@@ -152,8 +182,9 @@ func (n *Node) openState() (*state.State, error) {
 	return s, nil
 }
 
-func (n *Node) Stand(servesDriver bool) {
-	n.election.Stand(n.publisher.State, servesDriver && n.role == Daemon)
+func (n *Node) Stand(servesDriver, allots bool) {
+	n.writer.Stand(n.publisher.State, servesDriver && n.role == Daemon)
+	n.allocator.Stand(n.publisher.State, allots)
 }
 
 func (n *Node) Publisher() plan.Publisher { return n.publisher }
@@ -165,7 +196,8 @@ func (n *Node) End() {
 }
 
 func (n *Node) Changed() bool {
-	return n.Driver.Changed() || n.published.Changed() || n.election.WriterLeft() || publish.HookIsNoexec(n.runtimesView) != n.hookNoexec
+	return n.Driver.Changed() || n.published.Changed() || n.writer.HolderLeft() || n.allocator.HolderLeft() ||
+		publish.HookIsNoexec(n.runtimesView) != n.hookNoexec
 }
 
 func (n *Node) Published(driver plan.Driver) (seen plan.Published) {

@@ -10,51 +10,61 @@ import (
 	"nri-nvidia-driver/internal/linux/rootfs"
 )
 
-// Election lets one daemon of a node, whatever its state directory, replace what all of them share.
-// The others follow: they serve what is published, and add what they lack.
+// Office is a job that one daemon of a node has at a time, and the name of its lock.
+type Office string
+
+const (
+	// Writer replaces what all daemons share. The others follow: they serve what is published, and add what they lack.
+	Writer Office = "running"
+	// Allocator is the node's device plugin.
+	Allocator Office = "allocator.lock"
+)
+
+// Election gives an office to one daemon of a node, whatever its state directory.
 //
-// The writer is whoever holds a writer lock. Only a daemon that serves a driver keeps one, so
-// one that cannot publish never stands in the way of one that can.
+// Whoever holds the lock has it. Only a daemon that can do the job keeps that, so
+// one that cannot never stands in the way of one that can.
 type Election struct {
 	Host             *rootfs.Root
+	Office           Office
 	running, elected *os.File
-	// writersLock is the host path of the lock that another daemon was last seen to hold.
-	writersLock string
+	// holdersLock is the host path of the lock that another daemon was last seen to hold.
+	holdersLock string
 }
 
 // Join marks this daemon as running. Call it at each Open, as the directory may have been made anew.
 func (e *Election) Join(s *State) error { return s.hold(&e.running, daemonLock) }
 
-// MayWrite reports whether no other daemon is the writer.
-func (e *Election) MayWrite() bool {
+// IsOpen reports whether no other daemon has the office, given the state directories that are Mounted.
+func (e *Election) IsOpen(dirs []string) bool {
 	var own unix.Stat_t
 	if e.elected != nil {
 		_ = unix.Fstat(int(e.elected.Fd()), &own)
 	}
-	e.writersLock = ""
-	for _, dir := range Mounted(e.Host) {
-		lock := path.Join(dir, writerLock)
+	e.holdersLock = ""
+	for _, dir := range dirs {
+		lock := path.Join(dir, string(e.Office))
 		info, err := e.Host.Stat(lock)
 		if err == nil && info.ID() != (rootfs.FileID{Device: own.Dev, Inode: own.Ino}) && isHeld(e.Host, lock) {
-			e.writersLock = lock
+			e.holdersLock = lock
 		}
 	}
-	return e.writersLock == ""
+	return e.holdersLock == ""
 }
 
-// Stand makes this daemon the writer if MayWrite found none. s is nil if it could not be opened.
-func (e *Election) Stand(s *State, servesDriver bool) {
-	if !servesDriver || e.writersLock != "" {
+// Stand takes the office if IsOpen found it so, or gives it up. s is nil if it could not be opened.
+func (e *Election) Stand(s *State, able bool) {
+	if !able || e.holdersLock != "" {
 		e.elected.Close()
 		e.elected = nil
 	} else if s != nil {
 		// If this fails, the next reconcile tries again.
-		_ = s.hold(&e.elected, writerLock)
+		_ = s.hold(&e.elected, string(e.Office))
 	}
 }
 
-// WriterLeft reports whether the daemon that we follow has ended or lost its driver.
-func (e *Election) WriterLeft() bool { return e.writersLock != "" && !isHeld(e.Host, e.writersLock) }
+// HolderLeft reports whether the other daemon that had the office has ended or given it up.
+func (e *Election) HolderLeft() bool { return e.holdersLock != "" && !isHeld(e.Host, e.holdersLock) }
 
 func (e *Election) Close() {
 	e.elected.Close()
@@ -62,7 +72,9 @@ func (e *Election) Close() {
 }
 
 // DaemonRunning reports whether any daemon uses this state directory.
-func (s *State) DaemonRunning() bool { return isHeld(s.Root, daemonLock) || isHeld(s.Root, writerLock) }
+func (s *State) DaemonRunning() bool {
+	return isHeld(s.Root, daemonLock) || isHeld(s.Root, string(Writer))
+}
 
 // hold takes a shared lock before it lets go of the last, so that nobody finds it free in between.
 func (s *State) hold(held **os.File, name string) error {

@@ -35,6 +35,19 @@ func (d Dir) Sockets(name string) (paths []string, err error) {
 	return paths, err
 }
 
+// DialAll connects to each daemon of a host that listens in such a directory, whatever its state directory.
+func DialAll(host *rootfs.Root, name string) (conns []net.Conn) {
+	for _, dir := range Mounted(host) {
+		sockets, _ := Dir{Host: host, Path: dir}.Sockets(name)
+		for _, socket := range sockets {
+			if conn, err := (hostsocket.Socket{Host: host, Path: socket}).Dial(); err == nil {
+				conns = append(conns, conn)
+			}
+		}
+	}
+	return conns
+}
+
 // Keep makes the socket if it is missing, and removes those of daemons that were killed.
 // The state directory must be locked.
 func (l *Listener) Keep() error {

@@ -23,8 +23,8 @@ import (
 // The names in the directory. Package relay adds "sockets", and package hookcall "calls", which the hook reads too.
 const (
 	formatFile = "format"
-	// changeLock is held while anything is changed, daemonLock by every daemon, and writerLock by the elected one.
-	changeLock, daemonLock, writerLock = "lock", "daemons.lock", "running"
+	// changeLock is held while anything is changed, and daemonLock by every daemon. Each Office has a lock too.
+	changeLock, daemonLock = "lock", "daemons.lock"
 	// nvmlLock is held while NVML runs.
 	nvmlLock = "nvml.lock"
 	// restartedDir has an entry for each container that we killed, and createdDir for each path that we made elsewhere.
@@ -38,7 +38,9 @@ const (
 	BackoffFile = "setback.json"
 	// StatusDir has a socket for each daemon, which doctor asks.
 	StatusDir = "daemons"
-	HookDir   = "bin"
+	// HandoverDir has one for each daemon that could take over as the device plugin.
+	HandoverDir = "handover"
+	HookDir     = "bin"
 	// GenerationsDir has a read-only mount for each published driver.
 	GenerationsDir = "generations"
 )
@@ -135,8 +137,8 @@ func (s *State) Close() {
 // If the directory was unmounted while we waited, the error is fs.ErrNotExist.
 func (s *State) Lock() (err error) {
 	for name, fileType := range map[string]uint16{
-		formatFile: unix.S_IFREG, changeLock: unix.S_IFREG, daemonLock: unix.S_IFREG, writerLock: unix.S_IFREG, nvmlLock: unix.S_IFREG,
-		AnswerFile: unix.S_IFREG, ModulesFile: unix.S_IFREG, BackoffFile: unix.S_IFREG,
+		formatFile: unix.S_IFREG, changeLock: unix.S_IFREG, daemonLock: unix.S_IFREG, string(Writer): unix.S_IFREG, nvmlLock: unix.S_IFREG,
+		string(Allocator): unix.S_IFREG, AnswerFile: unix.S_IFREG, ModulesFile: unix.S_IFREG, BackoffFile: unix.S_IFREG,
 		restartedDir: unix.S_IFDIR, createdDir: unix.S_IFDIR, HookDir: unix.S_IFDIR, GenerationsDir: unix.S_IFDIR,
 	} {
 		if info, err := s.Root.Lstat(name); err == nil && !info.Is(fileType) {

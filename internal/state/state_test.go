@@ -49,18 +49,18 @@ func TestOneDaemonIsElectedWhateverTheirDirectories(t *testing.T) {
 	host := openHost(t, nil)
 	for _, path := range []string{"/state", "/other"} {
 		ofFirst, ofSecond := open(t, host, "/state"), open(t, host, path)
-		first, second := &Election{Host: host}, &Election{Host: host}
+		first, second := &Election{Host: host, Office: Writer}, &Election{Host: host, Office: Writer}
 		turn := func(e *Election, s *State, servesDriver bool) bool {
 			Must(t, e.Join(s))
-			writes := e.MayWrite()
+			writes := e.IsOpen(Mounted(host))
 			e.Stand(s, servesDriver)
 			return writes
 		}
 		got := fmt.Sprint(
-			turn(second, ofSecond, false), turn(first, ofFirst, true), turn(second, ofSecond, true), turn(first, ofFirst, true), second.WriterLeft(), ";",
-			turn(first, ofFirst, false), second.WriterLeft(), turn(second, ofSecond, true), turn(first, ofFirst, true), ";")
+			turn(second, ofSecond, false), turn(first, ofFirst, true), turn(second, ofSecond, true), turn(first, ofFirst, true), second.HolderLeft(), ";",
+			turn(first, ofFirst, false), second.HolderLeft(), turn(second, ofSecond, true), turn(first, ofFirst, true), ";")
 		second.Close()
-		got += fmt.Sprint(first.WriterLeft(), ofFirst.DaemonRunning())
+		got += fmt.Sprint(first.HolderLeft(), ofFirst.DaemonRunning())
 		if first.Close(); got != "true true false true false;true true true false;true true" || ofFirst.DaemonRunning() {
 			t.Errorf("%s: got %s", path, got)
 		}

@@ -23,7 +23,7 @@ const (
 const StillLooking = "still looking at the driver"
 
 // These loops must not get stuck.
-const Watcher, NRILoop = "the driver watcher", "the NRI loop"
+const Watcher, NRILoop, DevicePluginLoop = "the driver watcher", "the NRI loop", "the device plugin"
 
 // Beat records that a loop is making progress.
 func (m *Monitor) Beat(loop string) {
@@ -106,9 +106,11 @@ func (m *Monitor) unready() string {
 		return ""
 	case driver.Unready != "":
 		return driver.Unready
+	case report.DevicePlugin != nil && report.DevicePlugin.Unready != "":
+		return report.DevicePlugin.Unready
 	case report.Link.Deferred:
 		return "the old instance serves until the node's stopping pods have ended; see the log"
-	case !report.Link.Connected:
+	case !report.Link.Connected && !report.Link.Off:
 		return "not connected to the NRI socket of the kubelet's runtime; run doctor"
 	}
 	return ""

@@ -1,6 +1,7 @@
 package status
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -74,6 +75,14 @@ func (g gauges) Collect(metrics chan<- prometheus.Metric) {
 		gauge("gpus", "GPUs of the published driver.", float64(count), prometheus.Labels{"state": state})
 	}
 	gauge("connected", "Whether the plugin is registered with the runtime.", number(report.Link.Connected), nil)
+	if report.Link.Off {
+		gauge("nri_off", "Set while the runtime has NRI off, and the device plugin does without.", 1, nil)
+	}
+	for _, resource := range cmp.Or(report.DevicePlugin, &DevicePlugin{}).Resources {
+		for state, count := range map[string]int{"healthy": resource.Healthy, "unhealthy": resource.Unhealthy} {
+			gauge("offered_devices", "Devices that the kubelet has from our device plugin.", float64(count), prometheus.Labels{"resource": resource.Name, "state": state})
+		}
+	}
 	gauge("kept_out", "Whether the plugin backs off after a failed NRI Synchronize.", number(!report.Link.Retry.IsZero()), nil)
 	for _, large := range report.Link.Large {
 		gauge("large_container_bytes", "The largest containers that keep the plugin out. Delete or shrink them.", float64(large.Bytes), large.labels())

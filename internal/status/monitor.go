@@ -3,6 +3,9 @@
 package status
 
 import (
+	"cmp"
+	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -65,6 +68,27 @@ func (m *Monitor) SetSkipped(skipped []Skipped) { set(m, &m.report.Skipped, skip
 func (m *Monitor) SetSettings(err error) {
 	set(m, &m.report.Settings, problem.Of(err))
 	m.SetPart("settings", err)
+}
+
+// SetDevicePlugin also logs each note when it begins to hold.
+func (m *Monitor) SetDevicePlugin(now DevicePlugin) {
+	last := cmp.Or(m.Report().DevicePlugin, &DevicePlugin{})
+	set(m, &m.report.DevicePlugin, &now)
+	for _, note := range now.Notes {
+		if !slices.Contains(last.Notes, note) {
+			m.log.WithField("fix", note.Fix).Info(note.Cause)
+		}
+	}
+	for _, resource := range now.Resources {
+		if !slices.Contains(last.Resources, resource) {
+			m.log.WithField("unhealthy", resource.Unhealthy).Infof("offering %d of %s", resource.Healthy, resource.Name)
+		}
+	}
+	var faults error
+	for _, fault := range now.Faults {
+		faults = errors.Join(faults, &fault)
+	}
+	m.SetPart("device-plugin", faults)
 }
 
 func (m *Monitor) Report() Report {

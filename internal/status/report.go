@@ -28,6 +28,28 @@ type Report struct {
 	API *problem.Error `json:"api"`
 	// Settings is empty while the daemon works as its config file says.
 	Settings problem.Error `json:"settings"`
+	// DevicePlugin is nil if that is off.
+	DevicePlugin *DevicePlugin `json:"devicePlugin"`
+}
+
+// DevicePlugin is how a daemon stands with the kubelet.
+type DevicePlugin struct {
+	// Standby is set while another daemon is the device plugin, or the node has no GPU.
+	Standby bool `json:"standby"`
+	// Resources are those that the kubelet has from us.
+	Resources []Resource `json:"resources"`
+	// Unready says why this daemon could not replace another.
+	Unready string `json:"unready"`
+	// Faults need mending. Notes say why something is not offered, and may be as intended.
+	Faults []problem.Error `json:"faults"`
+	Notes  []problem.Error `json:"notes"`
+}
+
+// Resource counts the devices of one, such as nvidia.com/gpu.
+type Resource struct {
+	Name      string `json:"name"`
+	Healthy   int    `json:"healthy"`
+	Unhealthy int    `json:"unhealthy"`
 }
 
 // Link is the state of the NRI connection.
@@ -36,6 +58,8 @@ type Link struct {
 	Trouble   problem.Error `json:"trouble"`
 	// Idle is set on a node that is not served by design, where the daemon does not register.
 	Idle bool `json:"idle"`
+	// Off is set while the runtime has no NRI socket, and the device plugin does without.
+	Off bool `json:"off"`
 	// Deferred is set while it puts that off for a pod that is stopping.
 	Deferred bool `json:"deferred"`
 	// Syncing is set while it waits for NRI's Synchronize.
@@ -128,15 +152,20 @@ func (m *Monitor) Tell(conn net.Conn) {
 	_ = json.NewEncoder(conn).Encode(m.Report())
 }
 
-// Ask returns the report of a running daemon, by preference of one that is connected.
+// Ask returns the report of a running daemon, by preference of one that is connected, with the part of the one that is the device plugin.
 // It returns neither a report nor an error if none listens.
 func Ask(dir state.Dir) (best *Report, failure error) {
 	paths, failure := dir.Sockets(state.StatusDir)
 	if errors.Is(failure, fs.ErrNotExist) {
 		return nil, nil
 	}
+	var devicePlugin *DevicePlugin
 	for _, socket := range paths {
-		switch report, err := ask(dir.Host, socket); {
+		report, err := ask(dir.Host, socket)
+		if err == nil && report.DevicePlugin != nil && (devicePlugin == nil || devicePlugin.Standby) {
+			devicePlugin = report.DevicePlugin
+		}
+		switch {
 		case errors.Is(err, unix.ECONNREFUSED), errors.Is(err, fs.ErrNotExist):
 		case err != nil:
 			failure = err
@@ -145,6 +174,7 @@ func Ask(dir state.Dir) (best *Report, failure error) {
 		}
 	}
 	if best != nil {
+		best.DevicePlugin = devicePlugin
 		return best, nil
 	}
 	return nil, failure

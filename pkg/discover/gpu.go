@@ -34,6 +34,12 @@ type GPU struct {
 	DRM     []Node      `json:"drm,omitempty"`
 	MIGMode bool        `json:"migMode"`
 	MIG     []MIGDevice `json:"mig,omitempty"`
+	// NUMANode is nil on a machine that names none.
+	NUMANode *int `json:"numaNode,omitempty"`
+	// Bridges lead from its PCI root to it.
+	Bridges []string `json:"bridges,omitempty"`
+	// NVLinks, from NVML, has the bus ID of the GPU or switch at the far end of each active link.
+	NVLinks []string `json:"nvLinks,omitempty"`
 }
 
 // CheckKernelLog is the first step in fixing a GPU or a module that does not work.
@@ -67,6 +73,8 @@ type MIGDevice struct {
 	Index           int    `json:"index"`
 	GPUInstance     int    `json:"gpuInstance"`
 	ComputeInstance int    `json:"computeInstance"`
+	// Profile, from NVML, is as in 1g.5gb+me.
+	Profile string `json:"profile,omitempty"`
 	// Graphics, from NVML, is set for a +gfx profile.
 	Graphics bool `json:"graphics,omitempty"`
 	// Capabilities are the nodes of the GPU instance and of the compute instance.
@@ -118,12 +126,26 @@ func (h *Host) gpus(majors majors) []GPU {
 			gpu.UUID = fields["GPU UUID"]
 		}
 		gpu.MIGMode = len(gpu.MIG) > 0
+		gpu.NUMANode, gpu.Bridges = h.place(busID)
 		for _, name := range h.seen.KernelDir(path.Join(pciDir, busID, "drm")) {
 			gpu.DRM = append(gpu.DRM, h.existingNodes(path.Join("/dev/dri", name))...)
 		}
 		gpus, index = append(gpus, gpu), index+1
 	}
 	return gpus
+}
+
+// place says where a card is in the machine. That never changes, so it is not watched.
+func (h *Host) place(busID string) (numaNode *int, bridges []string) {
+	text, _ := h.root.ReadFile(path.Join(pciDir, busID, "numa_node"), 64)
+	if number, err := strconv.Atoi(strings.TrimSpace(string(text))); err == nil && number >= 0 {
+		numaNode = &number
+	}
+	target, _ := h.root.Readlink(path.Join(pciDir, busID))
+	if _, below, linked := strings.Cut(path.Dir(target), "/devices/"); linked {
+		bridges = strings.Split(below, "/")
+	}
+	return numaNode, bridges
 }
 
 // information reads what the module says of a GPU. Its UUID may appear only once

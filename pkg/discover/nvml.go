@@ -121,14 +121,15 @@ func merge(module *Module, report *probe.Report) (*Module, error) {
 		}
 		indexTaken[said.Index] = true
 		gpu.Index, gpu.UUID, gpu.Brand, gpu.Arch = said.Index, said.UUID, said.Brand, said.Arch
-		gpu.MIGMode = gpu.MIGMode || said.MIGMode
+		gpu.MIGMode, gpu.NVLinks = gpu.MIGMode || said.MIGMode, said.NVLinks
 		gpu.MIG = slices.Clone(gpu.MIG)
 		for _, mig := range said.MIG {
 			known := slices.IndexFunc(gpu.MIG, func(m MIGDevice) bool {
 				return m.GPUInstance == mig.GPUInstance && m.ComputeInstance == mig.ComputeInstance
 			})
 			if known >= 0 && freshUUID(mig.UUID, "MIG-") {
-				gpu.MIG[known].UUID, gpu.MIG[known].Index, gpu.MIG[known].Graphics = mig.UUID, mig.Index, mig.Graphics
+				named := &gpu.MIG[known]
+				named.UUID, named.Index, named.Profile, named.Graphics = mig.UUID, mig.Index, mig.Profile, mig.Graphics
 			}
 		}
 	}

@@ -30,6 +30,10 @@ func (s *selection) adjust() *api.ContainerAdjustment {
 		adjustment.AddDevice(present[node.Path])
 	}
 	for _, hook := range s.edits.Hooks {
+		if slices.ContainsFunc(s.container.GetHooks().GetCreateContainer(), func(other *api.Hook) bool { return slices.Equal(other.GetArgs(), hook.Args) }) {
+			// Another daemon has added this class.
+			continue
+		}
 		call := &api.Hook{Path: hook.Path, Args: hook.Args, Env: hook.Env, Timeout: api.Int(hook.Timeout)}
 		if !s.allotted {
 			// The runtime's timeout would fail the container, so the hook times itself out.

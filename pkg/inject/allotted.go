@@ -10,7 +10,7 @@ import (
 // waits for the driver. Any other may only have its image's variable, and starts without.
 func isAllotted(r *request, g grant) bool {
 	switch g.reason {
-	case ReasonDeviceNode, ReasonDeviceMount:
+	case ReasonDevicePlugin, ReasonDeviceNode, ReasonDeviceMount:
 		return true
 	case ReasonAnnotation, ReasonSharedNamespace, ReasonRuntimeClass:
 		return g.annotated && !declines(g.names)

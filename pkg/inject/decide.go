@@ -68,6 +68,9 @@ type Decision struct {
 	ControlOnly bool
 	// Modules are the kernel modules that it needs and the host has not loaded.
 	Modules []discover.ModuleName
+	// Holds names the GPUs and MIG devices that it was allotted, where they can be told. Claimed is set if that was by a DRA claim.
+	Holds   []string
+	Claimed bool
 }
 
 // Outcome is a decision in one word.
@@ -105,12 +108,18 @@ func (d Decision) Outcome() Outcome {
 // LacksDriver is true of a container that is entitled to the driver, and whose spec has none. GKE's mount
 // counts as a driver, though we would add to it. One that asks for no device mostly means to run without a GPU.
 func (d Decision) LacksDriver() bool {
-	return d.Outcome() != OutcomeSkipped && !d.Declines && d.Reason != ReasonDriverRootMount && !d.LacksOnlyMemoryLimit()
+	return d.Outcome() != OutcomeSkipped && !d.Declines && d.Reason != ReasonDriverRootMount && d.Reason != ReasonDevicePlugin &&
+		!d.LacksOnlyMemoryLimit()
+}
+
+// LacksClasses is true of a container from our device plugin whose spec lacks a device class that it would get.
+func (d Decision) LacksClasses() bool {
+	return d.Reason == ReasonDevicePlugin && len(d.Adjustment.GetLinux().GetDevices())+len(d.Adjustment.GetHooks().GetCreateContainer()) > 0
 }
 
 // LacksOnlyMemoryLimit is true of a container whose spec has a driver, and not the hook that bounds its GPU memory.
 func (d Decision) LacksOnlyMemoryLimit() bool {
-	return d.Reason == ReasonHasDriver && d.Adjustment != nil
+	return (d.Reason == ReasonHasDriver || d.Reason == ReasonDevicePlugin) && len(d.Adjustment.GetHooks().GetCreateRuntime()) > 0
 }
 
 var errNoSnapshot = &discover.Error{Cause: "no driver has been found yet", Fix: "try again in a moment"}
@@ -140,7 +149,9 @@ func Decide(policy Policy, snapshot Snapshot, pod *api.PodSandbox, container *ap
 		err = snapshot.lacksUVM()
 	case g.reason == ReasonHasDriver && !r.foreignRuntime && !decision.Declines && r.lacksMemoryLimit():
 		decision.limitMemory(r, snapshot.Catalog)
-	case !g.driver:
+	case r.fromOurPlugin && !r.hasAllotment:
+		err = errCDIOff
+	case !g.driver && (!r.fromOurPlugin || snapshot.Catalog == nil):
 	case snapshot.Catalog == nil:
 		err = cmp.Or[error](snapshot.Err, errNoSnapshot)
 	default:
@@ -149,6 +160,9 @@ func Decide(policy Policy, snapshot Snapshot, pod *api.PodSandbox, container *ap
 			decision.Adjustment, decision.Notes, decision.Shortfalls = s.adjust(), s.notes, s.shortfalls
 			s.addMemoryHook(decision.Adjustment)
 		}
+	}
+	if decision.Allotted && snapshot.Catalog != nil {
+		decision.Holds, decision.Claimed = r.holds(snapshot.Catalog, decision.Adjustment), r.claimed
 	}
 	_, misnamed := errors.AsType[noSuchDeviceError](err)
 	if err != nil && (decision.Allotted || misnamed || loading != nil) {

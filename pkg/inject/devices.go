@@ -36,7 +36,11 @@ func (s *selection) selectDevices() error {
 		s.edits = s.Catalog.Files()
 		return s.checkRoom()
 	}
-	s.add(&cdi.Device{Edits: s.Catalog.Common()})
+	if s.fromOurPlugin {
+		s.gpus = s.allottedGPUs(s.Catalog)
+	} else {
+		s.add(&cdi.Device{Edits: s.Catalog.Common()})
+	}
 	if err := cmp.Or(s.checkRoom(), s.addNamed(s.names), s.addHeld(), s.addClasses()); err != nil {
 		return err
 	}

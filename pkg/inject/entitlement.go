@@ -12,6 +12,7 @@ type Reason string
 
 // The rules, in the order in which they are tried.
 const (
+	ReasonDevicePlugin     Reason = "device-plugin"
 	ReasonHasDriver        Reason = "has-driver"
 	ReasonRuntimeHandler   Reason = "runtime-handler"
 	ReasonDriverRootMount  Reason = "driver-root-mount"
@@ -42,6 +43,8 @@ type grant struct {
 // entitle is the table of who gets what. The first row that fits decides.
 func entitle(r *request, catalog *cdi.Catalog) grant {
 	switch {
+	case r.fromOurPlugin:
+		return grant{reason: ReasonDevicePlugin}
 	case r.hasDriver:
 		return grant{reason: ReasonHasDriver}
 	case r.foreignRuntime:

@@ -18,7 +18,7 @@ import (
 func TestAlertRulesFireInRealPrometheus(t *testing.T) {
 	node.Test(t, node.Config{NoPlugin: true, Needs: []string{"conda"}}, func(n *node.Node) {
 		render := func(template string) string {
-			return cluster{Cluster: &kube.Cluster{Node: n}}.helm("template", chart, "--set=prometheusRule.enabled=true,podMonitor.enabled=true,podMonitor.labels.team=gpu", "--show-only=templates/"+template).OK().Output
+			return cluster{Cluster: &kube.Cluster{Node: n}}.Helm("template", chart, "--set=prometheusRule.enabled=true,podMonitor.enabled=true,podMonitor.labels.team=gpu", "--show-only=templates/"+template).OK().Output
 		}
 		var object struct {
 			Metadata struct{ Labels map[string]string }

@@ -175,7 +175,7 @@ func kai(name, variable, annotation string) allocator {
 // The device plugin and the DRA driver are real. HAMi and KAI cannot be built here, so pods have the shape that they give.
 func TestWorkloadGetsTheSameFromEachAllocator(t *testing.T) {
 	test(t, node.Config{Prepare: untidyDriver, KernelInContainers: true, Needs: []string{"dra-driver", "toolkit"}}, func(c cluster) {
-		c.install("--set=runtimeClass.create=true,sharedGPUNamespaces={default}")
+		c.Install("--set=runtimeClass.create=true,sharedGPUNamespaces={default}")
 		// As in NVIDIA's images, the variable asks for every GPU, and /var/run is a link.
 		config := node.TestImage
 		config.Env = append([]string{"NVIDIA_VISIBLE_DEVICES=all", "NVIDIA_DRIVER_CAPABILITIES=all"}, config.Env...)

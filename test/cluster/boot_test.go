@@ -3,13 +3,11 @@
 package cluster
 
 import (
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -17,24 +15,20 @@ import (
 	"nri-nvidia-driver/test/node"
 )
 
-// shutDown leaves what a reboot does: the disks, and the pods in the API.
+// shutDown also forgets the starts of the pods.
 func (c cluster) shutDown() {
-	c.kubelet.Stop(syscall.SIGKILL)
-	c.StopPods()
-	c.Containerd.Stop(syscall.SIGKILL)
-	c.Eventually("cleanup", func() bool { return c.Command(node.Binary, "cleanup").Code == 0 })
-	c.Kernel.Unload()
-	c.Must(errors.Join(os.RemoveAll(startsDir), os.RemoveAll("/run/nvidia/validations")))
+	c.CutPower()
+	c.Must(os.RemoveAll(startsDir))
 }
 
 func TestOperatorAndEveryGPUPodAreBackAfterANodeStart(t *testing.T) {
 	test(t, withOperator(node.Talos113, func(n *node.Node) { n.Ldconfig(node.Talos113.Lib) }), func(c cluster) {
 		c.LoadOperands(c.ImportAs)
-		c.install()
+		c.Install()
 		c.SetOperator(kube.NoExporter)
 		c.AwaitPolicy()
 		c.Kubectl("patch", namespace, "daemonset/nri-nvidia-driver", "--patch=spec: {template: {spec: {initContainers: ["+delayContainer("plugin")+"]}}}").OK()
-		c.awaitPlugin()
+		c.AwaitPlugin()
 
 		optedIn := func(name, policy string) pod {
 			return pod{name: name, policy: policy, privileged: true, env: allGPUs, restartMissed: "true"}.recording()
@@ -69,7 +63,7 @@ func TestOperatorAndEveryGPUPodAreBackAfterANodeStart(t *testing.T) {
 			}
 			c.Kernel.Load(node.Version)
 			c.StartContainerd()
-			c.startKubelet()
+			c.StartKubelet()
 
 			c.Eventually("the plugin's process", func() bool { return len(c.Running("run")) > 0 })
 			start := time.Now()
@@ -86,7 +80,7 @@ func TestOperatorAndEveryGPUPodAreBackAfterANodeStart(t *testing.T) {
 				outcomes["Never, "+c.servedOrReported(p.name)]++
 				c.Kubectl("delete", "pod", p.name).OK()
 			}
-			c.awaitPlugin()
+			c.AwaitPlugin()
 			for _, name := range []string{"plain", "tenant", "sidecar"} {
 				c.awaitStarts(name, "none")
 			}

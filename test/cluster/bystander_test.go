@@ -45,7 +45,7 @@ func TestFirstInstallStopsNoBystander(t *testing.T) {
 			c.awaitStarts(name, "none")
 		}
 
-		c.install()
+		c.Install()
 		c.awaitStarts(optedIn.name, "none driver")
 		for _, name := range bystanders {
 			if starts(name) != "none" {
@@ -63,19 +63,19 @@ func TestFirstInstallStopsNoBystander(t *testing.T) {
 
 func TestPrivilegedPodThatTheDevicePluginAllottedAGPUIsRestarted(t *testing.T) {
 	test(t, node.Config{}, func(c cluster) {
-		c.install()
+		c.Install()
 		c.startDevicePlugin("envvar")
 		c.uninstall()
 		c.start(pod{name: "allotted", privileged: true, gpus: 1, policy: "Always"}.recording())
 		c.awaitStarts("allotted", "none")
-		c.install()
+		c.Install()
 		c.awaitStarts("allotted", "none driver")
 	})
 }
 
 func TestAllottedPodWaitsWithAnEventUntilCUDACanWork(t *testing.T) {
 	test(t, node.Config{}, func(c cluster) {
-		c.install()
+		c.Install()
 		c.Kernel.UVMMajor = 0
 		c.Kernel.Register()
 		c.Await("nvidia_uvm module is not loaded", "logs", namespace, "daemonset/nri-nvidia-driver")
@@ -91,7 +91,7 @@ func TestUpgradeBesideADrainingPodHoldsUpNoOther(t *testing.T) {
 	for name, config := range map[string]node.Config{"with a GPU": {}, "with none": {NoGPU: true}} {
 		t.Run(name, func(t *testing.T) {
 			test(t, config, func(c cluster) {
-				c.install()
+				c.Install()
 				// As process 1, it has no handler for SIGTERM.
 				c.Apply(fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: draining}, spec: {terminationGracePeriodSeconds: 3600,
   containers: [{name: main, image: %q, command: [sleep, infinity]}]}}`, node.BaseImage))
@@ -99,7 +99,7 @@ func TestUpgradeBesideADrainingPodHoldsUpNoOther(t *testing.T) {
 				c.Kubectl("delete", "pod/draining", "--wait=false").OK()
 				c.Await("Stopping container", "describe", "pod/draining")
 
-				c.helm("upgrade", "nri-nvidia-driver", chart, "--set=logFormat=json").OK()
+				c.Helm("upgrade", "nri-nvidia-driver", chart, "--set=logFormat=json").OK()
 				c.Eventually("the new instance to decide", func() bool {
 					log := c.Kubectl("logs", namespace, "--selector=app.kubernetes.io/name=nri-nvidia-driver", "--tail=-1").Output
 					return strings.Contains(log, `"msg":"we register once pod \"draining\"`) || strings.Contains(log, `"msg":"idle, as this node has no NVIDIA GPU`)
@@ -109,7 +109,7 @@ func TestUpgradeBesideADrainingPodHoldsUpNoOther(t *testing.T) {
 					c.run(pod{name: "workload", mountedGPU: true, script: "cuda-check"})
 					c.Ctr("tasks", "kill", "--signal=KILL", c.running("draining").GetId()).OK()
 				}
-				c.awaitPlugin()
+				c.AwaitPlugin()
 			})
 		})
 	}

@@ -33,7 +33,7 @@ func TestDefaultInstallPassesTheOperatorsValidation(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			test(t, host.Config, func(c cluster) {
-				c.install()
+				c.Install()
 				c.run(driverValidation).Has(gpu0, "driver root: "+host.root+"\n")
 				c.run(pod{name: "toolkit-validation", privileged: true, env: allGPUs, script: "nvidia-smi; cuda-check"}).Has(gpu0, gpu1, "CUDA works")
 				c.doctor().OK().Lacks("WARN")
@@ -54,7 +54,7 @@ func TestLateDriverReachesPodsThatAreWaiting(t *testing.T) {
 	test(t, node.Config{NoDriver: true}, func(c cluster) {
 		// The plain manifest this time. With no GPU, its pod is ready all the same.
 		c.Kubectl("apply", "-f", node.Repo+"/deployments/nri-nvidia-driver.yaml").OK()
-		c.awaitPlugin()
+		c.AwaitPlugin()
 		c.start(driverValidation)
 		// The steps of the DRA driver's start-up check.
 		c.start(pod{name: "dra", privileged: true, env: map[string]string{"NVIDIA_VISIBLE_DEVICES": "void"}, hostPaths: map[string]string{"/parent": "/run/nvidia"},
@@ -80,7 +80,7 @@ func TestRealDevicePluginGivesOneGPUOnce(t *testing.T) {
 	for strategy, reason := range map[string]string{"envvar": "device-node", "volume-mounts": "device-mount", "cdi-cri": "has-driver"} {
 		t.Run(strategy, func(t *testing.T) {
 			test(t, node.Config{}, func(c cluster) {
-				c.install()
+				c.Install()
 				c.startDevicePlugin(strategy)
 				output := c.run(pod{name: "workload", gpus: 1, script: `nvidia-smi; cuda-check; for minor in 0 1; do mknod /tmp/gpu$minor c 195 $minor; done
 					probe open /tmp/gpu0 /tmp/gpu1; grep libcuda /proc/mounts`}).Has("CUDA works on 1 GPUs", "granted", "denied").Output
@@ -99,22 +99,22 @@ func TestRealDevicePluginGivesOneGPUOnce(t *testing.T) {
 func TestUpgradeRestartAndUninstallLeaveNothing(t *testing.T) {
 	test(t, node.Config{}, func(c cluster) {
 		bare := c.hostState()
-		c.install()
+		c.Install()
 		installed := c.hostState()
 		c.startRunning()
 
 		// Pods keep coming during the rolling update, and none may be missed.
-		c.helm("upgrade", "nri-nvidia-driver", chart, "--set=logFormat=json").OK()
-		c.runValidatorsUntil("the end of the rolling update", c.pluginSettled)
+		c.Helm("upgrade", "nri-nvidia-driver", chart, "--set=logFormat=json").OK()
+		c.runValidatorsUntil("the end of the rolling update", c.PluginSettled)
 		c.Await(`"connected to the runtime"`, "logs", namespace, "daemonset/nri-nvidia-driver").Lacks("without the driver", "has no driver")
 		for range 2 {
 			c.Kubectl("delete", "pods", namespace, "--all").OK()
-			c.awaitPlugin()
+			c.AwaitPlugin()
 		}
 		c.requireState(installed)
 
 		c.uninstall()
-		c.Apply(c.helm("template", "nri-nvidia-driver", chart, "--set=cleanup.nodes={node}").OK().Output)
+		c.Apply(c.Helm("template", "nri-nvidia-driver", chart, "--set=cleanup.nodes={node}").OK().Output)
 		c.Kubectl("wait", namespace, "--for=condition=complete", "jobs", "--all", "--timeout=90s").OK()
 		c.requireState(bare)
 		c.Kubectl("exec", "running", "--", "cuda-check").OK("CUDA works")
@@ -123,7 +123,7 @@ func TestUpgradeRestartAndUninstallLeaveNothing(t *testing.T) {
 
 func TestDescribePodGivesTheCauseAndTheFix(t *testing.T) {
 	test(t, node.Config{}, func(c cluster) {
-		c.install()
+		c.Install()
 		c.startDevicePlugin("envvar")
 		c.Kernel.Unload()
 		c.Kernel.Load(node.NewerVersion)
@@ -132,11 +132,11 @@ func TestDescribePodGivesTheCauseAndTheFix(t *testing.T) {
 		c.Await("cannot serve this GPU container", "describe", "pod", "workload").
 			Has("module is version "+node.NewerVersion, "files are "+node.Version, "reboot the node")
 		c.awaitEvent("workload", "GPUDriverRefused").Has("reboot the node")
-		c.helm("template", chart, "--set=trustedNamespace={typo}").Fails("trustedNamespace")
-		c.helm("template", chart, "--set=nvml=off").OK(`NRI_NVIDIA_DRIVER_NVML, value: "off"`)
-		c.helm("template", chart, "--set=nvml=false").OK(`NRI_NVIDIA_DRIVER_NVML, value: "false"`)
-		c.helm("template", chart, "--set=nvml=never").Fails("nvml")
-		c.helm("template", chart, "--set=nvmlTimeout=0s").Fails("nvmlTimeout")
-		c.helm("template", chart, "--set=nvmlTimeout=0.5m").OK("0.5m")
+		c.Helm("template", chart, "--set=trustedNamespace={typo}").Fails("trustedNamespace")
+		c.Helm("template", chart, "--set=nvml=off").OK(`NRI_NVIDIA_DRIVER_NVML, value: "off"`)
+		c.Helm("template", chart, "--set=nvml=false").OK(`NRI_NVIDIA_DRIVER_NVML, value: "false"`)
+		c.Helm("template", chart, "--set=nvml=never").Fails("nvml")
+		c.Helm("template", chart, "--set=nvmlTimeout=0s").Fails("nvmlTimeout")
+		c.Helm("template", chart, "--set=nvmlTimeout=0.5m").OK("0.5m")
 	})
 }

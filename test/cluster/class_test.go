@@ -12,7 +12,7 @@ func TestRuntimeClassGrantsGPUsOnlyWhereItIsLetTo(t *testing.T) {
 	test(t, node.Config{}, func(c cluster) {
 		const none = "test ! -e /usr/bin/nvidia-smi"
 		c.loadCUDAImage()
-		c.install("--set=runtimeClass.create=true,runtimeClassNamespaces={other}")
+		c.Install("--set=runtimeClass.create=true,runtimeClassNamespaces={other}")
 		c.start(pod{name: "cuda", class: "nvidia", image: cudaImage, script: none + "; sleep infinity"})
 		c.awaitEvent("cuda", "GPUNotGranted").Has("RuntimeClass alone grants none", `"default" to runtimeClassNamespaces`)
 		c.doctor().OK("runtimeClassNamespaces: [default]").Lacks("sharedGPUNamespaces")
@@ -32,7 +32,7 @@ func TestRuntimeClassGrantsGPUsOnlyWhereItIsLetTo(t *testing.T) {
 		}
 
 		c.upgrade("--set=runtimeClassNamespaces={def*},allowDeviceClasses={mig-config}").OK()
-		c.awaitPlugin()
+		c.AwaitPlugin()
 		c.run(pod{name: "granted", class: "nvidia", image: cudaImage, env: map[string]string{"NVIDIA_MIG_CONFIG_DEVICES": "all"},
 			script: "nvidia-smi; cuda-check; test ! -e /dev/nvidia-caps"}).Has(gpu0, gpu1)
 		c.run(pod{name: "still-classless", image: cudaImage, script: none})
@@ -47,7 +47,7 @@ func TestRuntimeClassGrantsGPUsOnlyWhereItIsLetTo(t *testing.T) {
 		c.run(pod{name: "unserved", class: "own", image: cudaImage, script: none})
 		c.awaitEvent("unserved", "GPUNotGranted").Has(`"nvidia" to serveHandlers`)
 		c.upgrade("--set=serveHandlers={nvidia}").OK()
-		c.awaitPlugin()
+		c.AwaitPlugin()
 		c.run(pod{name: "by-handler", class: "own", image: cudaImage, script: "nvidia-smi"}).Has(gpu0, gpu1)
 	})
 }
@@ -55,7 +55,7 @@ func TestRuntimeClassGrantsGPUsOnlyWhereItIsLetTo(t *testing.T) {
 func TestChartsPodHasTheHostLoadAModuleAndTellsOfALostMemoryLimit(t *testing.T) {
 	test(t, node.Config{Prepare: func(n *node.Node) { n.Kernel.SetUVM(0) }}, func(c cluster) {
 		modprobe := c.InstallModprobe("/sbin/modprobe")
-		c.install()
+		c.Install()
 		c.start(pod{name: "first", mountedGPU: true, script: "cuda-check", env: map[string]string{"NVIDIA_GPU_MEMORY_LIMIT": "1024"}})
 		modprobe.Answer("modprobe nvidia_uvm", func() string { c.Kernel.SetUVM(480); return "" })
 		c.finish("first").Has("CUDA works")

@@ -43,23 +43,23 @@ func TestInstallFromARegistryWithNoCheckout(t *testing.T) {
 		publish := exec.Command(node.Tools+"/programs/release", "publish", registry)
 		publish.Dir = node.Repo
 		_, digest, _ := strings.Cut(strings.Fields(c.Finish(publish).OK().Output)[0], "@")
-		c.Ctr("images", "remove", "--sync", c.ownImage()).OK()
+		c.Ctr("images", "remove", "--sync", c.OwnImage()).OK()
 
 		published := []string{"nri-nvidia-driver", "oci://" + registry + "/charts/nri-nvidia-driver", "--plain-http"}
-		c.helm(append([]string{"install"}, published...)...).OK()
-		c.awaitPlugin()
+		c.Helm(append([]string{"install"}, published...)...).OK()
+		c.AwaitPlugin()
 		c.validate("by-tag")
 
 		c.Kubectl("create", "serviceaccount", namespace, "mine").OK()
-		c.helm(append([]string{"upgrade", "--set=image.digest=" + digest + ",image.tag=no-such-tag,serviceAccount.create=false,serviceAccount.name=mine",
+		c.Helm(append([]string{"upgrade", "--set=image.digest=" + digest + ",image.tag=no-such-tag,serviceAccount.create=false,serviceAccount.name=mine",
 			"--set=updateStrategy.rollingUpdate.maxUnavailable=1"}, published...)...).OK()
-		c.awaitPlugin()
+		c.AwaitPlugin()
 		c.Kubectl("get", "pods", namespace, "--output=jsonpath={.items[*].spec.serviceAccountName} {.items[*].spec.containers[0].image}").OK("mine "+registry, "@"+digest)
 		c.validate("by-digest")
 		c.run(pod{name: "tenant", env: allGPUs, script: "true"})
 		c.awaitEvent("tenant", "GPUNotGranted")
 
-		c.helm(append([]string{"upgrade", "--reuse-values", "--set=updateStrategy.type=OnDelete"}, published...)...).OK()
+		c.Helm(append([]string{"upgrade", "--reuse-values", "--set=updateStrategy.type=OnDelete"}, published...)...).OK()
 		c.Kubectl("get", "daemonset/nri-nvidia-driver", namespace, "--output=jsonpath={.spec.updateStrategy.type}").OK("OnDelete")
 
 		const required = "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution"
@@ -68,12 +68,12 @@ func TestInstallFromARegistryWithNoCheckout(t *testing.T) {
 			"updateStrategy.rollingUpdate.maxSurge=150%": "maxSurge", "image.digest=1234": "digest", "serviceAccount.create=false": "set serviceAccount.name", "updateStrategy.type=Recreate": "OnDelete",
 			"updateStrategy.rollingUpdate.maxSurge=0": "exactly one", "updateStrategy.rollingUpdate.maxSurge=1,updateStrategy.rollingUpdate.maxUnavailable=1": "exactly one",
 		} {
-			c.helm("template", chart, "--set="+setting).Fails(cause)
+			c.Helm("template", chart, "--set="+setting).Fails(cause)
 		}
-		c.helm("template", chart, "--set=serviceAccount.annotations.a=b").OK(`annotations: {"a":"b"}`)
-		c.helm("template", chart, "--set=enabled=true,kubernetesAPI=false,serviceAccount.create=false").OK(`serviceAccountName: "default"`)
-		c.helm("template", chart, "--set=image.tag=old@sha256:00,image.digest="+digest).OK(":old@" + digest + `"`)
-		c.helm("template", chart, "--set-json="+required+".nodeSelectorTerms=[{}]").OK(`"nodeSelectorTerms":[{}]`)
+		c.Helm("template", chart, "--set=serviceAccount.annotations.a=b").OK(`annotations: {"a":"b"}`)
+		c.Helm("template", chart, "--set=enabled=true,kubernetesAPI=false,serviceAccount.create=false").OK(`serviceAccountName: "default"`)
+		c.Helm("template", chart, "--set=image.tag=old@sha256:00,image.digest="+digest).OK(":old@" + digest + `"`)
+		c.Helm("template", chart, "--set-json="+required+".nodeSelectorTerms=[{}]").OK(`"nodeSelectorTerms":[{}]`)
 	})
 }
 
@@ -89,7 +89,7 @@ func TestOneNodeIsRetiredAndCleanedWhileOthersRun(t *testing.T) {
 				"--output=jsonpath=ready={.items[*].status.containerStatuses[0].ready}")
 		}
 		bare := c.hostState()
-		c.helm("install", "nri-nvidia-driver", chart, `--set-json=affinity={"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [
+		c.Helm("install", "nri-nvidia-driver", chart, `--set-json=affinity={"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [
 			{"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["node"]}]},
 			{"matchExpressions": [{"key": "kubernetes.io/os", "operator": "Exists"}]}]}}}`).OK()
 		awaitReady()
@@ -115,13 +115,13 @@ func TestMovingBetweenTheTalosExtensionAndTheChartMissesNothing(t *testing.T) {
 		c.startRunning()
 		c.Containerd.Await("NVML has answered")
 		// The install guide's way to run doctor on a host with no shell.
-		c.Kubectl("debug", "node/node", "--namespace=kube-system", "--profile=sysadmin", "--image="+c.ownImage(), "--", "nri-nvidia-driver", "doctor", "--host-root=/host").OK()
+		c.Kubectl("debug", "node/node", "--namespace=kube-system", "--profile=sysadmin", "--image="+c.OwnImage(), "--", "nri-nvidia-driver", "doctor", "--host-root=/host").OK()
 		debugger := strings.TrimSpace(c.Kubectl("get", "pods", "--namespace=kube-system", "--output=name").OK().Output)
 		c.Await("selinux", "logs", "--namespace=kube-system", debugger).Has("plugin is registered").Lacks("WARN", "FAIL")
 		alone := c.hostState()
 
-		c.helm("install", "nri-nvidia-driver", chart).OK()
-		c.runValidatorsUntil("the chart's pod", c.pluginSettled)
+		c.Helm("install", "nri-nvidia-driver", chart).OK()
+		c.runValidatorsUntil("the chart's pod", c.PluginSettled)
 		c.validate("both")
 		c.doctor().OK().Lacks("WARN")
 		c.requireState(alone)
@@ -134,7 +134,7 @@ func TestMovingBetweenTheTalosExtensionAndTheChartMissesNothing(t *testing.T) {
 
 		// To the chart.
 		c.Kubectl("label", "node/node", "nri-nvidia-driver/chart-").OK()
-		c.awaitPlugin()
+		c.AwaitPlugin()
 		c.Change(func() { c.Must(os.RemoveAll("/usr/local/libexec/nri")) })
 		c.RestartContainerd()
 		c.Eventually("the chart's pod to connect again", func() bool { return c.doctor().Code == 0 })

@@ -86,7 +86,7 @@ func TestDRADriverPreparesAClaimFromOurRoot(t *testing.T) {
 		c.installDRADriver("--set=nvidiaCDIHookPath=")
 		c.Await("nvidia-smi: not found", "logs", inDRA, "daemonset/dra-driver-nvidia-gpu-kubelet-plugin", "--container=init-container")
 
-		c.install()
+		c.Install()
 		c.awaitResourceSlices()
 		c.runClaimant("/run")
 	})
@@ -101,7 +101,7 @@ func TestDRAModeOfTheOperatorWorksOnTalos(t *testing.T) {
 	test(t, config, func(c cluster) {
 		c.LoadOperands(c.ImportAs)
 		c.loadDRADriver()
-		c.install()
+		c.Install()
 		flags := []string{"--values=" + kube.OperatorValues + "values-dra.yaml", kube.NoExporter,
 			"--set=draDriver.repository=localhost,draDriver.image=dra-driver,draDriver.version=test,draDriver.computeDomains.enabled=false"}
 

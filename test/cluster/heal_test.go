@@ -26,7 +26,7 @@ func (c cluster) doctor() node.Result {
 func (c cluster) uninstall() {
 	c.Helper()
 	// Helm 4's own --wait sometimes gives up at once.
-	c.helm("uninstall", "nri-nvidia-driver", "--cascade=foreground").OK()
+	c.Helm("uninstall", "nri-nvidia-driver", "--cascade=foreground").OK()
 	c.Kubectl("wait", namespace, "--for=delete", "daemonset/nri-nvidia-driver", "--timeout=90s").OK()
 }
 
@@ -41,11 +41,11 @@ func TestMissedContainerIsRestartedOnlyWhenAllAllowsIt(t *testing.T) {
 		}
 		c.Kubectl("annotate", "pod", "annotated", "nri-nvidia-driver/restart-missed=false").OK()
 
-		c.install("--set=restartMaxAge=1s")
+		c.Install("--set=restartMaxAge=1s")
 		c.awaitEvent("always", "GPUDriverMissed").Has("older than 1s", `kubectl delete pod --namespace "default" "always"`)
 		c.uninstall()
 
-		c.install()
+		c.Install()
 		c.awaitStarts("always", "none driver")
 		c.awaitEvent("always", "GPUDriverRestarted")
 		c.Kubectl("describe", "pod", "always").OK("Exit Code:    137", "the kubelet starts it again")
@@ -58,7 +58,7 @@ func TestMissedContainerIsRestartedOnlyWhenAllAllowsIt(t *testing.T) {
 		c.uninstall()
 		c.Ctr("tasks", "kill", "--signal=KILL", c.running("always").GetId()).OK()
 		c.awaitStarts("always", "none driver none")
-		c.install()
+		c.Install()
 		c.awaitEvent("always", "a restart was tried")
 		for _, p := range pods[1:] {
 			c.awaitStarts(p.name, "none")
@@ -82,7 +82,7 @@ func (c cluster) running(pod string) *cri.Container {
 func TestOnlyAPodThatAskedIsToldThatItGotNothing(t *testing.T) {
 	test(t, node.Config{}, func(c cluster) {
 		c.loadCUDAImage()
-		c.install()
+		c.Install()
 		for _, p := range []pod{
 			{name: "inherits", image: cudaImage}, {name: "declines", image: cudaImage, env: map[string]string{"NVIDIA_VISIBLE_DEVICES": "none"}},
 			{name: "asks", env: allGPUs}, {name: "asks-again", image: cudaImage, env: allGPUs},
@@ -105,7 +105,7 @@ func TestAPIServerThatDoesNotAnswerDelaysNoContainer(t *testing.T) {
 		c.start(gpuPod("early", "Always"))
 		c.awaitStarts("early", "none")
 		c.CutOff.Store(true)
-		c.install()
+		c.Install()
 		c.run(pod{name: "asks", env: allGPUs, script: "true"})
 		c.run(pod{name: "served", privileged: true, env: allGPUs, script: "nvidia-smi"})
 		c.Await("its restart is held up", "logs", namespace, "daemonset/nri-nvidia-driver").Lacks("lost the runtime")
@@ -135,10 +135,10 @@ func TestChartGrantsTheLeastAndKeepsUsFromTheOOMKiller(t *testing.T) {
 			{"restartMissed=false", "events [] [] [create patch]"},
 			{"kubernetesAPI=false", ""},
 		} {
-			c.helm("upgrade", "--install", "nri-nvidia-driver", chart, "--set="+step.value).OK()
+			c.Helm("upgrade", "--install", "nri-nvidia-driver", chart, "--set="+step.value).OK()
 			c.Eventually("the rights to be "+step.want, func() bool { return strings.Join(rights(), ", ") == step.want })
 		}
-		c.awaitPlugin()
+		c.AwaitPlugin()
 		c.Kubectl("get", "pods", namespace, "--output=yaml").OK().Lacks("serviceAccountToken")
 		c.doctor().OK().Lacks("kubernetes-api")
 

@@ -66,7 +66,7 @@ func (m mover) end(name string) {
 }
 
 func (c cluster) upgrade(flags ...string) node.Result {
-	return c.helm(append([]string{"upgrade", "nri-nvidia-driver", chart, "--reset-then-reuse-values", "--wait"}, flags...)...)
+	return c.Helm(append([]string{"upgrade", "nri-nvidia-driver", chart, "--reset-then-reuse-values", "--wait"}, flags...)...)
 }
 
 // leaveToolkit is the guide's change to the operator.
@@ -98,10 +98,10 @@ func (c cluster) setHandlers(handlers node.Handlers) {
 func TestOperatorMovesANodeFromTheToolkitAndBack(t *testing.T) {
 	test(t, withOperator(node.FlatcarPrebuilt, nil), func(c cluster) {
 		m := startOnToolkit(c)
-		c.install()
+		c.Install()
 		c.doctor().OK(`in namespace "gpu-operator" has a driver from elsewhere`, "--serve-handler=nvidia")
 		c.upgrade("--set=serveHandlers={nvidia}").OK()
-		c.awaitPlugin()
+		c.AwaitPlugin()
 		c.doctor().OK(`"nvidia" is still NVIDIA's runtime`)
 		m.require(toolkits)
 
@@ -127,7 +127,7 @@ func TestOperatorMovesANodeFromTheToolkitAndBack(t *testing.T) {
 func TestOperatorMovesTheClusterFromTheToolkitAndBack(t *testing.T) {
 	test(t, withOperator(node.Talos113, nil), func(c cluster) {
 		m := startOnToolkit(c)
-		c.install()
+		c.Install()
 		c.upgrade("--set=runtimeClass.create=true").Fails("The GPU Operator made it", "try again with runtimeClass.create=false", "docs/moving.md", "compatWithCPUManager").
 			Lacks("kubectl delete")
 		c.upgrade("--set=runtimeClass.create=false").OK()
@@ -156,7 +156,7 @@ func TestChartLeavesAnothersRuntimeClassOrSaysWhatToDo(t *testing.T) {
 			c.Kubectl("delete", "runtimeclass", "nvidia", "--ignore-not-found").OK()
 			c.Apply("{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: nvidia, annotations: {" + annotations + "}}, handler: " + handler + "}")
 		}
-		c.install()
+		c.Install()
 		for annotations, advice := range map[string]string{
 			"": `changed to "runc". Leave it`, "objectset.rio.cattle.io/id: ''": "k3s made it", "meta.helm.sh/release-name: hami": `release "hami"`,
 		} {
@@ -167,7 +167,7 @@ func TestChartLeavesAnothersRuntimeClassOrSaysWhatToDo(t *testing.T) {
 		for handler, flag := range map[string]string{"runc": "--set=serveHandlers={}", "nvidia": "--set=serveHandlers={nvidia}"} {
 			exists(handler, "")
 			c.upgrade(create, flag).OK()
-			c.awaitPlugin()
+			c.AwaitPlugin()
 			c.requireOne("GPU-", c.run(served))
 			c.Kubectl("delete", "pod", served.name).OK()
 			c.upgrade("--set=runtimeClass.create=false").OK()

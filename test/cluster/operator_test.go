@@ -63,7 +63,7 @@ func TestOperatorStallsWithoutUsAndIsReadyWithUs(t *testing.T) {
 				c.Await(host.stall, "logs", kube.InOperator, "daemonset/nvidia-operator-validator", "--container="+host.step)
 				c.Await("[notReady]", kube.PolicyState...)
 
-				c.install("--set=runtimeClass.create=true")
+				c.Install("--set=runtimeClass.create=true")
 				c.AwaitPolicy()
 				c.Await(gpu1, "logs", kube.InOperator, "daemonset/nvidia-dcgm-exporter").Has(gpu0)
 				c.Await("CUDA works on 2 GPUs", "logs", kube.InOperator, "--selector=app=nvidia-cuda-validator", "--all-containers")
@@ -81,7 +81,7 @@ func TestOperatorStallsWithoutUsAndIsReadyWithUs(t *testing.T) {
 func TestOperatorInItsCDIModeCallsOurHook(t *testing.T) {
 	test(t, withOperator(node.COS, nil), func(c cluster) {
 		c.LoadOperands(c.ImportAs)
-		c.install("--set=runtimeClass.create=true")
+		c.Install("--set=runtimeClass.create=true")
 		c.SetOperator(kube.NoExporter, "--set=cdi.enabled=true",
 			"--set=devicePlugin.env[0].name=NVIDIA_CDI_HOOK_PATH,devicePlugin.env[0].value="+node.StateDir+"/bin/nvidia-cdi-hook")
 		c.AwaitPolicy()
@@ -103,7 +103,7 @@ const sharingValues = `devicePlugin:
 func TestOperatorSharesGPUsByTimeSlicingAndMPS(t *testing.T) {
 	test(t, withOperator(node.Talos113, nil), func(c cluster) {
 		c.LoadOperands(c.ImportAs)
-		c.install("--set=runtimeClass.create=true")
+		c.Install("--set=runtimeClass.create=true")
 		c.Write("/tmp/sharing.yaml", sharingValues)
 		c.SetOperator(kube.NoExporter, "--values=/tmp/sharing.yaml")
 		c.AwaitResource("gpu", 6)
@@ -137,7 +137,7 @@ func TestOperatorGivesEachPodItsMIGDevice(t *testing.T) {
 	}
 	test(t, withOperator(node.COS, partition), func(c cluster) {
 		c.LoadOperands(c.ImportAs)
-		c.install("--set=runtimeClass.create=true")
+		c.Install("--set=runtimeClass.create=true")
 		c.SetOperator(kube.NoExporter, "--set=mig.strategy=mixed")
 		c.AwaitResource("mig-1g.2gb", 2)
 		c.AwaitPolicy()
@@ -158,7 +158,7 @@ func TestOperatorGivesEachPodItsMIGDevice(t *testing.T) {
 func TestOperatorLeavesOurClassUnderTheTalosValues(t *testing.T) {
 	test(t, withOperator(node.Talos113, nil), func(c cluster) {
 		c.LoadOperands(c.ImportAs)
-		c.install("--set=runtimeClass.create=true")
+		c.Install("--set=runtimeClass.create=true")
 		// The operator deletes this one last.
 		c.Apply("{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: nvidia-cdi}, handler: runc}")
 		c.InstallOperator("--values="+kube.OperatorValues+"values-talos-1.13.yaml", "--set=toolkit.enabled=true")

@@ -47,7 +47,7 @@ func TestValuesForHAMiAndTheExporterGetTheirPodsADriver(t *testing.T) {
 		c.Must(yaml.Unmarshal([]byte(c.Read(node.Repo+"/deployments/dcgm-exporter/values.yaml")), &exporter))
 		c.Must(yaml.Unmarshal([]byte(c.Read(node.Repo+"/deployments/hami/values.yaml")), &hami))
 		c.LoadExporter(c.ImportAs)
-		c.install("--set=sharedGPUNamespaces={monitor*}")
+		c.Install("--set=sharedGPUNamespaces={monitor*}")
 		c.Kubectl("create", "namespace", "monitoring").OK()
 		c.Await("default", "get", "serviceaccount/default", "--namespace=monitoring", "--output=name")
 

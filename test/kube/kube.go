@@ -33,6 +33,8 @@ const kubeconfig = `{apiVersion: v1, kind: Config, current-context: test,
 // Cluster's methods fail the test.
 type Cluster struct {
 	*node.Node
+	// Kubelet is set on the simulated node.
+	Kubelet *node.Process
 	// CutOff makes the API server's service swallow new connections.
 	CutOff atomic.Bool
 	// features are the labels of NVIDIA's feature discovery that the node has.

@@ -46,7 +46,7 @@ grpc = { address = "%[13]s/containerd.sock" }
   sandbox_image = %[2]q
   restrict_oom_score_adj = true
   disable_apparmor = true
-  enable_cdi = true
+  enable_cdi = %[14]t
 [plugins."io.containerd.grpc.v1.cri".cni]
   bin_dir = "` + Tools + `/conda/lib/cni"
   conf_dir = "%[5]s/lib/cni-config"
@@ -135,7 +135,8 @@ func (n *Node) spawnContainerd() {
 		configFile = n.config.containerdConfig(n)
 	} else {
 		n.Write(configFile, fmt.Sprintf(containerdConfig, n.config.NRIOff, BaseImage, m.Runtime, n.config.NRIValidator, m.Var, m.Systemd,
-			n.nriTimeout(), m.allow(api.DefaultPluginRegistrationTimeout), n.nriConfigDir(), n.nvidiaHandler(), n.defaultHandler(), n.baseSpec(), path.Dir(n.socket)))
+			n.nriTimeout(), m.allow(api.DefaultPluginRegistrationTimeout), n.nriConfigDir(), n.nvidiaHandler(), n.defaultHandler(), n.baseSpec(), path.Dir(n.socket),
+			!n.config.CDIOff))
 	}
 	if m.Systemd {
 		n.Command("systemctl", "start", "containerd").OK()

@@ -68,6 +68,11 @@ func (k *Kernel) Plug() {
 	}
 }
 
+// Seat puts a GPU on a NUMA node. Call it before the plugin starts.
+func (k *Kernel) Seat(minor, numaNode int) {
+	k.node.Write("/sys/bus/pci/devices/"+BusID(minor)+"/numa_node", fmt.Sprintln(numaNode))
+}
+
 // Load loads a version of the module.
 func (k *Kernel) Load(version string) {
 	k.BeginLoad(version)

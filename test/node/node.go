@@ -39,6 +39,7 @@ type Config struct {
 	// Runtime is "crun" or "runc" for conda-forge's build. Our own runc lacks seccomp.
 	Runtime  string
 	NRIOff   bool
+	CDIOff   bool
 	NoPlugin bool
 	// NRIValidator turns on containerd's check of required plugins.
 	NRIValidator bool

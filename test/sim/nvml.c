@@ -2,7 +2,7 @@
 //
 // A test steers it through the plain file /tmp/nvidia-sim, one setting a line:
 // hang, crash, nonsense, trace, "brand N", "lost MINOR", "busy MINOR", "mig MINOR GI CI",
-// "version V" to stand in among other files, "gfx GI" for the instance that has graphics,
+// "version V" to stand in among other files, "gfx GI" for the instance that has graphics, "nvlink MINOR MINOR",
 // or "dead MINOR" for a GPU that does not initialise. Where that file is not in view, as in a
 // container, the MIG devices are those in the module's procfs whose capabilities are granted.
 #include "sim.h"
@@ -18,7 +18,7 @@ enum { MAX_MIG = 7, BUS_OF_MINOR_0 = 0xf0, BRAND_NVIDIA = 14 };
 
 typedef struct device {
 	int index, minor, error, is_mig, gi, ci, mig_count;
-	struct device *mig;
+	struct device *mig, *linked;
 } device;
 
 typedef struct {
@@ -39,7 +39,7 @@ static device *by_minor(int minor) {
 }
 
 static void obey(const char *line) {
-	int minor, gi, ci;
+	int minor, other, gi, ci;
 	device *gpu;
 	while (!strcmp(line, "hang\n"))
 		pause();
@@ -58,6 +58,8 @@ static void obey(const char *line) {
 		gpu->error = GPU_IS_LOST;
 	if (sscanf(line, "busy %d", &minor) == 1 && (gpu = by_minor(minor)))
 		gpu->error = IN_USE;
+	if (sscanf(line, "nvlink %d %d", &minor, &other) == 2 && (gpu = by_minor(minor)) && (gpu->linked = by_minor(other)))
+		gpu->linked->linked = gpu;
 	if (sscanf(line, "dead %d", &minor) == 1 && (gpu = by_minor(minor)))
 		for (count--; gpu < gpus + count; gpu++) {
 			*gpu = gpu[1];
@@ -242,9 +244,10 @@ int nvmlDeviceGetArchitecture(device *d, unsigned *architecture) { *architecture
 int nvmlDeviceGetGpuFabricInfo(device *d, void *info) { return NOT_SUPPORTED; }
 int nvmlDeviceGetGpuInstancePossiblePlacements_v2(device *d, unsigned profile, void *placements, unsigned *n) { *n = 0; return NOT_SUPPORTED; }
 
-// The device plugin's choice among GPUs: they share a host bridge and have no NVLink.
+// The device plugin's choice among GPUs: they share a host bridge, and have one NVLink at most.
 int nvmlDeviceGetTopologyCommonAncestor(device *a, device *b, int *level) { *level = 30; return SUCCESS; }
-int nvmlDeviceGetNvLinkState(device *d, unsigned link, int *active) { return NOT_SUPPORTED; }
+int nvmlDeviceGetNvLinkState(device *d, unsigned link, int *active) { *active = 1; return d->linked && !link ? SUCCESS : NOT_SUPPORTED; }
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(device *d, unsigned link, pci_info *pci) { return nvmlDeviceGetPciInfo_v3(d->linked, pci); }
 
 // Its health checks. No event ever comes.
 int nvmlEventSetCreate(void **set) { *set = gpus; return SUCCESS; }

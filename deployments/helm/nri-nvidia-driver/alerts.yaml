@@ -14,7 +14,7 @@ groups:
         annotations:
           summary: "The plugin on {{ $labels.node }} is down, so new containers there get no GPU driver."
       - alert: NriNvidiaDriverDisconnected
-        expr: nri_nvidia_driver_connected == 0 and nri_nvidia_driver_module_loaded == 1
+        expr: nri_nvidia_driver_connected == 0 and nri_nvidia_driver_module_loaded == 1 unless nri_nvidia_driver_nri_off
         for: 2m
         labels: {severity: critical}
         annotations:

@@ -15,6 +15,18 @@ serviceAccount:
   name: ""
   annotations: {}
 
+devicePlugin:
+  # Offer the GPUs as nvidia.com/gpu, so that the node needs nothing else. Leave it off beside the GPU Operator.
+  enabled: false
+  # How many pods may share a card: a number, or a list such as [2, "Tesla T4=4", "node/gpu-1/0=1"].
+  replicas: 1
+  # The MiB that a container may use of a card that it shares, in the same forms. It takes driver 615.
+  replicaMemory: []
+  # mixed offers MIG devices by profile, as nvidia.com/mig-1g.5gb, and single as nvidia.com/gpu.
+  migStrategy: mixed
+  # The kubelet's --root-dir. Empty tries the usual one, and those of k0s and MicroK8s.
+  kubeletDir: ""
+
 # Host paths to search instead of the known layouts.
 driverRoots: []
 # Accept driver files that a user other than root could alter.
@@ -51,7 +63,7 @@ restartMaxAge: 10m
 nriSocket: /var/run/nri/nri.sock
 # Empty tries the sockets of containerd, k3s, RKE2, k0s, MicroK8s and CRI-O.
 criSocket: ""
-# These two must be under /run, the only host directory besides /dev that the pod can write.
+# These two must be under /run, the only host directory besides /dev and the device plugins' that the pod can write.
 stateDir: /run/nri-nvidia-driver
 cdiDir: /var/run/cdi
 

@@ -21,6 +21,8 @@ const (
 	MemoryCommand   = "apply-cuda-memory-limits"
 	LimitVariable   = "NVIDIA_GPU_MEMORY_LIMIT"
 	RequestVariable = "NVIDIA_GPU_MEMORY_REQUEST"
+	// CeilingFlag of that subcommand is a limit that the variables can only lower.
+	CeilingFlag = "at-most"
 	// NotEnforced is followed by the cause.
 	NotEnforced = LimitVariable + " and " + RequestVariable + " are not enforced, as "
 

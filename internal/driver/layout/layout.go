@@ -56,6 +56,8 @@ const (
 	NixDriverDir = "/run/opengl-driver"
 
 	HookName = "nri-nvidia-hook"
+	// AllottedFlag marks the hook of a container that our device plugin has given a GPU. No pod can add a hook.
+	AllottedFlag = "--allotted"
 	// OptionalFlag lets a container start without the driver where the hook cannot add it.
 	OptionalFlag = "--optional"
 	// HookErrorFile then says why. It is in the container's /dev, which has room even on a full disk.

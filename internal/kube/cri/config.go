@@ -40,6 +40,8 @@ type Config struct {
 	Handlers       map[string]Handler
 	// SELinuxOff is set if it gives containers no label of their own.
 	SELinuxOff bool
+	// CDIDirs are where it looks for CDI specs. With none, it ignores a container's CDI devices.
+	CDIDirs []string
 }
 
 // IsNVIDIA reports whether NVIDIA's runtime runs the pods of a handler, which is empty for the default.
@@ -75,16 +77,23 @@ func parseConfig(text string) (Config, error) {
 			Runtimes           runtimes
 		}
 		EnableSelinux bool
-		Crio          struct {
+		// containerd 2.4 always has CDI on, and no such key.
+		EnableCDI   *bool
+		CDISpecDirs []string
+		Crio        struct {
 			DefaultRuntime string
 			Runtimes       runtimes
 			SELinux        bool
+			CDISpecDirs    []string
 		}
 	}
 	err := json.Unmarshal([]byte(text), &told)
 	config := Config{
 		DefaultHandler: cmp.Or(told.Containerd.DefaultRuntimeName, told.Crio.DefaultRuntime), Handlers: map[string]Handler{},
 		SELinuxOff: !told.EnableSelinux && !told.Crio.SELinux,
+	}
+	if told.EnableCDI == nil || *told.EnableCDI {
+		config.CDIDirs = append(told.CDISpecDirs, told.Crio.CDISpecDirs...)
 	}
 	for _, found := range []runtimes{told.Containerd.Runtimes, told.Crio.Runtimes} {
 		for name, runtime := range found {

@@ -89,17 +89,17 @@ func newest(containers []*api.Container) int64 {
 }
 
 // Several reports whether the node may have more than one runtime.
-func (r Runtime) Several() bool { return len(r.sockets()) > 1 }
+func (r Runtime) Several() bool { return len(r.Sockets()) > 1 }
 
 // KubeletsStartedLast tells by the sockets alone, for a node that has no container yet. A
 // Kubernetes distribution that brings a runtime does not use the OS's own containerd.
 func (r Runtime) KubeletsStartedLast() bool {
-	sockets, named := r.sockets(), hostsocket.Socket{Host: r.Host, Path: cmp.Or(r.Path, usualSockets[0])}
+	sockets, named := r.Sockets(), hostsocket.Socket{Host: r.Host, Path: cmp.Or(r.Path, usualSockets[0])}
 	return len(sockets) > 0 && (sockets[0] == named.Identity()) == (r.Path != "")
 }
 
-// sockets returns those that exist, the newest first.
-func (r Runtime) sockets() (found []hostsocket.Identity) {
+// Sockets returns those that exist, the newest first.
+func (r Runtime) Sockets() (found []hostsocket.Identity) {
 	for _, path := range append([]string{r.Path}, usualSockets...) {
 		if socket := (hostsocket.Socket{Host: r.Host, Path: path}).Identity(); !socket.Made.IsZero() && !slices.Contains(found, socket) {
 			found = append(found, socket)

@@ -77,11 +77,13 @@ type GPU struct {
 	Brand, Arch  string
 	MIGMode      bool
 	MIG          []MIG
+	// NVLinks has the bus ID at the far end of each active link.
+	NVLinks []string
 }
 
 type MIG struct {
 	Index, GPUInstance, ComputeInstance int
-	UUID                                string
+	UUID, Profile                       string
 	Graphics                            bool
 }
 

@@ -11,9 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A GPU has 15 GPU instances of 8 compute instances at most.
-const maxMIGDevices = 15 * 8
-
 // brands uses the names that NVIDIA_REQUIRE_* conditions do.
 var brands = map[nvml.BrandType]string{
 	nvml.BRAND_QUADRO: "quadro", nvml.BRAND_TESLA: "tesla", nvml.BRAND_NVS: "nvs", nvml.BRAND_GRID: "grid",
@@ -88,47 +85,21 @@ func describe(library nvml.Interface, busID string) (GPU, nvml.Return) {
 	if major, minor, result := device.GetCudaComputeCapability(); result == nvml.SUCCESS {
 		gpu.Arch = fmt.Sprintf("%d.%d", major, minor)
 	}
+	gpu.NVLinks = nvLinks(device)
 	if mode, _, result := device.GetMigMode(); result == nvml.SUCCESS && mode == nvml.DEVICE_MIG_ENABLE {
 		gpu.MIGMode, gpu.MIG = true, migDevices(device)
 	}
 	return gpu, nvml.SUCCESS
 }
 
-// hasGraphics reports whether a GPU instance has a +gfx profile.
-func hasGraphics(parent nvml.Device, id int) bool {
-	instance, result := parent.GetGpuInstanceById(id)
-	if result != nvml.SUCCESS {
-		return false
-	}
-	info, result := instance.GetInfo()
-	return result == nvml.SUCCESS && slices.ContainsFunc([]int{
-		nvml.GPU_INSTANCE_PROFILE_1_SLICE_GFX, nvml.GPU_INSTANCE_PROFILE_2_SLICE_GFX,
-		nvml.GPU_INSTANCE_PROFILE_3_SLICE_GFX, nvml.GPU_INSTANCE_PROFILE_4_SLICE_GFX,
-	}, func(kind int) bool {
-		profile, result := parent.GetGpuInstanceProfileInfo(kind)
-		return result == nvml.SUCCESS && profile.Id == info.ProfileId
-	})
-}
-
-func migDevices(parent nvml.Device) []MIG {
-	var found []MIG
-	slots, _ := parent.GetMaxMigDeviceCount()
-	for index := range min(slots, maxMIGDevices) {
-		mig := MIG{Index: index}
-		device, result := parent.GetMigDeviceHandleByIndex(index)
-		if result == nvml.SUCCESS {
-			mig.UUID, result = device.GetUUID()
+func nvLinks(device nvml.Device) (peers []string) {
+	for link := range nvml.NVLINK_MAX_LINKS {
+		if state, result := device.GetNvLinkState(link); result != nvml.SUCCESS || state != nvml.FEATURE_ENABLED {
+			continue
 		}
-		if result == nvml.SUCCESS {
-			mig.GPUInstance, result = device.GetGpuInstanceId()
-		}
-		if result == nvml.SUCCESS {
-			mig.ComputeInstance, result = device.GetComputeInstanceId()
-		}
-		if result == nvml.SUCCESS {
-			mig.Graphics = hasGraphics(parent, mig.GPUInstance)
-			found = append(found, mig)
+		if far, result := device.GetNvLinkRemotePciInfo(link); result == nvml.SUCCESS {
+			peers = append(peers, fmt.Sprintf("%04x:%02x:%02x.0", far.Domain, far.Bus, far.Device))
 		}
 	}
-	return found
+	return peers
 }

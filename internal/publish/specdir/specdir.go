@@ -20,7 +20,11 @@ const (
 	maxSpecFiles = 1 << 16
 )
 
-var Kinds = []string{cdi.KindGPU, cdi.KindManagement}
+var (
+	// NVIDIAKinds are those that NVIDIA's programs write too, and Kinds all that we do.
+	NVIDIAKinds = []string{cdi.KindGPU, cdi.KindManagement}
+	Kinds       = []string{cdi.KindGPU, cdi.KindManagement, cdi.KindAllotted}
+)
 
 // runtimeDirs are where runtimes look by default. The CDI library has them too, but would add its file watcher to our start.
 var runtimeDirs = []string{"/etc/cdi", "/var/run/cdi"}
@@ -28,6 +32,7 @@ var runtimeDirs = []string{"/etc/cdi", "/var/run/cdi"}
 var fileNames = map[string]string{
 	cdi.KindGPU:        "nri-nvidia-driver.json",
 	cdi.KindManagement: "nri-nvidia-driver-management.json",
+	cdi.KindAllotted:   "nri-nvidia-driver-allotted.json",
 }
 
 // Dir is a directory of spec files. Those who change it must take turns.
@@ -85,7 +90,7 @@ func (d Dir) Foreign(watch func(string)) (files []File, failure error) {
 			if rootfs.IsTransient(err) {
 				return nil, err
 			}
-			if kind := kindOf(content); slices.Contains(Kinds, kind) {
+			if kind := kindOf(content); slices.Contains(NVIDIAKinds, kind) {
 				files = append(files, File{Kind: kind, Path: file, Foreign: true})
 			}
 		}

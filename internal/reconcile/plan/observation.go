@@ -36,6 +36,8 @@ type Driver struct {
 	NVMLWithheld error
 	// Writer is set unless another daemon is elected to replace what all of them share.
 	Writer bool
+	// PeerAllots is set if another daemon is elected as the device plugin.
+	PeerAllots bool
 }
 
 // IsKnown is false if the host could not be read, which says nothing of the module.

@@ -30,13 +30,15 @@ const (
 	PartUVM          Part = "uvm"
 	PartSockets      Part = "sockets"
 	PartCDI          Part = "cdi"
+	PartAllottedSpec Part = "allotted-spec"
 	PartNodes        Part = "nodes"
 	PartOperatorRoot Part = "operator-root"
 	PartRelease      Part = "release"
 )
 
 var Parts = []Part{
-	PartDriver, PartFiles, PartRead, PartHook, PartNVML, PartUVM, PartSockets, PartCDI, PartNodes, PartOperatorRoot, PartRelease,
+	PartDriver, PartFiles, PartRead, PartHook, PartNVML, PartUVM, PartSockets, PartCDI, PartAllottedSpec,
+	PartNodes, PartOperatorRoot, PartRelease,
 }
 
 // ErrNotYet stands for a driver that is about to be served.
@@ -50,6 +52,9 @@ type Outcome struct {
 	Idle error
 	// PeerServes is set while we have no driver, and the elected writer has.
 	PeerServes bool
+	// Allots is set while we are the node's device plugin. Unallottable then says why the runtime could give a pod no GPU.
+	Allots       bool
+	Unallottable error
 	// Install is the files that are served, or that will be.
 	Install    *discover.Install
 	Generation *publish.Generation

@@ -27,14 +27,19 @@ type Settings struct {
 	ReleaseAfter   time.Duration
 	// DryRun is for a caller that does none of the work, and LeaveSpecs for one that writes no CDI spec.
 	DryRun, LeaveSpecs bool
+	// DevicePlugin is set if this daemon may hand out GPUs.
+	DevicePlugin bool
+	// AllottedLimits are the memory limits that pods have been or may be allotted with, and 0 for none. It is empty if no pod is.
+	AllottedLimits []uint64
 }
 
 // memory is what one outcome passes on to the next.
 type memory struct {
-	attempts     map[Part]attempt
-	unusedSince  map[string]time.Time
-	shares       []discover.Share
-	foreignSpecs []specdir.File
+	attempts       map[Part]attempt
+	unusedSince    map[string]time.Time
+	shares         []discover.Share
+	foreignSpecs   []specdir.File
+	allottedLimits []uint64
 }
 
 // pass is one call of Next.
@@ -70,6 +75,7 @@ func Next(settings Settings, previous Outcome, seen Observation, now time.Time) 
 	p.syncNodes()
 	p.syncOperatorRoot()
 	p.syncSpecs()
+	p.syncAllottedSpec()
 	p.releaseUnused()
 	p.reportDriver()
 	return p.next

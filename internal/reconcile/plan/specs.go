@@ -20,15 +20,12 @@ import (
 // syncSpecs keeps our CDI specs equal to the catalog. NRI injection does not depend on them.
 func (p *pass) syncSpecs() {
 	p.next.Specs = p.specsInForce()
-	unknown := errors.Is(p.seen.StateErr, state.ErrNewerFormat) || (rootfs.IsTransient(p.seen.StateErr) && p.seen.Module != nil)
-	// A new build has its hook a round later, and until then the specs of the last one work.
-	awaitsHook := p.next.Generation != nil && errors.Is(p.next.Err, ErrNotYet) && p.next.Pending(PartHook)
-	if !p.seen.Writer || p.LeaveSpecs || unknown || awaitsHook {
+	if !p.seen.Writer || p.leavesSpecs() {
 		return
 	}
 	var changed []string
 	wanted := map[string][]byte{}
-	for _, kind := range specdir.Kinds {
+	for _, kind := range specdir.NVIDIAKinds {
 		wanted[kind] = p.wantedSpec(kind)
 		ours, exists := p.findSpec(kind, false)
 		if differs := exists != (wanted[kind] != nil) || !bytes.Equal(wanted[kind], ours.Content); differs && !p.stillFits(ours) {
@@ -40,6 +37,13 @@ func (p *pass) syncSpecs() {
 			return each(changed, func(kind string) error { return host.WriteSpec(kind, wanted[kind]) })
 		})
 	}
+}
+
+func (p *pass) leavesSpecs() bool {
+	unknown := errors.Is(p.seen.StateErr, state.ErrNewerFormat) || (rootfs.IsTransient(p.seen.StateErr) && p.seen.Module != nil)
+	// A new build has its hook a round later, and until then the specs of the last one work.
+	awaitsHook := p.next.Generation != nil && errors.Is(p.next.Err, ErrNotYet) && p.next.Pending(PartHook)
+	return p.LeaveSpecs || unknown || awaitsHook
 }
 
 // wantedSpec is nil for a kind that another program's spec has. Ours would cancel

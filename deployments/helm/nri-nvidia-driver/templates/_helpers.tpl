@@ -19,7 +19,7 @@ labels:
   app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- end }}
 
-{{/* These three are empty for no. A key that is missing, as after --reuse-values, has its default. */}}
+{{/* These four are empty for no. A key that is missing, as after --reuse-values, has its default. */}}
 {{- define "nri-nvidia-driver.usesAPI" -}}
 {{ if ne (toString .Values.kubernetesAPI) "false" }}true{{ end }}
 {{- end }}
@@ -30,6 +30,19 @@ labels:
 
 {{- define "nri-nvidia-driver.makesAccount" -}}
 {{ if ne (toString (.Values.serviceAccount | default dict).create) "false" }}true{{ end }}
+{{- end }}
+
+{{- define "nri-nvidia-driver.allots" -}}
+{{ if (.Values.devicePlugin | default dict).enabled }}true{{ end }}
+{{- end }}
+
+{{/* Takes one rule or a list. Helm would print a large number with an exponent. */}}
+{{- define "nri-nvidia-driver.rules" -}}
+{{- $rules := list }}
+{{- range kindIs "slice" . | ternary . (list .) | compact }}
+{{- $rules = append $rules (kindIs "string" . | ternary . (int64 .)) }}
+{{- end }}
+{{- join "," $rules }}
 {{- end }}
 
 {{- define "nri-nvidia-driver.account" -}}

@@ -13,6 +13,11 @@ volumes:
     hostPath: {path: /run, type: Directory}
   - name: dev
     hostPath: {path: /dev, type: Directory}
+  {{- if include "nri-nvidia-driver.allots" . }}
+  # Every kubelet has it here, whatever its --root-dir.
+  - name: device-plugins
+    hostPath: {path: /var/lib/kubelet/device-plugins, type: Directory}
+  {{- end }}
 {{- end }}
 
 {{/* The container that they share, as the start of a list's item. */}}
@@ -31,6 +36,9 @@ volumes:
     # so a socket that containerd makes anew is seen too.
     - {name: run, mountPath: /host/run, mountPropagation: Bidirectional}
     - {name: dev, mountPath: /host/dev, mountPropagation: HostToContainer}
+    {{- if include "nri-nvidia-driver.allots" . }}
+    - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
+    {{- end }}
   # Variables rather than flags, so that doctor under kubectl exec has the same settings.
   env:
     {{- range $name, $value := dict
@@ -60,6 +68,19 @@ volumes:
       "RESTART_MAX_AGE" (and (include "nri-nvidia-driver.restarts" .) .Values.restartMaxAge) }}
     {{- if $value }}
     - {name: NRI_NVIDIA_DRIVER_{{ $name }}, value: {{ quote $value }}}
+    {{- end }}
+    {{- end }}
+    {{- if include "nri-nvidia-driver.allots" . }}
+    - {name: NRI_NVIDIA_DRIVER_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+    {{- range $name, $value := dict
+      "DEVICE_PLUGIN" "true"
+      "GPU_REPLICAS" (include "nri-nvidia-driver.rules" .Values.devicePlugin.replicas)
+      "GPU_REPLICA_MEMORY" (include "nri-nvidia-driver.rules" .Values.devicePlugin.replicaMemory)
+      "MIG_STRATEGY" .Values.devicePlugin.migStrategy
+      "KUBELET_DIR" .Values.devicePlugin.kubeletDir }}
+    {{- if $value }}
+    - {name: NRI_NVIDIA_DRIVER_{{ $name }}, value: {{ quote $value }}}
+    {{- end }}
     {{- end }}
     {{- end }}
     {{- if has (toString .Values.nvml) (list "on" "off" "true" "false") }}
