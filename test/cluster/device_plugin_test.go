@@ -19,7 +19,7 @@ const allotting = "--set=devicePlugin.enabled=true"
 // holder notes at each start which devices it has, and runs until it is told to restart.
 func holder(name string, gpus int) pod {
 	return pod{name: name, gpus: gpus, policy: "Always", hostPaths: map[string]string{startsDir: startsDir}, script: fmt.Sprintf(`cd %s
-echo $( (cuda-check >/dev/null && nvidia-smi) | sed -n 's/.*UUID: \(.*\))/\1/p' | grep . || echo none) | tr ' ' + >>%s
+echo $( (cuda-check >/dev/null && nvidia-smi) | sed -n 's/.*UUID: \(.*\))/\1/p' | grep . || echo none) | sed 's, ,+,g' >>%s
 until rm %[2]s.restart 2>/dev/null; do sleep 0.2; done`, startsDir, name)}
 }
 
