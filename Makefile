@@ -27,6 +27,7 @@ CORE_TESTS := ^TestCore
 MORE_E2E := GPUBundle|^TestRealPrograms|^TestDebiansReal|^TestEachDifferenceFromTheToolkit
 MORE_CLUSTER := ^TestOperatorStalls/Flatcar|^TestOperatorStalls/COS|^TestOperatorInItsCDIMode|^TestOperatorShares|^TestOperatorGives
 MORE_CLUSTER := $(MORE_CLUSTER)|^TestOperatorLeaves|^TestOperatorMoves|AfterANodeStart|^TestDRA|FromEachAllocator|TheTalosExtension
+MORE_CLUSTER := $(MORE_CLUSTER)|OutlivePowerCuts|^TestDevicePlugin|^TestClusterMoves
 # Tests on a node mostly wait, so two run for each core.
 PARALLEL = $$((2 * $$(nproc)))
 OPERATOR_TOOLS := conda device-plugin operator toolkit exporter
@@ -35,7 +36,7 @@ FUZZ_TIME := 1m
 # So that a later make without sudo can replace these.
 GIVE_BACK = test -z "$$SUDO_UID" || chown -R "$$SUDO_UID:$$SUDO_GID"
 
-.PHONY: build demo test test-all test-more test-unit coverage test-e2e test-compat test-cluster test-arm64 test-release test-real test-runtimes \
+.PHONY: build demo demo-cluster test test-all test-more test-unit coverage test-e2e test-compat test-cluster test-arm64 test-release test-real test-runtimes \
 	test-operator test-vm test-talos soak fuzz bench gpu-bundle check-gpu lint vulncheck manifest clean root node vm extras large-extras
 
 build:
@@ -47,6 +48,11 @@ demo: node
 	@echo "==> Building the demo"
 	@$(GO_BUILD) -o $(TOOLS)/demo ./test/demo
 	@$(TOOLS)/demo
+
+demo-cluster: node release $(call tools,conda)
+	@echo "==> Building the demo"
+	@$(GO_BUILD) -o $(TOOLS)/demo ./test/demo
+	@$(TOOLS)/demo cluster
 
 test: root test-unit test-e2e test-compat test-cluster
 
@@ -108,7 +114,7 @@ fuzz:
 		echo "==> $$package $$target"; go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZ_TIME) -fuzzminimizetime 20x $$package || exit; \
 	done; done
 
-bench: node $(TOOLS)/toolkit/done $(TOOLS)/debian/done
+bench: node release $(call tools,$(OPERATOR_TOOLS) debian)
 	@$(GO_BUILD) -o $(TOOLS)/bench ./test/bench
 	@mkdir -p dist
 	@$(TOOLS)/bench -chart dist/performance.svg $(BENCH_FLAGS)

@@ -37,7 +37,7 @@ func (in *instance) Begin() plan.Driver {
 	if in.follows = in.writer; in.follows == in {
 		in.follows = nil
 	}
-	seen := plan.Driver{Writer: in.follows == nil}
+	seen := plan.Driver{Writer: in.follows == nil, PeerAllots: in.allocator != nil && in.allocator != in}
 	switch {
 	case in.failing == "module":
 		seen.ModuleErr = syscall.EMFILE
@@ -60,11 +60,17 @@ func (in *instance) resign() {
 	if in.writer == in {
 		in.writer = nil
 	}
+	if in.allocator == in {
+		in.allocator = nil
+	}
 }
 
-func (in *instance) Stand(servesDriver, _ bool) {
+func (in *instance) Stand(servesDriver, allots bool) {
 	if in.resign(); servesDriver && in.follows == nil {
 		in.writer = in
+	}
+	if allots {
+		in.allocator = in
 	}
 	if in.check != nil {
 		in.check(in, in.previous, in.loop.Outcome())
@@ -176,7 +182,11 @@ func (in *instance) Expose(g *publish.Generation) error {
 }
 
 func (in *instance) WriteSpec(kind string, content []byte) error {
-	return in.write(plan.PartCDI, func(*stateDir) {
+	part := plan.PartCDI
+	if kind == cdi.KindAllotted {
+		part = plan.PartAllottedSpec
+	}
+	return in.write(part, func(*stateDir) {
 		in.rewrites++
 		if delete(in.specs, kind); content != nil {
 			in.specs[kind] = specdir.File{Kind: kind, Content: content}
@@ -208,7 +218,7 @@ func (in *instance) ask(ctx context.Context, kernel *discover.Module, options di
 		in.Error("a second query began beside the first")
 	case in.withheld != nil:
 		in.Error("NVML was asked though it is withheld")
-	case time.Since(in.stirred) < 2*time.Second && len(in.blocked) == 0:
+	case time.Since(in.stirred) < 2*time.Second && len(in.blocked) == 0 && !in.loop.NVML.Vets:
 		in.Error("NVML was asked before the host was quiet")
 	}
 	q := &query{ctx: ctx, end: time.Now().Add(queryTime), ended: make(chan struct{})}
@@ -232,6 +242,7 @@ func (in *instance) ask(ctx context.Context, kernel *discover.Module, options di
 		gpu.Index, gpu.MIG = len(module.GPUs)-1-i, slices.Clone(gpu.MIG)
 		for j := range gpu.MIG {
 			gpu.MIG[j].Index, gpu.MIG[j].UUID = j, fmt.Sprint("MIG-", gpu.MIG[j].GPUInstance)
+			gpu.MIG[j].Profile = "1g.5gb"
 		}
 	}
 	if in.nvml == "fault" {

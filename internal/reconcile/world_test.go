@@ -34,8 +34,8 @@ const (
 // real owner of NVML, and takes a step after a change, when that is due, and when a query ends.
 type world struct {
 	*testing.T
-	// writer is the elected daemon, or nil.
-	writer *instance
+	// writer and allocator are the elected daemons, or nil.
+	writer, allocator *instance
 	// writing is held by each task.
 	writing sync.Mutex
 

@@ -6,7 +6,9 @@ import (
 	"flag"
 	"fmt"
 	"log"
+	"os"
 	"path"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -17,9 +19,22 @@ import (
 func main() {
 	rounds := flag.Int("rounds", 100, "interleaved rounds of each comparison")
 	chart := flag.String("chart", "", "write the chart here, relative to the repository")
-	only := flag.String("only", "start,ordinary,daemon,kept-out", "the parts to run")
+	only := flag.String("only", "start,ordinary,daemon,kept-out,stack", "the parts to run")
 	other := flag.String("baseline", "", "a directory with another build's two programs, to measure too in start, ordinary and daemon")
 	flag.Parse()
+	// That part has a node of its own, with a kubelet.
+	if parts := strings.Split(*only, ","); slices.Contains(parts, "stack") {
+		if node.Inside() {
+			node.Main(func(reporter node.Reporter) { compareStacks(reporter, max(*rounds/20, 1)) })
+		}
+		if err := node.Enter(os.Stdout, os.Stderr, append(os.Args[1:], "-only=stack")...); err != nil {
+			log.Fatal(err)
+		}
+		if len(parts) == 1 {
+			return
+		}
+		os.Args = append(os.Args, "-only="+strings.ReplaceAll(*only, "stack", ""))
+	}
 	builds := []build{ours}
 	if *other != "" {
 		builds = []build{baseline, ours}

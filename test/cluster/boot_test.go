@@ -22,7 +22,7 @@ func (c cluster) shutDown() {
 }
 
 func TestOperatorAndEveryGPUPodAreBackAfterANodeStart(t *testing.T) {
-	test(t, withOperator(node.Talos113, func(n *node.Node) { n.Ldconfig(node.Talos113.Lib) }), func(c cluster) {
+	test(t, kube.WithOperator(node.Talos113, func(n *node.Node) { n.Ldconfig(node.Talos113.Lib) }), func(c cluster) {
 		c.LoadOperands(c.ImportAs)
 		c.Install()
 		c.SetOperator(kube.NoExporter)

@@ -111,12 +111,12 @@ func (c cluster) runGPUPodsUntil(what string, holds func() bool) {
 	count := 0
 	c.Eventually(what, func() bool {
 		name := fmt.Sprintf("runs-%.4s-%d", strings.Fields(what)[1], count)
-		c.start(pod{name: name, node: "node", gpus: 1, script: allotted})
+		c.start(pod{name: name, node: "node", gpus: 1, script: "nvidia-smi; cuda-check"})
 		for range 3 {
 			c.Kubectl("create", "-f", "/tmp/admitted.yaml").OK()
 		}
 		done := holds()
-		c.requireAllotted("GPU-", c.finish(name))
+		c.requireOne("GPU-", c.finish(name))
 		c.Eventually("their admission", func() bool {
 			seen := c.Kubectl("get", "pods", "--selector=test=admitted", `--output=jsonpath={range .items[*]}[{.status.startTime}]{.status.message}{end}`)
 			return !strings.Contains(seen.Lacks("rejected").Output, "[]")

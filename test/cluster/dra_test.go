@@ -93,7 +93,7 @@ func TestDRADriverPreparesAClaimFromOurRoot(t *testing.T) {
 }
 
 func TestDRAModeOfTheOperatorWorksOnTalos(t *testing.T) {
-	config := withOperator(node.Talos113, func(n *node.Node) {
+	config := kube.WithOperator(node.Talos113, func(n *node.Node) {
 		n.Ldconfig(node.Talos113.Lib)
 		runDaemons(n)
 	})

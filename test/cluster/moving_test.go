@@ -96,7 +96,7 @@ func (c cluster) setHandlers(handlers node.Handlers) {
 }
 
 func TestOperatorMovesANodeFromTheToolkitAndBack(t *testing.T) {
-	test(t, withOperator(node.FlatcarPrebuilt, nil), func(c cluster) {
+	test(t, kube.WithOperator(node.FlatcarPrebuilt, nil), func(c cluster) {
 		m := startOnToolkit(c)
 		c.Install()
 		c.doctor().OK(`in namespace "gpu-operator" has a driver from elsewhere`, "--serve-handler=nvidia")
@@ -125,7 +125,7 @@ func TestOperatorMovesANodeFromTheToolkitAndBack(t *testing.T) {
 }
 
 func TestOperatorMovesTheClusterFromTheToolkitAndBack(t *testing.T) {
-	test(t, withOperator(node.Talos113, nil), func(c cluster) {
+	test(t, kube.WithOperator(node.Talos113, nil), func(c cluster) {
 		m := startOnToolkit(c)
 		c.Install()
 		c.upgrade("--set=runtimeClass.create=true").Fails("The GPU Operator made it", "try again with runtimeClass.create=false", "docs/moving.md", "compatWithCPUManager").

@@ -11,17 +11,6 @@ import (
 	"nri-nvidia-driver/test/node"
 )
 
-// withOperator describes a node for NVIDIA's own programs.
-func withOperator(host *node.Host, prepare func(n *node.Node)) node.Config {
-	return node.Config{Host: host, KernelInContainers: true, Needs: []string{"operator", "exporter", "toolkit"}, Prepare: func(n *node.Node) {
-		n.Mkdir("/etc/kubernetes/node-feature-discovery/features.d")
-		n.Copy(node.DriverFile(node.Version, "nvidia-cuda-mps-control"), host.Bin+"/nvidia-cuda-mps-control")
-		if prepare != nil {
-			prepare(n)
-		}
-	}}
-}
-
 // Flatcar's loader cache lists the driver, so there the validator takes the host's root for the driver's.
 func flatcarCache(n *node.Node) { n.Ldconfig("/opt/nvidia/current/usr/lib64") }
 
@@ -52,9 +41,9 @@ func TestOperatorStallsWithoutUsAndIsReadyWithUs(t *testing.T) {
 		// stall is what the validator's step says without us.
 		step, stall string
 	}{
-		"Talos":   {withOperator(node.Talos113, func(n *node.Node) { n.Ldconfig(node.Talos113.Lib) }), "toolkit-validation", kube.NoSMI},
-		"Flatcar": {withOperator(node.Flatcar, flatcarCache), "toolkit-validation", kube.NoSMI},
-		"COS":     {withOperator(node.COS, nil), "driver-validation", "failed to validate the driver"},
+		"Talos":   {kube.WithOperator(node.Talos113, func(n *node.Node) { n.Ldconfig(node.Talos113.Lib) }), "toolkit-validation", kube.NoSMI},
+		"Flatcar": {kube.WithOperator(node.Flatcar, flatcarCache), "toolkit-validation", kube.NoSMI},
+		"COS":     {kube.WithOperator(node.COS, nil), "driver-validation", "failed to validate the driver"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			test(t, host.Config, func(c cluster) {
@@ -79,7 +68,7 @@ func TestOperatorStallsWithoutUsAndIsReadyWithUs(t *testing.T) {
 }
 
 func TestOperatorInItsCDIModeCallsOurHook(t *testing.T) {
-	test(t, withOperator(node.COS, nil), func(c cluster) {
+	test(t, kube.WithOperator(node.COS, nil), func(c cluster) {
 		c.LoadOperands(c.ImportAs)
 		c.Install("--set=runtimeClass.create=true")
 		c.SetOperator(kube.NoExporter, "--set=cdi.enabled=true",
@@ -101,7 +90,7 @@ const sharingValues = `devicePlugin:
 `
 
 func TestOperatorSharesGPUsByTimeSlicingAndMPS(t *testing.T) {
-	test(t, withOperator(node.Talos113, nil), func(c cluster) {
+	test(t, kube.WithOperator(node.Talos113, nil), func(c cluster) {
 		c.LoadOperands(c.ImportAs)
 		c.Install("--set=runtimeClass.create=true")
 		c.Write("/tmp/sharing.yaml", sharingValues)
@@ -135,7 +124,7 @@ func TestOperatorGivesEachPodItsMIGDevice(t *testing.T) {
 		n.Kernel.AddMIG(0, 1, 0)
 		n.Kernel.AddMIG(0, 2, 0)
 	}
-	test(t, withOperator(node.COS, partition), func(c cluster) {
+	test(t, kube.WithOperator(node.COS, partition), func(c cluster) {
 		c.LoadOperands(c.ImportAs)
 		c.Install("--set=runtimeClass.create=true")
 		c.SetOperator(kube.NoExporter, "--set=mig.strategy=mixed")
@@ -156,7 +145,7 @@ func TestOperatorGivesEachPodItsMIGDevice(t *testing.T) {
 
 // This operator takes those values only with its toolkit on. It deletes classes first, as the older one does.
 func TestOperatorLeavesOurClassUnderTheTalosValues(t *testing.T) {
-	test(t, withOperator(node.Talos113, nil), func(c cluster) {
+	test(t, kube.WithOperator(node.Talos113, nil), func(c cluster) {
 		c.LoadOperands(c.ImportAs)
 		c.Install("--set=runtimeClass.create=true")
 		// The operator deletes this one last.

@@ -4,8 +4,6 @@ package cluster
 
 import (
 	"fmt"
-	"net"
-	"os"
 	"testing"
 
 	"nri-nvidia-driver/test/node"
@@ -13,24 +11,12 @@ import (
 
 const sharingConfig = "device-plugin: true\ngpu-replicas: 0=2\n"
 
-// startService returns when systemd would let the kubelet start, by the sysext's unit.
-func (c cluster) startService() {
-	const socket = "/run/notify"
-	notices, err := net.ListenPacket("unixgram", socket)
-	c.Must(err)
-	defer os.Remove(socket)
-	defer notices.Close()
-	c.Plugin = c.Spawn("env", "NOTIFY_SOCKET="+socket, node.Binary, "run")
-	_, _, err = notices.ReadFrom(make([]byte, 64))
-	c.Must(err)
-}
-
 func TestBareGPUPodsOutlivePowerCuts(t *testing.T) {
 	t.Run("with the sysext's service", func(t *testing.T) {
 		test(t, node.Config{Host: node.Flatcar}, func(c cluster) {
 			c.Change(func() { c.Write("/etc/nri-nvidia-driver.yaml", sharingConfig) })
-			c.startService()
-			c.outlivesPowerCuts(c.startService)
+			c.StartService()
+			c.outlivesPowerCuts(func() { c.StartService() })
 		})
 	})
 	t.Run("with the extension", func(t *testing.T) {

@@ -1,8 +1,10 @@
-// Command demo shows the plugin at work on a simulated Talos node.
+// Command demo shows the plugin at work on a simulated Talos node, and with the argument "cluster" under a real kubelet.
 package main
 
 import (
 	"fmt"
+	"os"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -10,7 +12,11 @@ import (
 )
 
 func main() {
-	node.Main(demo)
+	if slices.Contains(os.Args[1:], "cluster") {
+		node.Main(clusterDemo)
+	} else {
+		node.Main(demo)
+	}
 	fmt.Println("\nThe node is gone, with its mounts, processes and cgroups.")
 }
 

@@ -49,7 +49,7 @@ func TestGPUBundlePassesEveryStep(t *testing.T) {
 		t.Run(config.Host.Name, func(t *testing.T) {
 			node.Test(t, config, func(n *node.Node) {
 				checkGPU(n, 0).Has("nvidia-smi in "+config.Host.Bin, `exec: "nvidia-smi"`, "CUDA works on 1 GPUs through "+libDir,
-					"The plugin adds", "not tried: PyTorch, Triton, Vulkan, EGL.", "10 passed, 0 failed, 0 not allowed")
+					"The plugin adds", "not tried: PyTorch, Triton, Vulkan, EGL.", "PASSED: The device plugin", "11 passed, 0 failed, 0 not allowed")
 			})
 		})
 	}
@@ -102,7 +102,8 @@ func TestGPUBundlePicksAMIGDeviceOfAGPUThatWorks(t *testing.T) {
 	node.Test(t, node.Config{NoPlugin: true, Prepare: prepare}, func(n *node.Node) {
 		// That makes /tmp a volume, through which containers see the simulated NVML's settings too.
 		n.Must(os.Setenv("PATH", os.Getenv("PATH")+":/tmp"))
-		checkGPU(n, 0).Has("MIG device 0 "+node.MIGUUID(0, 1, 0), "NVML cannot find it", "It was granted /dev/nvidia0", "(UUID: "+node.MIGUUID(0, 1, 0))
+		checkGPU(n, 0).Has("MIG device 0 "+node.MIGUUID(0, 1, 0), "NVML cannot find it", "It was granted /dev/nvidia0", "(UUID: "+node.MIGUUID(0, 1, 0),
+			"One nvidia.com/mig-1g.2gb is")
 	})
 }
 

@@ -19,6 +19,17 @@ const (
 	OperatorPatience = 5 * time.Minute
 )
 
+// WithOperator describes a node for NVIDIA's own programs.
+func WithOperator(host *node.Host, prepare func(n *node.Node)) node.Config {
+	return node.Config{Host: host, KernelInContainers: true, Needs: []string{"operator", "exporter", "toolkit"}, Prepare: func(n *node.Node) {
+		n.Mkdir("/etc/kubernetes/node-feature-discovery/features.d")
+		n.Copy(node.DriverFile(node.Version, "nvidia-cuda-mps-control"), host.Bin+"/nvidia-cuda-mps-control")
+		if prepare != nil {
+			prepare(n)
+		}
+	}}
+}
+
 // Loader gives the node an image, with a layer for each directory.
 type Loader func(name string, config v1.ImageConfig, layerDirs ...string)
 

@@ -3,10 +3,12 @@ package node
 import (
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"os"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // address is on the node's own loopback.
@@ -22,6 +24,19 @@ func (n *Node) StartPlugin(flags ...string) *Process {
 		plugin.Await("connected to the runtime")
 	}
 	return plugin
+}
+
+// StartService starts the plugin as the sysext's unit does, and returns when systemd would start the kubelet.
+func (n *Node) StartService(flags ...string) {
+	const socket = "/run/notify"
+	notices, err := net.ListenPacket("unixgram", socket)
+	n.Must(err)
+	defer os.Remove(socket)
+	defer notices.Close()
+	n.Plugin = n.Spawn("env", append([]string{"NOTIFY_SOCKET=" + socket, n.machine.Plugin, "run"}, flags...)...)
+	n.Must(notices.SetDeadline(time.Now().Add(patience)))
+	_, _, err = notices.ReadFrom(make([]byte, 64))
+	n.Must(err)
 }
 
 // OwnVersion returns the plugin's version.

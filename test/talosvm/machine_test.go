@@ -104,6 +104,15 @@ END`
 func (m *machine) install() {
 	m.shell(fmt.Sprintf(stockDisk, strings.Join(kernelArguments, `", "`))).OK()
 	m.Copy("/usr/share/OVMF/OVMF_VARS_4M.fd", "/var/efi-variables")
+	m.powerOn()
+	m.qemu.Await("maintenance")
+	m.Eventually("Talos to take its config", func() bool {
+		return m.talosctl("apply-config", "--insecure", "--nodes", nodeAddress, "--file=worker.yaml").Code == 0
+	})
+	m.AwaitNode()
+}
+
+func (m *machine) powerOn() {
 	// A newer CPU has instructions that are slow to emulate.
 	m.qemu = m.Spawn("qemu-system-x86_64", strings.Fields(`-nodefaults -display none -serial stdio -accel tcg -machine q35 -cpu Nehalem -smp 1 -m 4G
 		-drive if=pflash,format=raw,readonly=on,file=/usr/share/OVMF/OVMF_CODE_4M.fd -drive if=pflash,format=raw,file=/var/efi-variables
@@ -112,11 +121,6 @@ func (m *machine) install() {
 		-device pxb-pcie,id=gpus,bus_nr=0xee,bus=pcie.0
 		-device pcie-root-port,id=gpu1,bus=gpus,chassis=1 -device secondary-vga,bus=gpu1
 		-device pcie-root-port,id=gpu0,bus=gpus,chassis=2 -device secondary-vga,bus=gpu0`)...)
-	m.qemu.Await("maintenance")
-	m.Eventually("Talos to take its config", func() bool {
-		return m.talosctl("apply-config", "--insecure", "--nodes", nodeAddress, "--file=worker.yaml").Code == 0
-	})
-	m.AwaitNode()
 }
 
 func (m *machine) talosctl(args ...string) node.Result { return m.Command("talosctl", args...) }

@@ -88,6 +88,12 @@ func (m *machine) reboots(commands ...string) {
 	m.Helper()
 	before := m.bootID()
 	m.shell(commands...).OK()
+	m.awaitBoot(before)
+}
+
+// awaitBoot waits for the node to be back from one that is not the given one.
+func (m *machine) awaitBoot(before string) {
+	m.Helper()
 	m.Within(3*time.Minute, "the node to be back", func() bool {
 		now := m.Kubectl("get", "node/node", "--output=jsonpath={.status.nodeInfo.bootID}")
 		return now.Code == 0 && now.Output != before

@@ -71,15 +71,24 @@ func TestTalos114MovesToTheExtensionAndBack(t *testing.T) {
 			report := m.doctorInPod().Lacks("FAIL", "as root", "install")
 			m.Logf("%s", report.Output)
 		})
+		m.step("it hands out GPUs, and a bare pod outlives power cuts", func() {
+			m.reboots(m.block(devicePlugin, "kind: EtcFileConfig"))
+			m.outlivesPowerCuts()
+		})
 	})
 }
 
 // On 1.13 NRI is off, containerd runs beside the init, and settings are another file.
 func TestTalos113WithThePatchTheChartAndTheExtension(t *testing.T) {
 	onTalos(t, "1.13", func(m *machine) {
-		m.step("the chart needs the patch that doctor names, which may come twice", func() {
+		m.step("the chart hands out GPUs with no patch", func() {
 			m.Logf("%s", m.talosctl("version").OK(m.version).Output)
 			m.loadModules()
+			m.handOutByChart()
+			m.Command("helm", "uninstall", "nri-nvidia-driver", inChart, "--wait").OK()
+			m.Kubectl("delete", "namespace", "nri-nvidia-driver").OK()
+		})
+		m.step("for all else it needs the patch that doctor names, which may come twice", func() {
 			m.doctorInPod().Has("FAIL", "@talos-nri.yaml")
 			m.reboots(strings.TrimSpace(m.block(guide, "talos-nri.yaml")) + " --patch @dist/talos-nri.yaml")
 			m.installChart()

@@ -26,6 +26,18 @@ func TestHandlersAreKnownByTheirProgram(t *testing.T) {
 	roottest.WantError(t, err, "does not show its config")
 }
 
+func TestCDIIsOnWhereTheRuntimeHasDirectoriesAndNoSwitchOff(t *testing.T) {
+	const containerd, crio = `{"containerd": {"runtimes": {"runc": {}}}`, `{"crio": {"Runtimes": {"crun": {}}`
+	for text, want := range map[string]int{
+		containerd + `}`: 0, containerd + `, "enableCDI": false, "cdiSpecDirs": ["/a"]}`: 0, containerd + `, "enableCDI": true, "cdiSpecDirs": ["/a"]}`: 1,
+		containerd + `, "cdiSpecDirs": ["/a"]}`: 1, crio + `, "CDISpecDirs": ["/a", "/b"]}}`: 2,
+	} {
+		if config, err := parseConfig(text); err != nil || len(config.CDIDirs) != want {
+			t.Errorf("%s: got %q, %v", text, config.CDIDirs, err)
+		}
+	}
+}
+
 func TestWithNoSocketNothingIsApprovedAndTheFixIsNamed(t *testing.T) {
 	host, err := rootfs.Open(t.TempDir())
 	roottest.Must(t, err)

@@ -21,8 +21,14 @@ func library(results map[string]nvml.Return) nvml.Interface {
 		return func() (string, nvml.Return) { return uuid, nvml.SUCCESS }
 	}
 	mig := &mock.Device{GetUUIDFunc: name("MIG-a"), GetGpuInstanceIdFunc: number(5), GetComputeInstanceIdFunc: number(6)}
+	mig.GetAttributesFunc = func() (nvml.DeviceAttributes, nvml.Return) {
+		return nvml.DeviceAttributes{GpuInstanceSliceCount: 2, ComputeInstanceSliceCount: 1, MemorySizeMB: 9856}, nvml.SUCCESS
+	}
 	gpu := &mock.Device{
 		GetIndexFunc: number(1), GetMinorNumberFunc: number(2), GetUUIDFunc: name("GPU-a"), GetMaxMigDeviceCountFunc: number(7),
+		GetMemoryInfoFunc:            func() (nvml.Memory, nvml.Return) { return nvml.Memory{Total: 40536 << 20}, nvml.SUCCESS },
+		GetNvLinkStateFunc:           func(link int) (nvml.EnableState, nvml.Return) { return nvml.EnableState(max(1-link, 0)), nvml.SUCCESS },
+		GetNvLinkRemotePciInfoFunc:   func(int) (nvml.PciInfo, nvml.Return) { return nvml.PciInfo{Bus: 0x3b}, nvml.SUCCESS },
 		GetBrandFunc:                 func() (nvml.BrandType, nvml.Return) { return nvml.BRAND_TESLA, nvml.SUCCESS },
 		GetCudaComputeCapabilityFunc: func() (int, int, nvml.Return) { return 8, 6, nvml.SUCCESS },
 		GetMigModeFunc:               func() (int, int, nvml.Return) { return nvml.DEVICE_MIG_ENABLE, nvml.DEVICE_MIG_DISABLE, nvml.SUCCESS },
@@ -51,7 +57,7 @@ func library(results map[string]nvml.Return) nvml.Interface {
 func TestQueryTellsAFaultyGPUFromOneThatItCannotJudge(t *testing.T) {
 	results := map[string]nvml.Return{"lost": nvml.ERROR_GPU_IS_LOST, "busy": nvml.ERROR_IN_USE, "absent": nvml.ERROR_NOT_FOUND, "denied": nvml.ERROR_NOT_FOUND}
 	for busIDs, want := range map[string]string{
-		"good":        "{ false 12.4 map[good:{ 1 2 GPU-a tesla 8.6 true [{3 5 6 MIG-a true}]}] false} <nil>",
+		"good":        "{ false 12.4 map[good:{ 1 2 GPU-a tesla 8.6 true [{3 5 6 MIG-a 1c.2g.10gb+gfx true}] [0000:3b:00.0]}] false} <nil>",
 		"lost":        "false 12.4 map[lost:{ERROR_GPU_IS_LOST",
 		"busy":        "false 12.4 map[]",
 		"absent":      "true 12.4 map[absent:{" + NotFound,

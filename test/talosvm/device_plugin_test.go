@@ -1,0 +1,52 @@
+//go:build node
+
+package talosvm
+
+import (
+	"fmt"
+	"strings"
+	"syscall"
+	"time"
+
+	"nri-nvidia-driver/test/node"
+)
+
+const devicePlugin = "docs/device-plugin.md"
+
+// startBarePod has no controller that would replace it, were the kubelet to reject it.
+func (m *machine) startBarePod() (gpu string) {
+	m.Apply(fmt.Sprintf(`---
+{apiVersion: v1, kind: Pod, metadata: {name: bare}, spec: {terminationGracePeriodSeconds: 0, containers: [{name: main, image: %q,
+  command: [sh, -c, %q], resources: {limits: {nvidia.com/gpu: 1}}}]}}`, node.BaseImage, listGPUs+"; cat "+bootID+"; exec sleep infinity"))
+	gpu, _, _ = strings.Cut(m.Await(m.bootID(), "logs", "bare").Has("(UUID: GPU-").Output, "\n")
+	return gpu
+}
+
+// cutPower ends the emulator at once. What the machine had yet to write to its disk is lost.
+func (m *machine) cutPower() {
+	before := m.bootID()
+	m.qemu.Stop(syscall.SIGKILL)
+	m.powerOn()
+	m.awaitBoot(before)
+}
+
+func (m *machine) outlivesPowerCuts() {
+	m.AwaitResource("gpu", 2)
+	gpu := m.startBarePod()
+	// The kernel writes the pod's image to the disk within half a minute, and containerd does not wait for that.
+	time.Sleep(40 * time.Second)
+	for range 3 {
+		m.cutPower()
+		m.Await(m.bootID(), "logs", "bare").Has(gpu)
+	}
+	m.Kubectl("get", "events", "--field-selector=reason=UnexpectedAdmissionError").OK("No resources")
+	m.Kubectl("delete", "pod", "bare").OK()
+}
+
+// handOutByChart follows the manual from one install to a pod with one GPU.
+func (m *machine) handOutByChart() {
+	m.shell(m.block(devicePlugin, "helm install")).OK("deployed")
+	m.AwaitResource("gpu", 2)
+	m.runWorkload()
+	m.doctorInChart().OK("nvidia.com/gpu from us: 2 healthy", "it is off, which the device plugin's pods can do without")
+}
