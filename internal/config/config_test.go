@@ -30,6 +30,7 @@ var samples = map[string]string{
 	"trusted-namespace": "one,two", "allow-device-class": "gds,imex", "nvml-timeout": "5s", "release-after": "2m", "listen": ":1",
 	"log-level": "debug", "log-format": "json", "log-file": "/log", "nvml": "off",
 	"nri-keep-connected": "true", "cri-socket": "/cri", "restart-missed": "true", "restart-max-age": "1m", "kubernetes-api": "true", "kubeconfig": "/kubeconfig",
+	"device-plugin": "true", "gpu-replicas": "2,Tesla T4=4", "gpu-replica-memory": "node/a=1024", "mig-strategy": "single", "node-name": "a", "kubelet-dir": "/kubelet",
 }
 
 func TestFlagsEnvironmentAndFileAgreeAndAreDocumented(t *testing.T) {
@@ -120,6 +121,7 @@ func TestBadInputIsNamed(t *testing.T) {
 		"serve-handler: " + strings.Repeat("a", 64): "no wildcard",
 		"nvml-timeout: 30":                          "such as 30s",
 		"listen: 9402":                              ":PORT",
+		"gpu-replicas: [2, T4=16385]":               "from 1 to 16384",
 		"cdi-dir: /a\ncdi-dir: /b":                  "given twice",
 		"config: other.yaml":                        "cannot name another",
 		"driver-root: {a: b}":                       "no nesting",
@@ -133,6 +135,8 @@ func TestBadInputIsNamed(t *testing.T) {
 	}
 	_, err := load(t, "", []string{envPrefix + "DRIVERROOT=/a"})
 	roottest.WantError(t, err, envPrefix+"DRIVERROOT", "no such setting")
+	_, err = load(t, "gpu-replica-memory: 1024", nil)
+	roottest.WantError(t, err, "set --gpu-replicas too")
 	_, err = load(t, "state-dir: relative", nil, "--state-dir=/overrides")
 	roottest.WantError(t, err, "relative")
 }

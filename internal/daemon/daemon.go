@@ -155,7 +155,7 @@ func newNRIFront(
 	connector := &nri.Connector{
 		Plugin: nri.New(nri.Config{
 			Policy: settings.policy, Snapshot: snapshot, PeerServes: func() bool { return loop.Outcome().PeerServes },
-			LoadModules: loop.Modules.Demand, Healer: healer, Runtime: runtime, Holdings: kubelet.Kubelet{Host: dir.Host}.Holdings,
+			LoadModules: loop.Modules.Demand, Healer: healer, Runtime: runtime, Kubelet: kubelet.Kubelet{Host: dir.Host, Root: cfg.KubeletDir},
 			Monitor: monitor, Log: process.Log,
 		}),
 		Socket:        hostsocket.Socket{Host: dir.Host, Path: cfg.NRISocket},

@@ -13,15 +13,21 @@ import (
 	"nri-nvidia-driver/pkg/inject"
 )
 
+// Kubelet tells how each pod came by its GPUs.
+type Kubelet interface {
+	Holdings() ([]kubelet.Holding, error)
+	Claimants() map[string]bool
+}
+
 // holder is a container that was allotted GPUs, from its creation until it stops.
 type holder struct {
-	podUID        string
-	devices       []string
-	ours, claimed bool
+	podUID  string
+	devices []string
+	ours    bool
 }
 
 func holderOf(c missed.Container, decision inject.Decision) holder {
-	return holder{c.Pod.GetUid(), decision.Holds, decision.Reason == inject.ReasonDevicePlugin, decision.Claimed}
+	return holder{c.Pod.GetUid(), decision.Holds, decision.Reason == inject.ReasonDevicePlugin}
 }
 
 // hold records a new container's GPUs, unless one of them is in use through another allocator.
@@ -46,15 +52,15 @@ func (p *Plugin) hold(c missed.Container, decision inject.Decision) error {
 }
 
 // isTwice is false if the container that is not ours was given its GPU by no allocator, as a monitor is, or if both are
-// replicas. It reads the kubelet's checkpoint, which is rare enough for a callback.
+// replicas. It reads the kubelet's checkpoints, which is rare enough for a callback.
 func (p *Plugin) isTwice(ours, theirs holder) bool {
 	if theirs.ours {
 		ours, theirs = theirs, ours
 	}
-	holdings, _ := p.Holdings()
+	holdings, _ := p.Kubelet.Holdings()
 	holds := func(h holder, counts func(kubelet.Holding) bool) bool {
 		return slices.ContainsFunc(holdings, func(held kubelet.Holding) bool { return held.PodUID == h.podUID && counts(held) })
 	}
 	isWhole, isShare := func(held kubelet.Holding) bool { return !held.Share }, func(held kubelet.Holding) bool { return held.Share }
-	return theirs.claimed || holds(theirs, isWhole) || (holds(theirs, isShare) && holds(ours, isWhole))
+	return p.Kubelet.Claimants()[theirs.podUID] || holds(theirs, isWhole) || (holds(theirs, isShare) && holds(ours, isWhole))
 }

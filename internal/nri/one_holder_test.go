@@ -11,6 +11,14 @@ import (
 	"nri-nvidia-driver/test/fixture/roottest"
 )
 
+type checkpoints struct {
+	holdings []kubelet.Holding
+	claimed  bool
+}
+
+func (c checkpoints) Holdings() ([]kubelet.Holding, error) { return c.holdings, nil }
+func (c checkpoints) Claimants() map[string]bool           { return map[string]bool{"theirs": c.claimed} }
+
 func TestGPUIsInOneAllocatorsContainersAtATime(t *testing.T) {
 	whole := func(pod string) kubelet.Holding { return kubelet.Holding{PodUID: pod} }
 	share := func(pod string) kubelet.Holding {
@@ -29,12 +37,9 @@ func TestGPUIsInOneAllocatorsContainersAtATime(t *testing.T) {
 	} {
 		ours, theirs := nritest.Holder("ours"), nritest.Holder("theirs")
 		ours.Hooks = &api.Hooks{CreateContainer: []*api.Hook{{Args: []string{layout.AllottedFlag}}}}
-		if c.claimed {
-			theirs.CDIDevices = []*api.CDIDevice{{Name: "k8s.gpu.nvidia.com/claim=a"}}
-		}
 		for _, order := range [][2]*api.Container{{ours, theirs}, {theirs, ours}} {
 			p, _ := newConnector(t, &node{}, t.TempDir())
-			p.Holdings = func() ([]kubelet.Holding, error) { return c.holdings, nil }
+			p.Kubelet = checkpoints{c.holdings, c.claimed}
 			create := func(container *api.Container) error {
 				_, _, err := p.CreateContainer(t.Context(), &api.PodSandbox{Uid: container.GetId()}, container)
 				return err

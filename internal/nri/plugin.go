@@ -18,7 +18,6 @@ import (
 	"nri-nvidia-driver/internal/driver/hookcall"
 	"nri-nvidia-driver/internal/kube"
 	"nri-nvidia-driver/internal/kube/cri"
-	"nri-nvidia-driver/internal/kube/kubelet"
 	"nri-nvidia-driver/internal/missed"
 	"nri-nvidia-driver/internal/status"
 	"nri-nvidia-driver/pkg/discover"
@@ -46,12 +45,11 @@ type Config struct {
 	LoadModules func([]discover.ModuleName)
 	Healer      Healer
 	Runtime     Runtime
+	Kubelet     Kubelet
 	// Events may be nil, and then so may ReadRequests, which asks the Kubernetes API.
 	Events       missed.Events
 	ReadRequests func(context.Context, kube.Pod) kube.Requests
-	// Holdings reads the kubelet's checkpoint.
-	Holdings func() ([]kubelet.Holding, error)
-	Monitor  *status.Monitor
+	Monitor      *status.Monitor
 	// Log must never block.
 	Log logrus.FieldLogger
 }

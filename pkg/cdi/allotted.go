@@ -15,6 +15,9 @@ import (
 // KindAllotted is what our device plugin's allocations name. No other program writes it, so it is never withdrawn for another's spec.
 const KindAllotted = "nri-nvidia-driver/gpu"
 
+// AllottedAnnotation, with a resource's name after it, lists a container's devices of that kind. Only a device plugin can annotate a container.
+const AllottedAnnotation = "cdi.k8s.io/nri-nvidia-driver_"
+
 // AllottedName names a GPU or a MIG device in the spec of KindAllotted, with a memory limit in MiB or with 0.
 // The kubelet keeps it for the life of a pod, so it holds nothing that a reboot changes.
 func AllottedName(uuid string, limit uint64) string {

@@ -24,19 +24,16 @@ func isAllotted(r *request, g grant) bool {
 	return false
 }
 
-// wasPassedGPU reports whether the kubelet passed the container a GPU's node. A privileged one has
-// every node anyway, but containerd lists a passed node twice, and CRI-O gives it a cgroup rule of
-// its own. This inference can go once NRI shows the devices of the CRI request; v0.12.5 does not.
-func (r *request) wasPassedGPU() bool {
-	listed := map[string]bool{}
-	for _, node := range r.gpuNodes {
-		hasOwnRule := slices.ContainsFunc(r.container.GetLinux().GetResources().GetDevices(), func(rule *api.LinuxDeviceCgroup) bool {
-			return rule.GetAllow() && rule.GetMajor().GetValue() == node.GetMajor() && rule.GetMinor() != nil && rule.GetMinor().GetValue() == node.GetMinor()
-		})
-		if !r.privileged || listed[node.GetPath()] || hasOwnRule {
-			return true
-		}
-		listed[node.GetPath()] = true
+func (r *request) wasPassedGPU() bool { return slices.ContainsFunc(r.gpuNodes, r.wasPassed) }
+
+// wasPassed reports whether the container has a node for more than its privilege, which brings every node.
+// containerd lists one that the kubelet passes twice, and CRI-O and CDI give it a cgroup rule of its own.
+// This inference can go once NRI shows the devices of the CRI request; v0.12.5 does not.
+func (r *request) wasPassed(node *api.LinuxDevice) bool {
+	isTwin := func(other *api.LinuxDevice) bool { return other != node && other.GetPath() == node.GetPath() }
+	isOwnRule := func(rule *api.LinuxDeviceCgroup) bool {
+		return rule.GetAllow() && rule.GetMajor().GetValue() == node.GetMajor() && rule.GetMinor() != nil && rule.GetMinor().GetValue() == node.GetMinor()
 	}
-	return false
+	linux := r.container.GetLinux()
+	return !r.privileged || slices.ContainsFunc(linux.GetDevices(), isTwin) || slices.ContainsFunc(linux.GetResources().GetDevices(), isOwnRule)
 }

@@ -68,9 +68,8 @@ type Decision struct {
 	ControlOnly bool
 	// Modules are the kernel modules that it needs and the host has not loaded.
 	Modules []discover.ModuleName
-	// Holds names the GPUs and MIG devices that it was allotted, where they can be told. Claimed is set if that was by a DRA claim.
-	Holds   []string
-	Claimed bool
+	// Holds names the GPUs and MIG devices that it was allotted.
+	Holds []string
 }
 
 // Outcome is a decision in one word.
@@ -162,7 +161,7 @@ func Decide(policy Policy, snapshot Snapshot, pod *api.PodSandbox, container *ap
 		}
 	}
 	if decision.Allotted && snapshot.Catalog != nil {
-		decision.Holds, decision.Claimed = r.holds(snapshot.Catalog, decision.Adjustment), r.claimed
+		decision.Holds = r.holds(snapshot.Catalog, decision.Adjustment)
 	}
 	_, misnamed := errors.AsType[noSuchDeviceError](err)
 	if err != nil && (decision.Allotted || misnamed || loading != nil) {

@@ -53,7 +53,7 @@ func snapshotOf(gpus int) Snapshot {
 }
 
 // build makes a container from words: "privileged", "in:NAMESPACE", "handler:NAME", "overhead:BYTES", "holds:MINOR",
-// "cdi:NAME", "annotation:VALUE", "mount:SOURCE>DESTINATION", "hook:ARG,ARG", "sees:DEVICES" or "env:NAME=VALUE".
+// "cdi:NAME", "allotted", "annotation:VALUE", "mount:SOURCE>DESTINATION", "hook:ARG,ARG", "sees:DEVICES" or "env:NAME=VALUE".
 func build(words ...string) (*api.PodSandbox, *api.Container) {
 	pod := &api.PodSandbox{Namespace: "tenant", Annotations: map[string]string{annotationPrefix + "other": "all"}}
 	c := &api.Container{Name: "main", Linux: &api.LinuxContainer{Resources: &api.LinuxResources{Devices: []*api.LinuxDeviceCgroup{{Access: "rwm"}}}}}
@@ -72,6 +72,8 @@ func build(words ...string) (*api.PodSandbox, *api.Container) {
 			c.Linux.Devices = append(c.Linux.Devices, &api.LinuxDevice{Path: "/dev/gpu" + value, Type: "c", Major: 195, Minor: int64(value[0] - '0'), FileMode: &api.OptionalFileMode{Value: 0o666}})
 		case "cdi":
 			c.CDIDevices = append(c.CDIDevices, &api.CDIDevice{Name: value})
+		case "allotted":
+			c.Annotations = map[string]string{cdi.AllottedAnnotation + "gpu": "any"}
 		case "annotation":
 			pod.Annotations[annotationPrefix+"main"] = value
 		case "mount":

@@ -4,7 +4,6 @@ package inject
 
 import (
 	"fmt"
-	"path"
 	"slices"
 
 	"github.com/containerd/nri/pkg/api"
@@ -15,31 +14,33 @@ import (
 
 var errCDIOff = &discover.Error{Cause: "the runtime has ignored the CDI device that it was allotted", Fix: "turn enable_cdi on again in the runtime's config"}
 
-// allottedGPUs goes by the names if it can, as a privileged container has every GPU's node.
+// allottedGPUs leaves out those that a privileged container has anyway.
 func (r *request) allottedGPUs(catalog *cdi.Catalog) (gpus []*discover.GPU) {
-	for _, uuid := range r.allottedUUIDs {
-		if device := catalog.Device(uuid); device != nil {
+	for _, node := range r.gpuNodes {
+		if device := catalog.GPU(uint32(node.GetMinor())); device != nil && r.wasPassed(node) {
 			gpus = append(gpus, device.GPUs...)
 		}
-	}
-	if gpus == nil {
-		return r.heldGPUs(catalog)
 	}
 	return gpus
 }
 
-// holds names the GPUs and MIG devices whose nodes the container has, or is about to get.
+// holds names the GPUs and MIG devices whose nodes the container was passed, or is about to get.
 func (r *request) holds(catalog *cdi.Catalog, adjustment *api.ContainerAdjustment) (names []string) {
-	nodes := map[string]bool{}
-	for _, device := range slices.Concat(r.container.GetLinux().GetDevices(), adjustment.GetLinux().GetDevices()) {
-		nodes[path.Clean(device.GetPath())] = !r.privileged
+	devices := slices.Concat(r.container.GetLinux().GetDevices(), adjustment.GetLinux().GetDevices())
+	has := func(node discover.Node) bool {
+		return slices.ContainsFunc(devices, func(device *api.LinuxDevice) bool {
+			return device.GetMajor() == int64(node.Major) && device.GetMinor() == int64(node.Minor) && device.GetType() == "c" && r.wasPassed(device)
+		})
 	}
 	for _, gpu := range catalog.Driver().GPUs {
-		if !gpu.MIGMode && (nodes[gpu.Node.Path] || slices.Contains(r.allottedUUIDs, gpu.UUID)) {
+		if !has(gpu.Node) {
+			continue
+		}
+		if !gpu.MIGMode {
 			names = append(names, "the GPU at "+gpu.BusID)
 		}
 		for _, mig := range gpu.MIG {
-			if nodes[mig.Capabilities[1].Path] || slices.Contains(r.allottedUUIDs, mig.UUID) {
+			if has(mig.Capabilities[1]) {
 				names = append(names, fmt.Sprintf("MIG device %d/%d of the GPU at %s", mig.GPUInstance, mig.ComputeInstance, gpu.BusID))
 			}
 		}

@@ -11,13 +11,13 @@ import (
 func TestContainerFromOurDevicePluginGetsOnlyWhatItsVariablesCallFor(t *testing.T) {
 	const ours = "holds:0 hook:install,--tree," + ourTree + "," + layout.AllottedFlag + " "
 	for container, want := range map[string]string{
-		ours + "sees:all":                                                  "served [] [the GPU at 0000:00:00.0]",
-		ours + "env:NVIDIA_GDRCOPY=enabled":                                "served [gdrdrv]",
-		ours + "env:NVIDIA_NVSWITCH=enabled":                               "served []",
-		ours + "env:NVIDIA_REQUIRE_CUDA=cuda>=13.0":                        "failed []",
-		ours + "privileged holds:1 cdi:nri-nvidia-driver/gpu=GPU-1_512MiB": "served [] [the GPU at 0000:01:00.0]",
-		ours + "privileged holds:1":                                        "served [] []",
-		"cdi:nri-nvidia-driver/gpu=GPU-0":                                  "failed []",
+		ours + "sees:all":                           "served [] [the GPU at 0000:00:00.0]",
+		ours + "env:NVIDIA_GDRCOPY=enabled":         "served [gdrdrv]",
+		ours + "env:NVIDIA_NVSWITCH=enabled":        "served []",
+		ours + "env:NVIDIA_REQUIRE_CUDA=cuda>=13.0": "failed []",
+		ours + "privileged holds:1 holds:1":         "served [] [the GPU at 0000:01:00.0]",
+		ours + "privileged holds:1":                 "served [] []",
+		"allotted":                                  "failed []",
 	} {
 		d := decide(serving, strings.Fields(container)...)
 		if got := fmt.Sprint(d.Outcome(), " ", added(d), d.Holds); !strings.HasPrefix(got, want) || d.Reason != ReasonDevicePlugin {

@@ -19,8 +19,6 @@ const VisibleDevices = "NVIDIA_VISIBLE_DEVICES"
 const (
 	annotationPrefix = "nvidia.cdi.k8s.io/container."
 	deviceMountDir   = "/var/run/nvidia-container-devices"
-	// claimKind is the CDI kind of NVIDIA's DRA driver.
-	claimKind = "k8s.gpu.nvidia.com/claim"
 
 	// maxListItems bounds a list of devices. A node with 32 GPUs has 224 MIG devices.
 	maxListItems = 4096
@@ -41,9 +39,6 @@ type request struct {
 	allowedClasses            []discover.Class
 	// fromOurPlugin is set if our device plugin has allotted it a GPU, and hasAllotment if the runtime has applied that.
 	fromOurPlugin, hasAllotment bool
-	// allottedUUIDs and claimed come from its CDI devices, which not every runtime shows.
-	allottedUUIDs []string
-	claimed       bool
 
 	// env holds the last value of each variable that starts with NVIDIA_, and of MPS's.
 	env     map[string]string
@@ -106,24 +101,15 @@ func readRequest(policy Policy, pod *api.PodSandbox, container *api.Container) *
 		r.hasAllotment = r.hasAllotment || slices.Contains(hook.GetArgs(), layout.AllottedFlag)
 	}
 	// Not every runtime names the CDI devices, so their hooks and mounts count too.
-	r.hasDriver = presence.InSpec(hooks, mountPoints)
-	for _, device := range container.GetCDIDevices() {
-		r.readCDIDevice(device.GetName())
+	r.hasDriver = presence.InSpec(hooks, mountPoints) || slices.ContainsFunc(container.GetCDIDevices(), func(device *api.CDIDevice) bool {
+		kind, _, _ := strings.Cut(device.GetName(), "=")
+		return isGPUKind(kind)
+	})
+	r.fromOurPlugin = r.hasAllotment
+	for key := range container.GetAnnotations() {
+		r.fromOurPlugin = r.fromOurPlugin || strings.HasPrefix(key, cdi.AllottedAnnotation)
 	}
-	r.fromOurPlugin = r.hasAllotment || len(r.allottedUUIDs) > 0
 	return r
-}
-
-func (r *request) readCDIDevice(qualified string) {
-	switch kind, name, _ := strings.Cut(qualified, "="); {
-	case isGPUKind(kind):
-		r.hasDriver = true
-	case kind == claimKind:
-		r.claimed = true
-	case kind == cdi.KindAllotted:
-		uuid, _ := cdi.SplitAllottedName(name)
-		r.allottedUUIDs = append(r.allottedUUIDs, uuid)
-	}
 }
 
 func matchesAny(patterns []string, namespace string) bool {

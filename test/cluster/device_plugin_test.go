@@ -4,7 +4,6 @@ package cluster
 
 import (
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"syscall"
@@ -51,6 +50,16 @@ func (c cluster) change(flags ...string) {
 	c.Helm(append([]string{"upgrade", "nri-nvidia-driver", chart, "--reuse-values"}, flags...)...).OK()
 }
 
+// installSteered lets the plugin's pod see what the test tells the simulated NVML, and write what that is told.
+func (c cluster) installSteered() {
+	c.Helper()
+	c.Helm("install", "nri-nvidia-driver", chart, allotting, "--set=nodeSelector.steered=x,resources=null").OK()
+	c.Kubectl("patch", namespace, "daemonset/nri-nvidia-driver", `--patch=spec: {template: {spec: {volumes: [{name: tmp, hostPath: {path: /tmp}}],
+  containers: [{name: plugin, volumeMounts: [{name: tmp, mountPath: /tmp}]}]}}}`).OK()
+	c.Kubectl("label", "node/node", "steered=x").OK()
+	c.Await("1", "get", namespace, "daemonset/nri-nvidia-driver", "--output=jsonpath={.status.numberReady}")
+}
+
 func (c cluster) awaitDoctor(text string) (report node.Result) {
 	c.Helper()
 	c.Eventually("doctor to say "+text, func() bool { report = c.doctor(); return strings.Contains(report.Output, text) })
@@ -60,7 +69,7 @@ func (c cluster) awaitDoctor(text string) (report node.Result) {
 func TestOneInstallHandsOutGPUsAndFailsClosedWithNRIOff(t *testing.T) {
 	test(t, node.Config{NRIOff: true}, func(c cluster) {
 		c.loadCUDAImage()
-		c.Install(allotting)
+		c.installSteered()
 		c.AwaitResource("gpu", 2)
 		c.doctor().OK("nvidia.com/gpu from us: 2 healthy").Lacks("WARN")
 		first, second := holder("first", 1), holder("second", 1)
@@ -168,7 +177,7 @@ func TestDevicePluginSharesCardsAndLimitsEachShare(t *testing.T) {
 	config := node.Config{CgroupV2: true, NoDriver: true, Prepare: func(n *node.Node) { n.Kernel.Load(node.Talos113.Install(n, node.LimitingVersion)) }}
 	test(t, config, func(c cluster) {
 		c.Helm("template", chart, allotting, "--set=devicePlugin.replicas=16385").Fails("16,384")
-		c.Install(allotting)
+		c.installSteered()
 		c.AwaitResource("gpu", 2)
 		whole := c.hold(holder("whole", 1))
 
@@ -228,7 +237,7 @@ func TestDevicePluginOffersMIGDevicesAndKeepsAPodsGPUsClose(t *testing.T) {
 		n.Kernel.AddMIG(4, 2, 0)
 	}}
 	test(t, config, func(c cluster) {
-		c.Install(allotting)
+		c.installSteered()
 		c.AwaitResource("gpu", 4)
 		c.AwaitResource("mig-1g.2gb.gfx", 1)
 		if got := c.hold(holder("linked", 2)); got != node.UUID(3)+"+"+node.UUID(0) {
@@ -260,7 +269,7 @@ func TestDevicePluginOffersMIGDevicesAndKeepsAPodsGPUsClose(t *testing.T) {
 		}
 		c.AwaitResource("gpu", 4)
 		c.doctor().OK("last seen in MIG mode")
-		c.Must(os.Remove(node.NVMLSettings))
+		c.Write(node.NVMLSettings, "")
 		c.AwaitResource("gpu", 5)
 	})
 }

@@ -4,6 +4,7 @@ package cluster
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"nri-nvidia-driver/test/node"
@@ -39,7 +40,7 @@ func TestClusterMovesFromNVIDIAsPluginToOursAndBack(t *testing.T) {
 		// Our spec still follows the driver.
 		c.Kernel.SetUVM(490)
 		c.Eventually("the new major", func() bool {
-			return c.Command("grep", "490", "/run/cdi/nri-nvidia-driver-allotted.json").Code == 0
+			return strings.Contains(c.Read("/run/cdi/nri-nvidia-driver-allotted.json"), `"major":490`)
 		})
 		c.restarts("ours")
 	})

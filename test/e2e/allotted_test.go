@@ -30,6 +30,10 @@ func TestCoreAllottedContainerNeedsUsOnlyForClassesAndRequirements(t *testing.T)
 		n.Run(workload).OK(gpu0, "CUDA works on 1 GPUs", "void", "gdrdrv absent").Lacks(gpu1)
 		n.Plugin.Await("outcome=served pod=pod reason=device-plugin")
 		n.Run(withClass).OK("gdrdrv granted")
+		privileged := workload.WithEnv("NVIDIA_REQUIRE_ARCH=arch>=9.0")
+		privileged.Privileged = true
+		n.Run(privileged).OK(gpu1)
+		n.Plugin.Await(`arch \"8.0\"`)
 		n.Run(tooNew).Fails("requires")
 		n.Command(node.Binary, "doctor").OK("no kubelet listens")
 

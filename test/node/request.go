@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"nri-nvidia-driver/pkg/cdi"
 )
 
 // Request turns a container into a CRI request, and starts its pod if need be.
@@ -44,6 +46,10 @@ func (n *Node) Request(c Container) *cri.CreateContainerRequest {
 	}
 	for _, device := range c.CDIDevices {
 		config.CDIDevices = append(config.CDIDevices, &cri.CDIDevice{Name: device})
+		if strings.HasPrefix(device, cdi.KindAllotted) {
+			// Our device plugin names it in both ways.
+			config.Annotations = map[string]string{cdi.AllottedAnnotation + "gpu": device}
+		}
 	}
 	for inside, host := range c.Mounts {
 		config.Mounts = append(config.Mounts, &cri.Mount{ContainerPath: inside, HostPath: host, Propagation: c.Propagation, Readonly: c.ReadOnlyMounts})

@@ -68,7 +68,7 @@ func TestRivalsAreThoseThatListenOrHaveClaims(t *testing.T) {
 			t.Errorf("%s counts after its end", socket)
 		}
 	}
-	k, _ := hostWith(t, roottest.Files{"/srv/dra_manager_state": `{"Data":"{\"DriverState\":{\"gpu.nvidia.com\":{}}}"}`})
+	k, _ := hostWith(t, roottest.Files{"/srv/dra_manager_state": `{"Data":"{\"ClaimInfoStateList\":[{\"PodUIDs\":{\"a\":{}},\"DriverState\":{\"gpu.nvidia.com\":{}}}]}"}`})
 	if k.Root = "/srv"; len(k.Rivals()) != 1 {
 		t.Error("a claim does not count")
 	}

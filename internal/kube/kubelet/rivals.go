@@ -1,8 +1,9 @@
 package kubelet
 
 import (
-	"bytes"
+	"encoding/json"
 	"path"
+	"slices"
 	"strings"
 
 	"nri-nvidia-driver/internal/linux/hostsocket"
@@ -29,10 +30,9 @@ func (k Kubelet) Rivals() (rivals []Rival) {
 			rivals = append(rivals, Rival{"GKE's device plugin", socket, GPUResource})
 		}
 	}
-	for _, root := range k.roots() {
-		if len(k.listening(root+"/plugins_registry", draDriver)) > 0 || k.hasClaims(root) {
-			return append(rivals, Rival{Name: "the DRA driver " + draDriver})
-		}
+	hasDRA := func(root string) bool { return len(k.listening(root+"/plugins_registry", draDriver)) > 0 }
+	if slices.ContainsFunc(k.roots(), hasDRA) || len(k.Claimants()) > 0 {
+		rivals = append(rivals, Rival{Name: "the DRA driver " + draDriver})
 	}
 	return rivals
 }
@@ -51,8 +51,25 @@ func (k Kubelet) listening(dir, prefix string) (sockets []string) {
 	return sockets
 }
 
-// hasClaims finds the pods of a DRA driver that is away, as it is after a boot. The file is JSON inside a JSON string.
-func (k Kubelet) hasClaims(root string) bool {
-	content, _ := k.Host.ReadFile(root+"/dra_manager_state", maxCheckpointSize)
-	return bytes.Contains(content, []byte(`\"`+draDriver+`\":`))
+// Claimants returns the UIDs of the pods that have a GPU from the DRA driver, also while that is away, as it is after a boot.
+func (k Kubelet) Claimants() map[string]bool {
+	pods := map[string]bool{}
+	for _, root := range k.roots() {
+		var checkpoint struct{ Data string }
+		var claims struct {
+			ClaimInfoStateList []struct{ PodUIDs, DriverState map[string]struct{} }
+		}
+		content, _ := k.Host.ReadFile(root+"/dra_manager_state", maxCheckpointSize)
+		if json.Unmarshal(content, &checkpoint) != nil || json.Unmarshal([]byte(checkpoint.Data), &claims) != nil {
+			continue
+		}
+		for _, claim := range claims.ClaimInfoStateList {
+			if _, isGPU := claim.DriverState[draDriver]; isGPU {
+				for pod := range claim.PodUIDs {
+					pods[pod] = true
+				}
+			}
+		}
+	}
+	return pods
 }

@@ -37,8 +37,8 @@ func (o *Offer) Allocate(resource string, ids []string) (*api.ContainerAllocateR
 	for _, name := range slices.Compact(slices.Clone(names)) {
 		response.CdiDevices = append(response.CdiDevices, &api.CDIDevice{Name: name})
 	}
-	// A kubelet before 1.29 drops the field above in silence. The runtime takes each name once.
-	response.Annotations["cdi.k8s.io/nri-nvidia-driver_"+path.Base(resource)] = strings.Join(names, ",")
+	// A kubelet before 1.29 drops the field above in silence, and containerd does not show it to NRI. The runtime takes each name once.
+	response.Annotations[cdi.AllottedAnnotation+path.Base(resource)] = strings.Join(names, ",")
 	return response, nil
 }
 
