@@ -30,10 +30,14 @@ func (r *request) wasPassedGPU() bool { return slices.ContainsFunc(r.gpuNodes, r
 // containerd lists one that the kubelet passes twice, and CRI-O and CDI give it a cgroup rule of its own.
 // This inference can go once NRI shows the devices of the CRI request; v0.12.5 does not.
 func (r *request) wasPassed(node *api.LinuxDevice) bool {
-	isTwin := func(other *api.LinuxDevice) bool { return other != node && other.GetPath() == node.GetPath() }
+	listed := 0
+	for _, other := range r.container.GetLinux().GetDevices() {
+		if other.GetPath() == node.GetPath() {
+			listed++
+		}
+	}
 	isOwnRule := func(rule *api.LinuxDeviceCgroup) bool {
 		return rule.GetAllow() && rule.GetMajor().GetValue() == node.GetMajor() && rule.GetMinor() != nil && rule.GetMinor().GetValue() == node.GetMinor()
 	}
-	linux := r.container.GetLinux()
-	return !r.privileged || slices.ContainsFunc(linux.GetDevices(), isTwin) || slices.ContainsFunc(linux.GetResources().GetDevices(), isOwnRule)
+	return !r.privileged || listed > 1 || slices.ContainsFunc(r.container.GetLinux().GetResources().GetDevices(), isOwnRule)
 }

@@ -53,7 +53,7 @@ func (c cluster) change(flags ...string) {
 // installSteered lets the plugin's pod see what the test tells the simulated NVML, and write what that is told.
 func (c cluster) installSteered() {
 	c.Helper()
-	c.Helm("install", "nri-nvidia-driver", chart, allotting, "--set=nodeSelector.steered=x,resources=null").OK()
+	c.Helm("install", "nri-nvidia-driver", chart, allotting, "--set=nodeSelector.steered=x").OK()
 	c.Kubectl("patch", namespace, "daemonset/nri-nvidia-driver", `--patch=spec: {template: {spec: {volumes: [{name: tmp, hostPath: {path: /tmp}}],
   containers: [{name: plugin, volumeMounts: [{name: tmp, mountPath: /tmp}]}]}}}`).OK()
 	c.Kubectl("label", "node/node", "steered=x").OK()
@@ -228,15 +228,15 @@ func TestDevicePluginOffersMIGDevicesAndKeepsAPodsGPUsClose(t *testing.T) {
 		n.Kernel.GPUs = 5
 		n.Kernel.Plug()
 		n.Kernel.Load(node.Talos113.Install(n, node.Version))
-		for minor := range 4 {
-			n.Kernel.Seat(minor, minor/2)
-		}
 		n.Kernel.SteerNVML("nvlink 0 3")
 		n.Kernel.SteerNVML("gfx 2")
 		n.Kernel.AddMIG(4, 1, 0)
 		n.Kernel.AddMIG(4, 2, 0)
 	}}
 	test(t, config, func(c cluster) {
+		for minor := range 4 {
+			c.Kernel.Seat(minor, minor/2)
+		}
 		c.installSteered()
 		c.AwaitResource("gpu", 4)
 		c.AwaitResource("mig-1g.2gb.gfx", 1)

@@ -58,7 +58,7 @@ func TestDRADriverThatComesLaterGetsNoGPUOfOurPods(t *testing.T) {
 		const byDRA = "the DRA driver gpu.nvidia.com hands out"
 		c.doctor().OK(byDRA)
 
-		c.Apply(fmt.Sprintf(claimingPod, "/run"))
+		c.Apply(fmt.Sprintf(claimingPod, "/var/run"))
 		c.awaitWaiting("claimant", "is in use by a pod that has it from another allocator")
 
 		// Its claim outlasts it.
@@ -67,6 +67,6 @@ func TestDRADriverThatComesLaterGetsNoGPUOfOurPods(t *testing.T) {
 		c.AwaitPlugin()
 		c.doctor().OK(byDRA)
 		c.Kubectl("delete", "pod", "ours").OK()
-		c.finish("claimant").Has("CUDA works on 1 GPUs")
+		c.Await("CUDA works on 1 GPUs", "logs", "claimant")
 	})
 }

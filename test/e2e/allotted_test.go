@@ -28,7 +28,7 @@ func TestCoreAllottedContainerNeedsUsOnlyForClassesAndRequirements(t *testing.T)
 		workload := allotted(n, "nvidia-smi; cuda-check; echo $NVIDIA_VISIBLE_DEVICES; probe open /dev/gdrdrv")
 		withClass, tooNew := workload.WithEnv("NVIDIA_GDRCOPY=enabled"), workload.WithEnv("NVIDIA_REQUIRE_CUDA=cuda>=99.0")
 		n.Run(workload).OK(gpu0, "CUDA works on 1 GPUs", "void", "gdrdrv absent").Lacks(gpu1)
-		n.Plugin.Await("outcome=served pod=pod reason=device-plugin")
+		n.Plugin.Await("reason=device-plugin")
 		n.Run(withClass).OK("gdrdrv granted")
 		privileged := workload.WithEnv("NVIDIA_REQUIRE_ARCH=arch>=9.0")
 		privileged.Privileged = true

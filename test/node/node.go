@@ -100,6 +100,7 @@ func Start(reporter Reporter, config Config) *Node {
 	n.Kernel = &Kernel{node: n, GPUs: 2, UVMMajor: 481}
 	if config.CgroupV2 {
 		n.Copy("/proc/self/exe", withoutShares)
+		n.Link(n.machine.Runtime, withoutShares+".next")
 		n.machine.Runtime = withoutShares
 	}
 	host := config.host()

@@ -10,13 +10,13 @@ import (
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 )
 
-// withoutShares is a copy of this program that stands before runc. containerd gives every
-// sandbox CPU shares, which runc cannot set where the cpu controller is left to cgroup v1.
+// withoutShares is a copy of this program that stands before runc. containerd gives every sandbox CPU
+// shares, and the kubelet has memory settings, which runc cannot apply where those controllers are left to cgroup v1.
 const withoutShares = "/tmp/runc-without-shares"
 
 func init() {
 	if os.Args[0] == withoutShares {
-		check(BecomeRuntime(simulated("").Runtime, os.Args, func(spec *specs.Spec) { spec.Linux.Resources.CPU = nil }))
+		check(BecomeRuntime(withoutShares+".next", os.Args, func(spec *specs.Spec) { spec.Linux.Resources = &specs.LinuxResources{Devices: spec.Linux.Resources.Devices} }))
 	}
 }
 

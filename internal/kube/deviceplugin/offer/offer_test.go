@@ -202,3 +202,17 @@ func TestPreferenceSpreadsSharesAndKeepsGPUsClose(t *testing.T) {
 		}
 	}
 }
+
+func TestEachDeviceHasItsNUMANode(t *testing.T) {
+	node := Node{GPUs: gpus("", "", "")}
+	node.GPUs[0].NUMANode, node.GPUs[1].NUMANode = new(0), new(1)
+	var got []int64
+	for _, device := range Make(Settings{}, node).List(resource).Devices() {
+		for _, numa := range device.GetTopology().GetNodes() {
+			got = append(got, numa.GetID())
+		}
+	}
+	if !slices.Equal(got, []int64{0, 1}) {
+		t.Errorf("got %v", got)
+	}
+}
