@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"os"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -106,6 +107,9 @@ func (e *endpoint) close() {
 	e.server.Stop()
 }
 
+// tidy follows a call that has, with many replicas, left megabytes behind. It takes a few milliseconds, and such calls are rare.
+func tidy() { go debug.FreeOSMemory() }
+
 func (e *endpoint) GetDevicePluginOptions(context.Context, *api.Empty) (*api.DevicePluginOptions, error) {
 	return options, nil
 }
@@ -117,9 +121,10 @@ func (e *endpoint) ListAndWatch(_ *api.Empty, stream api.DevicePlugin_ListAndWat
 		case <-stream.Context().Done():
 			return nil
 		case listing := <-e.unsent:
-			if err := stream.Send(&api.ListAndWatchResponse{Devices: listing.Devices()}); err != nil {
+			if err := stream.Send(listing.Response()); err != nil {
 				return err
 			}
+			tidy()
 		}
 	}
 }
@@ -139,6 +144,7 @@ func (e *endpoint) GetPreferredAllocation(_ context.Context, request *api.Prefer
 
 // Allocate looks at the checkpoint once more. The kubelet has written the last allocation there, which another plugin may have made.
 func (e *endpoint) Allocate(_ context.Context, request *api.AllocateRequest) (*api.AllocateResponse, error) {
+	defer tidy()
 	current, response := e.plugin.offer.Load(), &api.AllocateResponse{}
 	if current == nil {
 		return nil, errWithdrawn

@@ -3,9 +3,11 @@ package kubelet
 // The checkpoint is no API, but it is the one record that can be read before the kubelet runs. It has had this form since 1.20.
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"slices"
@@ -44,13 +46,14 @@ type Holding struct {
 
 // Holdings returns none, and no error, on a node that has no checkpoint.
 func (k Kubelet) Holdings() ([]Holding, error) {
-	content, err := k.Host.ReadFile(PluginDir+"/"+Checkpoint, maxCheckpointSize)
+	file, _, err := k.Host.OpenRegular(PluginDir + "/" + Checkpoint)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
 	var holdings []Holding
 	if err == nil {
-		holdings, err = parseCheckpoint(content)
+		defer file.Close()
+		holdings, err = parseCheckpoint(io.LimitReader(file, maxCheckpointSize))
 	}
 	if err != nil {
 		return nil, problem.Wrap(fmt.Errorf("cannot read which GPUs pods hold from the kubelet's checkpoint: %w", err),
@@ -59,21 +62,22 @@ func (k Kubelet) Holdings() ([]Holding, error) {
 	return holdings, nil
 }
 
-func parseCheckpoint(content []byte) (holdings []Holding, err error) {
-	var checkpoint struct {
-		Data struct {
-			PodDeviceEntries []struct {
-				PodUID, ResourceName string
-				// DeviceIDs are by NUMA node.
-				DeviceIDs map[string][]string
-				AllocResp []byte
-			}
-		}
+// parseCheckpoint stops after the pods' entries. The list of all devices follows, and may have megabytes.
+func parseCheckpoint(content io.Reader) (holdings []Holding, err error) {
+	var entries []struct {
+		PodUID, ResourceName string
+		// DeviceIDs are by NUMA node.
+		DeviceIDs map[string][]string
+		AllocResp []byte
 	}
-	if err := json.Unmarshal(content, &checkpoint); err != nil {
+	decoder := json.NewDecoder(content)
+	for token := json.Token(nil); err == nil && token != "PodDeviceEntries"; {
+		token, err = decoder.Token()
+	}
+	if err := cmp.Or(err, decoder.Decode(&entries)); err != nil {
 		return nil, err
 	}
-	for _, entry := range checkpoint.Data.PodDeviceEntries {
+	for _, entry := range entries {
 		var response api.ContainerAllocateResponse
 		// What is not ours need not be understood.
 		_ = proto.Unmarshal(entry.AllocResp, &response)

@@ -36,9 +36,9 @@ func TestCheckpointGivesOnlyGPUsAndSaysWhenItCannot(t *testing.T) {
 }
 
 func FuzzCheckpoint(f *testing.F) {
-	f.Add([]byte(checkpoint))
-	f.Fuzz(func(t *testing.T, content []byte) {
-		holdings, _ := parseCheckpoint(content)
+	f.Add(checkpoint)
+	f.Fuzz(func(t *testing.T, content string) {
+		holdings, _ := parseCheckpoint(strings.NewReader(content))
 		for _, held := range holdings {
 			if !strings.HasPrefix(held.ID, held.UUID) || held.Target == (Target{}) {
 				t.Errorf("got %+v", held)

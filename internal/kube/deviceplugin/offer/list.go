@@ -6,9 +6,16 @@ import (
 	"slices"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"nri-nvidia-driver/internal/kube/kubelet"
+)
+
+const (
+	// maxDeviceSize is that of one in a list, and MaxIDs keeps a list within the 4 MiB that the kubelet reads.
+	maxDeviceSize = 68
+	MaxIDs        = 60000
 )
 
 // Resources returns those to register. The kubelet restarts no container of a resource that has had no plugin for five minutes.
@@ -64,34 +71,37 @@ func (o *Offer) offers(device kubelet.Device) bool {
 	return c != nil && c.resource == device.Resource && c.isHealthy() && target.Share == (c.replicas > 1) && target.Replica < c.replicas
 }
 
-// Devices spells a listing out.
-func (l Listing) Devices() (devices []*api.Device) {
-	single := map[string]int{}
+// Response spells a listing out. It is encoded as it is made, as a long one would take thrice the memory in structs.
+func (l Listing) Response() *api.ListAndWatchResponse {
+	single, count := map[string]int{}, 0
 	for i, group := range l {
-		if group.Replicas == 1 {
+		if count += group.Replicas; group.Replicas == 1 {
 			single[group.ID] = i
 		}
 	}
+	encoded := make([]byte, 0, count*maxDeviceSize)
 	for i, group := range l {
-		health := api.Unhealthy
+		device := &api.Device{ID: group.ID, Health: api.Unhealthy}
 		if group.Healthy {
-			health = api.Healthy
+			device.Health = api.Healthy
 		}
-		var topology *api.TopologyInfo
 		if group.NUMANode >= 0 {
-			topology = &api.TopologyInfo{Nodes: []*api.NUMANode{{ID: int64(group.NUMANode)}}}
+			device.Topology = &api.TopologyInfo{Nodes: []*api.NUMANode{{ID: int64(group.NUMANode)}}}
 		}
+		// Messages that are put end to end decode as one.
+		one := &api.ListAndWatchResponse{Devices: []*api.Device{device}}
 		for replica := range group.Replicas {
-			id := group.ID
 			if group.Replicas > 1 {
-				id = kubelet.ShareID(id, replica)
+				device.ID = kubelet.ShareID(group.ID, replica)
 			}
-			if last, overridden := single[id]; !overridden || last == i {
-				devices = append(devices, &api.Device{ID: id, Health: health, Topology: topology})
+			if last, overridden := single[device.ID]; !overridden || last == i {
+				encoded, _ = proto.MarshalOptions{}.MarshalAppend(encoded, one)
 			}
 		}
 	}
-	return devices
+	response := &api.ListAndWatchResponse{}
+	response.ProtoReflect().SetUnknown(encoded)
+	return response
 }
 
 // Count returns how many of a resource's devices a new pod could get if they were free, and how many it could not.

@@ -12,9 +12,6 @@ import (
 	"nri-nvidia-driver/pkg/discover"
 )
 
-// MaxIDs keeps one resource's list within the 4 MiB that the kubelet reads.
-const MaxIDs = 60000
-
 // Strategy says under which resource MIG devices are offered.
 type Strategy string
 

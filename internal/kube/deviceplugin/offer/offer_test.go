@@ -40,8 +40,16 @@ func rules(t *testing.T, text string) (parsed []Rule) {
 	return parsed
 }
 
+// received returns a list as the kubelet decodes it.
+func received(o *Offer, resource string) []*api.Device {
+	var response api.ListAndWatchResponse
+	encoded, _ := proto.Marshal(o.List(resource).Response())
+	_ = proto.Unmarshal(encoded, &response)
+	return response.GetDevices()
+}
+
 func healthyIDs(o *Offer, resource string) (ids []string) {
-	for _, device := range o.List(resource).Devices() {
+	for _, device := range received(o, resource) {
 		if device.GetHealth() == api.Healthy {
 			ids = append(ids, device.GetID())
 		}
@@ -107,7 +115,7 @@ func TestLongestListIsOneThatTheKubeletReads(t *testing.T) {
 	for i := range node.GPUs {
 		node.GPUs[i].NUMANode = new(100)
 	}
-	devices := Make(Settings{Replicas: rules(t, "16384")}, node).List(resource).Devices()
+	devices := received(Make(Settings{Replicas: rules(t, "16384")}, node), resource)
 	if size := proto.Size(&api.ListAndWatchResponse{Devices: devices}); len(devices) != MaxIDs || size > 4<<20 {
 		t.Errorf("%d devices take %d bytes", len(devices), size)
 	}
@@ -207,7 +215,7 @@ func TestEachDeviceHasItsNUMANode(t *testing.T) {
 	node := Node{GPUs: gpus("", "", "")}
 	node.GPUs[0].NUMANode, node.GPUs[1].NUMANode = new(0), new(1)
 	var got []int64
-	for _, device := range Make(Settings{}, node).List(resource).Devices() {
+	for _, device := range received(Make(Settings{}, node), resource) {
 		for _, numa := range device.GetTopology().GetNodes() {
 			got = append(got, numa.GetID())
 		}

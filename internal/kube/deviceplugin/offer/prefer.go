@@ -69,7 +69,7 @@ func (o *Offer) Prefer(resource string, available, required []string, size int) 
 func (o *Offer) takeStock(resource string, available, required []string) (stocks []*stock, given []int) {
 	index := map[string]int{}
 	for i, c := range o.cardsOf(resource) {
-		stocks, index[c.uuid] = append(stocks, &stock{card: c}), i
+		stocks, index[c.uuid] = append(stocks, &stock{card: c, free: make([]string, 0, c.replicas)}), i
 	}
 	given = make([]int, len(stocks))
 	isRequired := map[string]bool{}
