@@ -38,7 +38,7 @@ func limitMemory(args []string, stdin io.Reader) error {
 	if err != nil && *ceiling == 0 {
 		// Most containers that have this hook set no limit, and must not fail for it.
 		reportShortfall(state.ID, hookcall.NotEnforced+"its spec cannot be read: "+err.Error())
-		return nil //nolint:nilerr // it is reported
+		return nil
 	}
 	value := func(variable string) string {
 		text := strings.TrimSpace(spec.Getenv(variable))

@@ -62,6 +62,10 @@ func TestDevicePluginOffersNothingWhereCDIIsOff(t *testing.T) {
 		}
 		// A pod from before it was turned off.
 		n.Run(node.Container{Script: "true", CDIDevices: []string{"nri-nvidia-driver/gpu=" + gpu0}}).Fails("has ignored the CDI device")
+
+		// k3s brings its own runtime, and starts its kubelet before that has any container.
+		n.StartSecondContainerd(false)
+		n.AwaitMetric(`failing{part="device-plugin"} 0`)
 	})
 }
 

@@ -79,7 +79,7 @@ func (n *Node) StartContainerd() {
 func (n *Node) StartSecondContainerd(nriOff bool) *Node {
 	n.Helper()
 	config, machine := n.config, n.machine
-	config.NRIOff, machine.Var = nriOff, "/var/k3s"
+	config.NRIOff, config.CDIOff, machine.Var = nriOff, false, "/var/k3s"
 	second := On(n.Reporter, machine, config)
 	// Its logs and pods are named apart.
 	second.socket, second.serial = "/run/k3s/containerd/containerd.sock", 1000

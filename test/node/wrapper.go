@@ -16,7 +16,9 @@ const withoutShares = "/tmp/runc-without-shares"
 
 func init() {
 	if os.Args[0] == withoutShares {
-		check(BecomeRuntime(withoutShares+".next", os.Args, func(spec *specs.Spec) { spec.Linux.Resources = &specs.LinuxResources{Devices: spec.Linux.Resources.Devices} }))
+		check(BecomeRuntime(withoutShares+".next", os.Args, func(spec *specs.Spec) {
+			spec.Linux.Resources = &specs.LinuxResources{Devices: spec.Linux.Resources.Devices}
+		}))
 	}
 }
 

@@ -40,7 +40,8 @@ type session struct {
 }
 
 // open finds the runtime that has the container id. If id is empty, that is the kubelet's: of several, the one with
-// the newest live container, as another may have some left over. Failing that, it is the first that answers.
+// the newest live container, as another may have some left over. Failing that, it is the last that answers,
+// since a Kubernetes distribution that brings a runtime does not use the OS's own containerd.
 func (r Runtime) open(ctx context.Context, id string) (s session, failure error) {
 	s.ctx, s.close = context.WithTimeout(ctx, timeout)
 	paths := usualSockets
@@ -64,7 +65,7 @@ func (r Runtime) open(ctx context.Context, id string) (s session, failure error)
 			return id == "" && c.GetState() == api.ContainerState_CONTAINER_EXITED
 		})
 		failure = cmp.Or(failure, err)
-		if err == nil && (s.client == nil || newest(found) > newest(s.containers)) {
+		if err == nil && (s.client == nil || newest(found) >= newest(s.containers)) {
 			s.client, s.containers = client, found
 		}
 		if id != "" && len(found) > 0 {

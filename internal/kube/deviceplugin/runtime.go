@@ -14,6 +14,9 @@ import (
 	"nri-nvidia-driver/internal/problem"
 )
 
+// severalInterval is for a node with several runtimes, where only their containers tell which is the kubelet's.
+const severalInterval = 30 * time.Second
+
 // runtimeRetry is short at first, as the kubelet starts as soon as the runtime answers.
 var runtimeRetry = backoff.Policy{First: 100 * time.Millisecond, Factor: 1.2, Longest: 2 * time.Second}
 
@@ -31,14 +34,20 @@ type Runtime interface {
 // watchRuntime asks it after each of its starts. Until it answers, what it said last holds.
 func (p *Plugin) watchRuntime(ctx context.Context) {
 	var asked []hostsocket.Identity
-	for pause, failures, known := time.Duration(0), 0, false; backoff.Sleep(ctx, pause); {
+	var answered time.Time
+	for pause, failures := time.Duration(0), 0; backoff.Sleep(ctx, pause); {
+		known := !answered.IsZero()
+		if pause = pollInterval; *p.cdiErr.Load() != nil {
+			// Another may be about to start, with a kubelet of its own.
+			pause /= 4
+		}
 		sockets := p.Runtime.Sockets()
-		if pause = pollInterval; known && failures == 0 && slices.Equal(sockets, asked) {
+		if known && failures == 0 && slices.Equal(sockets, asked) && (len(sockets) < 2 || time.Since(answered) < severalInterval) {
 			continue
 		}
 		config, err := p.Runtime.Config(ctx)
 		if err == nil || errors.Is(err, cri.ErrNoConfig) {
-			asked, failures, known, err = sockets, 0, true, checkCDI(config, p.CDIDir, err)
+			asked, answered, failures, err = sockets, time.Now(), 0, checkCDI(config, p.CDIDir, err)
 		} else {
 			failures++
 			if pause = runtimeRetry.After(failures); known {
