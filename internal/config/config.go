@@ -15,6 +15,7 @@ import (
 	"os"
 	"path"
 	"reflect"
+	"slices"
 	"strings"
 	"time"
 
@@ -197,7 +198,7 @@ func (c *Config) load(environ []string, read func() (source string, content []by
 	if c.Kubeconfig != "" && !c.Flags.Changed("kubernetes-api") {
 		c.KubernetesAPI = true
 	}
-	if len(c.Offer.ReplicaMemory) > 0 && len(c.Offer.Replicas) == 0 {
+	if len(c.Offer.ReplicaMemory) > 0 && !slices.ContainsFunc(c.Offer.Replicas, func(rule offer.Rule) bool { return rule.Value > 1 }) {
 		return errors.New("--gpu-replica-memory limits the shares of a card, and none is shared; set --gpu-replicas too")
 	}
 	if c.RestartMissed && !c.KubernetesAPI {

@@ -135,7 +135,7 @@ func TestBadInputIsNamed(t *testing.T) {
 	}
 	_, err := load(t, "", []string{envPrefix + "DRIVERROOT=/a"})
 	roottest.WantError(t, err, envPrefix+"DRIVERROOT", "no such setting")
-	_, err = load(t, "gpu-replica-memory: 1024", nil)
+	_, err = load(t, "gpu-replicas: 1\ngpu-replica-memory: 1024", nil)
 	roottest.WantError(t, err, "set --gpu-replicas too")
 	_, err = load(t, "state-dir: relative", nil, "--state-dir=/overrides")
 	roottest.WantError(t, err, "relative")

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	nriapi "github.com/containerd/nri/pkg/api"
 	"github.com/sirupsen/logrus"
 
 	"nri-nvidia-driver/internal/config"
@@ -161,9 +162,10 @@ func newNRIFront(
 		Socket:        hostsocket.Socket{Host: dir.Host, Path: cfg.NRISocket},
 		Saved:         state.Record[nri.SyncBackoff]{Dir: dir, Name: state.BackoffFile},
 		KeepConnected: cfg.NRIKeepConnected,
-		Optional:      cfg.DevicePlugin,
-		OnReady:       process.OnReady,
-		Idle:          func() error { return loop.Outcome().Idle },
+		// Whoever names a socket counts on it.
+		Optional: cfg.DevicePlugin && cfg.NRISocket == nriapi.DefaultSocketPath,
+		OnReady:  process.OnReady,
+		Idle:     func() error { return loop.Outcome().Idle },
 		CanWait: func() bool {
 			if errors.Is(loop.Outcome().Err, discover.ErrNoModule) {
 				return true

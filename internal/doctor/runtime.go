@@ -35,9 +35,9 @@ func (e *exam) checkRuntime() {
 		}
 		return
 	}
+	e.daemon = report
 	e.checkLink(report.Link)
 	e.checkMissed(report)
-	e.daemon = report
 	if trouble := report.Settings; trouble.Cause != "" {
 		e.fail("settings", trouble.Cause, trouble.Fix)
 	}
@@ -92,6 +92,8 @@ func (e *exam) checkLink(link status.Link) {
 		e.pass("nri", "the plugin is registered with the runtime")
 	case link.Idle:
 		e.pass("nri", "the node has no use for it, so the plugin does not register with the runtime")
+	case link.Off && e.daemon.DevicePlugin != nil && e.daemon.DevicePlugin.Yields:
+		e.warn("nri", "it is off, so the pods of the allocator that has the GPUs get no driver from us", "unless the toolkit serves them, "+e.system.enableNRI)
 	case link.Off:
 		e.pass("nri", "it is off, which the device plugin's pods can do without; they get no device class and no check of "+
 			"NVIDIA_REQUIRE_*, and no other container gets a driver")

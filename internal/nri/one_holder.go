@@ -19,7 +19,12 @@ type Kubelet interface {
 	Claimants() map[string]bool
 }
 
-// holder is a container that was allotted GPUs, from its creation until it stops.
+// slot is a container of one sandbox, through all of its restarts.
+type slot struct{ sandbox, container string }
+
+func slotOf(c missed.Container) slot { return slot{c.Pod.GetId(), c.Spec.GetName()} }
+
+// holder is one that was allotted GPUs, from its first creation until its pod stops.
 type holder struct {
 	podUID  string
 	devices []string
@@ -47,7 +52,7 @@ func (p *Plugin) hold(c missed.Container, decision inject.Decision) error {
 			})
 		}
 	}
-	p.holders[c.Spec.GetId()] = comer
+	p.holders[slotOf(c)] = comer
 	return nil
 }
 

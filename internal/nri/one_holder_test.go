@@ -41,14 +41,16 @@ func TestGPUIsInOneAllocatorsContainersAtATime(t *testing.T) {
 			p, _ := newConnector(t, &node{}, t.TempDir())
 			p.Kubelet = checkpoints{c.holdings, c.claimed}
 			create := func(container *api.Container) error {
-				_, _, err := p.CreateContainer(t.Context(), &api.PodSandbox{Uid: container.GetId()}, container)
+				_, _, err := p.CreateContainer(t.Context(), &api.PodSandbox{Id: container.GetId(), Uid: container.GetId()}, container)
 				return err
 			}
 			roottest.Must(t, create(order[0]))
+			// It may be about to restart.
+			_, _ = p.StopContainer(t.Context(), nil, order[0])
 			if err := create(order[1]); (err != nil) != c.waits {
 				t.Errorf("%s: %s gets %v", name, order[1].GetId(), err)
 			}
-			_, _ = p.StopContainer(t.Context(), nil, order[0])
+			roottest.Must(t, p.StopPodSandbox(t.Context(), &api.PodSandbox{Id: order[0].GetId()}))
 			roottest.Must(t, create(order[1]))
 		}
 	}

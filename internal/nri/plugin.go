@@ -7,6 +7,7 @@ package nri
 import (
 	"context"
 	"errors"
+	"maps"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -67,8 +68,7 @@ type Plugin struct {
 	askers map[string]string
 	// skipped are those, by ID, that run and that another setting would have served.
 	skipped map[string]status.Skipped
-	// holders are by ID too.
-	holders map[string]holder
+	holders map[slot]holder
 }
 
 func New(config Config) *Plugin {
@@ -79,7 +79,7 @@ func New(config Config) *Plugin {
 	}
 	p := &Plugin{
 		Config: config, ungranted: make(chan ungranted, maxUngranted),
-		known: map[string]bool{}, askers: map[string]string{}, skipped: map[string]status.Skipped{}, holders: map[string]holder{},
+		known: map[string]bool{}, askers: map[string]string{}, skipped: map[string]status.Skipped{}, holders: map[slot]holder{},
 	}
 	p.runtimeConfig.Store(&cri.Config{})
 	return p
@@ -189,7 +189,7 @@ func (p *Plugin) remember(c missed.Container, decision inject.Decision) (remedy 
 		warn("it has its GPU but not all of its device classes, as it was created while the plugin was away or had other settings; recreate the pod")
 	}
 	if len(decision.Holds) > 0 {
-		p.holders[c.Spec.GetId()] = holderOf(c, decision)
+		p.holders[slotOf(c)] = holderOf(c, decision)
 	}
 	if decision.NamesClass && decision.Reason != inject.ReasonNoRequest {
 		p.askers[c.Spec.GetId()] = c.Pod.GetUid()
@@ -204,10 +204,15 @@ func (p *Plugin) remember(c missed.Container, decision inject.Decision) (remedy 
 func (p *Plugin) StopContainer(_ context.Context, _ *api.PodSandbox, spec *api.Container) ([]*api.ContainerUpdate, error) {
 	p.Healer.Ended(spec.GetId())
 	p.forgetSkipped(spec.GetId())
+	return nil, nil
+}
+
+// StopPodSandbox frees a pod's GPUs for another allocator.
+func (p *Plugin) StopPodSandbox(_ context.Context, pod *api.PodSandbox) error {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	delete(p.holders, spec.GetId())
-	return nil, nil
+	maps.DeleteFunc(p.holders, func(s slot, _ holder) bool { return s.sandbox == pod.GetId() })
+	return nil
 }
 
 // RemoveContainer also comes for one that never started.

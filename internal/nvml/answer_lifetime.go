@@ -48,7 +48,8 @@ func withAnswer(kernel, answer *discover.Module) *discover.Module {
 			continue
 		}
 		gpu.UUID, gpu.Brand, gpu.Arch, gpu.Fault = cmp.Or(said.UUID, gpu.UUID), said.Brand, said.Arch, said.Fault
-		gpu.MIGMode, gpu.MIG, gpu.NVLinks = gpu.MIGMode || said.MIGMode, slices.Clone(gpu.MIG), said.NVLinks
+		gpu.MIGMode, gpu.MIG = gpu.MIGMode || said.MIGMode, slices.Clone(gpu.MIG)
+		gpu.NVLinks, gpu.MemoryMiB = said.NVLinks, said.MemoryMiB
 		if indexed {
 			gpu.Index = said.Index
 		}

@@ -36,6 +36,8 @@ type Report struct {
 type DevicePlugin struct {
 	// Standby is set while another daemon is the device plugin, or the node has no GPU.
 	Standby bool `json:"standby"`
+	// Yields is set while another program hands them out.
+	Yields bool `json:"yields"`
 	// Resources are those that the kubelet has from us.
 	Resources []Resource `json:"resources"`
 	// Unready says why this daemon could not replace another.

@@ -28,6 +28,8 @@ type GPU struct {
 	// Brand and Arch, the compute capability, come from NVML.
 	Brand string `json:"brand,omitempty"`
 	Arch  string `json:"arch,omitempty"`
+	// MemoryMiB does too, and is 0 while that is unknown.
+	MemoryMiB int `json:"memoryMiB,omitempty"`
 	// Fault says why NVML finds the GPU unusable.
 	Fault   string      `json:"fault,omitempty"`
 	Node    Node        `json:"node"`

@@ -121,7 +121,7 @@ func merge(module *Module, report *probe.Report) (*Module, error) {
 		}
 		indexTaken[said.Index] = true
 		gpu.Index, gpu.UUID, gpu.Brand, gpu.Arch = said.Index, said.UUID, said.Brand, said.Arch
-		gpu.MIGMode, gpu.NVLinks = gpu.MIGMode || said.MIGMode, said.NVLinks
+		gpu.MIGMode, gpu.NVLinks, gpu.MemoryMiB = gpu.MIGMode || said.MIGMode, said.NVLinks, said.MemoryMiB
 		gpu.MIG = slices.Clone(gpu.MIG)
 		for _, mig := range said.MIG {
 			known := slices.IndexFunc(gpu.MIG, func(m MIGDevice) bool {

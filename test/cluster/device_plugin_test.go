@@ -13,7 +13,10 @@ import (
 	"nri-nvidia-driver/test/node"
 )
 
-const allotting = "--set=devicePlugin.enabled=true"
+const (
+	allotting  = "--set=devicePlugin.enabled=true"
+	checkpoint = "/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint"
+)
 
 // holder notes at each start which devices it has, and runs until it is told to restart.
 func holder(name string, gpus int) pod {
@@ -173,10 +176,31 @@ func TestUpgradesAndKubeletRestartsFailNoGPUPod(t *testing.T) {
 	})
 }
 
+func TestDevicePluginListsNoGPUOfAnEndedPodForANewKubelet(t *testing.T) {
+	test(t, node.Config{}, func(c cluster) {
+		c.Install(allotting)
+		c.AwaitResource("gpu", 2)
+		c.run(pod{name: "ended", gpus: 2, script: "cuda-check"})
+		c.Kernel.SetUVM(0)
+		c.AwaitResource("gpu", 0)
+		c.start(holder("waiting", 1))
+		c.Eventually("the kubelet to forget the pod", func() bool { return !strings.Contains(c.Read(checkpoint), "PodUID") })
+		c.Kubelet.Stop(syscall.SIGKILL)
+		c.StartKubelet()
+		c.Kubectl("rollout", "restart", namespace, "daemonset/nri-nvidia-driver").OK()
+		c.awaitWaiting("waiting", "Insufficient nvidia.com/gpu")
+		c.run(pod{name: "plain", script: "true"})
+		c.Kernel.SetUVM(490)
+		c.Eventually("the waiting pod", func() bool { return strings.HasPrefix(starts("waiting"), "GPU-") })
+	})
+}
+
 func TestDevicePluginSharesCardsAndLimitsEachShare(t *testing.T) {
 	config := node.Config{CgroupV2: true, NoDriver: true, Prepare: func(n *node.Node) { n.Kernel.Load(node.Talos113.Install(n, node.LimitingVersion)) }}
 	test(t, config, func(c cluster) {
 		c.Helm("template", chart, allotting, "--set=devicePlugin.replicas=16385").Fails("16,384")
+		c.Helm("template", chart, allotting, "--set=devicePlugin.replicaMemory=512").Fails("none is shared")
+		c.Helm("template", chart, allotting, `--set-json=devicePlugin.replicas=["a/b=2"]`).Fails("replicas")
 		c.installSteered()
 		c.AwaitResource("gpu", 2)
 		whole := c.hold(holder("whole", 1))
@@ -243,8 +267,8 @@ func TestDevicePluginOffersMIGDevicesAndKeepsAPodsGPUsClose(t *testing.T) {
 		if got := c.hold(holder("linked", 2)); got != node.UUID(3)+"+"+node.UUID(0) {
 			t.Errorf("a pod with two GPUs has %s", got)
 		}
-		if checkpoint := c.Read("/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint"); !strings.Contains(checkpoint, `"1":["`+node.UUID(3)) {
-			t.Errorf("the kubelet knows no NUMA node: %s", checkpoint)
+		if saved := c.Read(checkpoint); !strings.Contains(saved, `"1":["`+node.UUID(3)) {
+			t.Errorf("the kubelet knows no NUMA node: %s", saved)
 		}
 		slice := holder("slice", 1)
 		slice.resource = "mig-1g.2gb"

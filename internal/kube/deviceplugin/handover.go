@@ -14,8 +14,6 @@ import (
 
 	"golang.org/x/net/http2"
 	"golang.org/x/sys/unix"
-
-	"nri-nvidia-driver/internal/kube/kubelet"
 )
 
 const (
@@ -117,7 +115,7 @@ func receive(predecessor *net.UnixConn) map[*os.File]string {
 func (p *Plugin) adopt(inherited map[*os.File]string) bool {
 	p.mutex.Lock()
 	defer p.mutex.Unlock()
-	if p.endpoints[kubelet.GPUResource] == nil {
+	if !p.registered {
 		return false
 	}
 	for conn, resource := range inherited {

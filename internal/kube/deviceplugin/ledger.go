@@ -2,31 +2,42 @@ package deviceplugin
 
 import (
 	"context"
+	"fmt"
 	"maps"
-	"slices"
 	"time"
 
+	"nri-nvidia-driver/internal/backoff"
 	"nri-nvidia-driver/internal/kube/kubelet"
 	"nri-nvidia-driver/internal/linux/rootfs"
+	"nri-nvidia-driver/internal/problem"
 )
 
 const (
-	auditInterval = time.Second
-	// rewriteInterval is for a device that the kubelet holds and never shows, as an init container's.
-	rewriteInterval = 30 * time.Second
+	auditInterval = 2 * time.Second
+	// kubeletStart bounds the time from its socket's making until it serves its pods' devices, and until we have seen that socket.
+	kubeletStart = time.Minute
 )
+
+// rewritePause grows, as a device may stay in the checkpoint and out of use: one of an init container, or any while the API server is away.
+var rewritePause = backoff.Policy{First: auditInterval / 2, Factor: 2, Longest: 30 * time.Second}
 
 // ledger follows which pod holds which GPU. Only the checkpoint frees one: a kubelet that has yet to reach its API server shows no pod.
 type ledger struct {
 	kubelet  kubelet.Kubelet
 	holdings []kubelet.Holding
-	err      error
+	version  checkpointVersion
+	readErr  error
 	// returning has those of ours whose pods the kubelet is not known to have admitted since its start.
 	returning map[kubelet.Device]bool
 
-	version            checkpointVersion
-	inUse              map[kubelet.Device]bool
-	audited, rewritten time.Time
+	// inUse is nil until the kubelet has answered.
+	inUse    map[kubelet.Device]bool
+	audited  time.Time
+	auditErr error
+	// unused are the held devices that it lacked at the last rewrite, and rewrites how often in a row.
+	unused    map[kubelet.Device]bool
+	rewrites  int
+	rewritten time.Time
 }
 
 type checkpointVersion struct {
@@ -35,43 +46,67 @@ type checkpointVersion struct {
 }
 
 // read reads the checkpoint if it has changed.
-func (l *ledger) read(newKubelet bool) {
+func (l *ledger) read() {
 	var version checkpointVersion
 	if info, err := l.kubelet.Host.Stat(kubelet.PluginDir + "/" + kubelet.Checkpoint); err == nil {
 		version = checkpointVersion{info.ID(), info.Changed()}
 	}
-	if version != l.version || l.err != nil {
-		var holdings []kubelet.Holding
-		if holdings, l.err = l.kubelet.Holdings(); l.err == nil {
-			l.holdings, l.version = holdings, version
-		}
+	if version == l.version && l.readErr == nil {
+		return
 	}
-	returning := map[kubelet.Device]bool{}
-	for _, held := range l.holdings {
-		if held.Ours && (newKubelet || l.returning[held.Device]) {
-			returning[held.Device] = true
-		}
-	}
-	if l.returning = returning; newKubelet {
-		l.inUse, l.audited, l.rewritten = nil, time.Now(), time.Time{}
+	var holdings []kubelet.Holding
+	if holdings, l.readErr = l.kubelet.Holdings(); l.readErr == nil {
+		l.holdings, l.version = holdings, version
+		l.returning = l.held(func(held kubelet.Holding) bool { return l.returning[held.Device] })
 	}
 }
 
-// audit asks the kubelet of its pods while the offer depends on some. It reports whether
-// one may have ended, so that the kubelet should be made to write its checkpoint anew.
-func (l *ledger) audit(ctx context.Context, awaited []kubelet.Device, refused bool) (rewrite bool) {
-	awaited = slices.AppendSeq(slices.Clone(awaited), maps.Keys(l.returning))
-	if len(awaited) == 0 || time.Since(l.audited) < auditInterval {
-		return refused
+func (l *ledger) held(counts func(kubelet.Holding) bool) map[kubelet.Device]bool {
+	devices := map[kubelet.Device]bool{}
+	for _, held := range l.holdings {
+		if counts(held) {
+			devices[held.Device] = true
+		}
+	}
+	return devices
+}
+
+// meet begins with a kubelet to which we have no connection. One that is not new has admitted its pods long since.
+func (l *ledger) meet() {
+	isNew := l.kubeletIsNew()
+	l.returning = l.held(func(held kubelet.Holding) bool { return held.Ours && isNew })
+	l.inUse, l.unused, l.auditErr, l.audited = nil, nil, nil, time.Now()
+}
+
+func (l *ledger) kubeletIsNew() bool {
+	info, err := l.kubelet.Host.Stat(kubelet.PluginDir + "/" + kubeletSocket)
+	return err != nil || time.Since(info.Changed()) < kubeletStart
+}
+
+// audit asks the kubelet which devices are in use, while any is held. It is false if that is not due.
+func (l *ledger) audit(ctx context.Context) bool {
+	if time.Since(l.audited) < auditInterval || (len(l.holdings) == 0 && l.inUse != nil) {
+		return false
 	}
 	inUse, err := l.kubelet.InUse(ctx)
 	// The kubelet shows a pod a moment before it admits it, so once is not enough.
 	maps.DeleteFunc(l.returning, func(device kubelet.Device, _ bool) bool { return inUse[device] && l.inUse[device] })
-	isNews := err == nil && (l.inUse == nil || !maps.Equal(inUse, l.inUse))
-	anyGone := slices.ContainsFunc(awaited, func(device kubelet.Device) bool { return !inUse[device] })
-	if rewrite = anyGone && (isNews || time.Since(l.rewritten) > rewriteInterval); rewrite {
-		l.rewritten = time.Now()
+	if l.inUse, l.audited, l.auditErr = inUse, time.Now(), nil; err != nil && !l.kubeletIsNew() {
+		l.auditErr = problem.Wrap(fmt.Errorf("cannot ask the kubelet of its pods, so a GPU may be held back after its pod's end, "+
+			"and a DRA driver goes unseen: %w", err), "give --kubelet-dir the kubelet's --root-dir")
 	}
-	l.inUse, l.audited = inUse, time.Now()
-	return rewrite || refused
+	return true
+}
+
+// wantsRewrite reports, after an audit, whether the checkpoint may have a pod that has ended. The kubelet would leave that until its next allocation.
+func (l *ledger) wantsRewrite() bool {
+	unused := l.held(func(held kubelet.Holding) bool { return !l.inUse[held.Device] })
+	if !maps.Equal(unused, l.unused) {
+		l.unused, l.rewrites = unused, 0
+	}
+	if len(unused) == 0 || (l.rewrites > 0 && time.Since(l.rewritten) < rewritePause.After(l.rewrites)) {
+		return false
+	}
+	l.rewrites, l.rewritten = l.rewrites+1, time.Now()
+	return true
 }

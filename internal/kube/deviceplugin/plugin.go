@@ -65,7 +65,9 @@ type Plugin struct {
 	// mutex is held during a step, and guards the rest.
 	mutex sync.Mutex
 	// endpoints are by resource.
-	endpoints     map[string]*endpoint
+	endpoints map[string]*endpoint
+	// registered is set if those are all that we should have.
+	registered    bool
 	registrations *rate.Limiter
 	ledger        ledger
 	rivalry       rivalry
@@ -74,7 +76,8 @@ type Plugin struct {
 func New(config Config) *Plugin {
 	p := &Plugin{
 		Config: config, wake: make(chan struct{}, 1), endpoints: map[string]*endpoint{},
-		registrations: rate.NewLimiter(rate.Every(pollInterval), maxHastyRegistrations), ledger: ledger{kubelet: config.Kubelet},
+		registrations: rate.NewLimiter(rate.Every(pollInterval), maxHastyRegistrations),
+		ledger:        ledger{kubelet: config.Kubelet}, rivalry: rivalry{seen: map[kubelet.Rival]time.Time{}, displaced: map[string]time.Time{}},
 	}
 	p.cdiErr.Store(&errCDIUnknown)
 	p.Monitor.SetDevicePlugin(status.DevicePlugin{Standby: true, Unready: status.StillLooking})
@@ -149,30 +152,31 @@ func (p *Plugin) step(ctx context.Context) error {
 	}
 	// No pod can ask for them, as none comes here before a GPU is healthy.
 	p.LoadModules([]discover.ModuleName{discover.ModuleMain, discover.ModuleUVM})
-	if why := p.yieldToRivals(ctx); why != nil {
-		report.Notes, report.Unready = describe(why), ""
-		return nil
-	}
+	rivalErr := p.yieldToRivals(ctx)
 	if errors.Is(cdiErr, errCDIIgnored) {
 		p.withdraw()
 		report.Faults = describe(cdiErr)
 		return nil
 	}
-	err := p.serve(ctx, outcome, cdiErr)
+	err := p.serve(ctx, p.makeOffer(outcome, cdiErr, rivalErr))
 	p.describeOffer(&report, outcome, cdiErr, err)
+	if report.Yields = rivalErr != nil; report.Yields {
+		report.Resources, report.Notes = nil, describe(rivalErr)
+	}
 	return err
 }
 
-func (p *Plugin) serve(ctx context.Context, outcome *plan.Outcome, cdiErr error) (err error) {
+func (p *Plugin) makeOffer(outcome *plan.Outcome, cdiErr, rivalErr error) *offer.Offer {
 	maps.DeleteFunc(p.endpoints, func(_ string, e *endpoint) bool { return e.closeIfEnded() })
-	// With no connection left, the next may be to another kubelet.
-	p.ledger.read(len(p.endpoints) == 0)
+	if p.ledger.read(); len(p.endpoints) == 0 {
+		p.ledger.meet()
+	}
 	node := offer.Node{
-		Obstacle: cmp.Or(outcome.Unallottable, cdiErr, p.ledger.err), Unvetted: outcome.NVML.Unvetted,
+		Obstacle: cmp.Or(rivalErr, outcome.Unallottable, cdiErr, p.ledger.readErr), Unvetted: outcome.NVML.Unvetted,
 		CanLimitMemory: outcome.Catalog != nil && outcome.Catalog.CanLimitMemory() && outcome.NVML.Withheld == nil,
 		Holdings:       p.ledger.holdings, Returning: maps.Clone(p.ledger.returning),
 	}
-	if outcome.Module != nil {
+	if outcome.Module != nil && rivalErr == nil {
 		node.GPUs = outcome.Module.GPUs
 	}
 	settings := p.Settings
@@ -180,17 +184,24 @@ func (p *Plugin) serve(ctx context.Context, outcome *plan.Outcome, cdiErr error)
 		// At a boot it may be set after our start.
 		settings.NodeName, _ = os.Hostname()
 	}
-	current := offer.Make(settings, node)
+	return offer.Make(settings, node)
+}
+
+// serve also keeps the resources that a rival leaves alone, with nothing in them, so that our pods can still restart.
+func (p *Plugin) serve(ctx context.Context, current *offer.Offer) (err error) {
 	p.offer.Store(current)
 	for resource, e := range p.endpoints {
 		e.list(current.List(resource), false)
 	}
-	missing := slices.DeleteFunc(current.Resources(), func(resource string) bool { return p.endpoints[resource] != nil })
+	missing := slices.DeleteFunc(current.Resources(), func(resource string) bool { return p.endpoints[resource] != nil || p.rivalry.has(resource) })
 	if len(missing) > 0 {
 		err = p.register(ctx, missing, current)
 	}
-	if e := p.endpoints[kubelet.GPUResource]; e != nil && p.ledger.audit(ctx, current.Awaited, p.refused.Swap(false)) {
-		e.list(current.List(kubelet.GPUResource), true)
+	p.registered = err == nil
+	if len(p.endpoints) > 0 && (p.refused.Swap(false) || (p.ledger.audit(ctx) && p.ledger.wantsRewrite())) {
+		// Any list has the kubelet write its checkpoint.
+		e := p.endpoints[slices.Min(slices.Collect(maps.Keys(p.endpoints)))]
+		e.list(e.listed, true)
 	}
 	return err
 }
@@ -202,6 +213,7 @@ func (p *Plugin) withdraw() {
 		e.close()
 	}
 	clear(p.endpoints)
+	p.registered = false
 }
 
 func (p *Plugin) describeOffer(report *status.DevicePlugin, outcome *plan.Outcome, cdiErr, registerErr error) {
@@ -210,7 +222,7 @@ func (p *Plugin) describeOffer(report *status.DevicePlugin, outcome *plan.Outcom
 		healthy, unhealthy := current.Count(resource)
 		report.Resources = append(report.Resources, status.Resource{Name: resource, Healthy: healthy, Unhealthy: unhealthy})
 	}
-	report.Faults, report.Notes = describe(append([]error{p.ledger.err}, current.Faults...)...), describe(current.Notes...)
+	report.Faults, report.Notes = describe(append([]error{p.ledger.readErr, p.ledger.auditErr}, current.Faults...)...), describe(current.Notes...)
 	if outcome.Unallottable != nil && !errors.Is(outcome.Unallottable, plan.ErrNotYet) {
 		report.Notes = append(report.Notes, problem.Of(problem.Extend(outcome.Unallottable, "so no GPU is offered")))
 	}

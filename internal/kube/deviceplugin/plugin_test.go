@@ -115,6 +115,31 @@ func TestHeldGPUIsListedForANewKubeletOnlyUntilItsPodIsAdmitted(t *testing.T) {
 	h.awaitHealthy(uuid)
 }
 
+func TestKubeletIsMadeToForgetAPodThatHasEnded(t *testing.T) {
+	h := newHost(t)
+	h.start(withCDI, serving)
+	h.awaitHealthy(uuid)
+	allocation, err := h.Allocate(t.Context(), kubelet.GPUResource, uuid)
+	roottest.Must(t, errors.Join(err, kubelettest.WriteCheckpoint(h.top, allocation)))
+	before := h.Lists()
+	// Or its GPU would count as healthy for the next kubelet, whatever had become of the driver.
+	nritest.Eventually(t, "another list", func() bool { return h.Lists() > before })
+}
+
+func TestResourceIsKeptForOurPodsBesideARivalThatHasNone(t *testing.T) {
+	h := newHost(t)
+	p, _ := h.start(withCDI, serving)
+	h.awaitHealthy(uuid)
+	roottest.Files{"var/lib/kubelet/plugins_registry/": ""}.Write(t, h.top)
+	listener, err := net.Listen("unix", h.top+"/var/lib/kubelet/plugins_registry/gpu.nvidia.com-reg.sock")
+	roottest.Must(t, err)
+	defer listener.Close()
+	h.awaitReport(p, "Yields:true")
+	h.awaitHealthy()
+	_, err = h.Allocate(t.Context(), kubelet.GPUResource, uuid)
+	roottest.WantError(t, err, "DRA driver")
+}
+
 func TestSuccessorsTakeOverUnnoticed(t *testing.T) {
 	h := newHost(t)
 	p, stop := h.start(withCDI, serving)
@@ -124,7 +149,7 @@ func TestSuccessorsTakeOverUnnoticed(t *testing.T) {
 	defer listener.Close()
 	for range 2 {
 		next, stopNext := h.start(withCDI, &plan.Outcome{})
-		h.awaitReport(next, "Standby:true Resources:[] Unready: ")
+		h.awaitReport(next, "Standby:true Yields:false Resources:[] Unready: ")
 		successor, err := net.Dial("unix", h.top+"/handover")
 		roottest.Must(t, err)
 		predecessor, err := listener.Accept()

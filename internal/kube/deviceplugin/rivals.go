@@ -6,6 +6,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"strings"
 	"time"
 
 	"nri-nvidia-driver/internal/kube/kubelet"
@@ -21,35 +22,36 @@ const (
 
 // rivalry is what we know of other allocators. They do not look out for us, so we always give way.
 type rivalry struct {
-	last   kubelet.Rival
-	seen   time.Time
-	gaveUp time.Time
-	// displaced are the resources that we had until then.
-	displaced []string
+	seen map[kubelet.Rival]time.Time
+	// displaced has when we gave up each resource whose rival we have yet to reinstate.
+	displaced map[string]time.Time
+}
+
+func (r *rivalry) has(resource string) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Keys(r.seen)), func(rival kubelet.Rival) bool { return rival.Resource == resource })
 }
 
 // yieldToRivals says who has the GPUs, or returns nil if we may.
 func (p *Plugin) yieldToRivals(ctx context.Context) error {
-	r, rivals := &p.rivalry, p.Kubelet.Rivals()
-	if len(rivals) > 0 {
-		r.last, r.seen = rivals[0], time.Now()
-	} else if time.Since(r.seen) > rivalsGrace {
+	r := &p.rivalry
+	for _, rival := range p.Kubelet.Rivals() {
+		r.seen[rival] = time.Now()
+		if e := p.endpoints[rival.Resource]; e != nil {
+			e.close()
+			delete(p.endpoints, rival.Resource)
+			r.displaced[rival.Resource] = time.Now()
+		} else if since, displaced := r.displaced[rival.Resource]; displaced && time.Since(since) > rivalsStart {
+			delete(r.displaced, rival.Resource)
+			p.reinstate(ctx, rival)
+		}
+	}
+	maps.DeleteFunc(r.seen, func(_ kubelet.Rival, seen time.Time) bool { return time.Since(seen) > rivalsGrace })
+	if len(r.seen) == 0 {
 		return nil
 	}
-	if len(p.endpoints) > 0 {
-		r.displaced, r.gaveUp = slices.Collect(maps.Keys(p.endpoints)), time.Now()
-	}
-	p.withdraw()
-	if time.Since(r.gaveUp) > rivalsStart {
-		for _, rival := range rivals {
-			if slices.Contains(r.displaced, rival.Resource) {
-				p.reinstate(ctx, rival)
-			}
-		}
-		r.displaced = nil
-	}
+	first := slices.MinFunc(slices.Collect(maps.Keys(r.seen)), func(a, b kubelet.Rival) int { return strings.Compare(a.Name, b.Name) })
 	return &problem.Error{
-		Cause: r.last.Name + " hands out this node's GPUs, so we offer none",
+		Cause: first.Name + " hands out this node's GPUs, so we offer none",
 		Fix:   "remove it, and we take over 10 s later; or set --device-plugin=false",
 	}
 }

@@ -78,7 +78,8 @@ type GPU struct {
 	MIGMode      bool
 	MIG          []MIG
 	// NVLinks has the bus ID at the far end of each active link.
-	NVLinks []string
+	NVLinks   []string
+	MemoryMiB int
 }
 
 type MIG struct {

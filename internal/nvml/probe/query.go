@@ -85,6 +85,9 @@ func describe(library nvml.Interface, busID string) (GPU, nvml.Return) {
 	if major, minor, result := device.GetCudaComputeCapability(); result == nvml.SUCCESS {
 		gpu.Arch = fmt.Sprintf("%d.%d", major, minor)
 	}
+	if memory, result := device.GetMemoryInfo(); result == nvml.SUCCESS {
+		gpu.MemoryMiB = int(memory.Total >> 20)
+	}
 	gpu.NVLinks = nvLinks(device)
 	if mode, _, result := device.GetMigMode(); result == nvml.SUCCESS && mode == nvml.DEVICE_MIG_ENABLE {
 		gpu.MIGMode, gpu.MIG = true, migDevices(device)

@@ -57,7 +57,7 @@ func library(results map[string]nvml.Return) nvml.Interface {
 func TestQueryTellsAFaultyGPUFromOneThatItCannotJudge(t *testing.T) {
 	results := map[string]nvml.Return{"lost": nvml.ERROR_GPU_IS_LOST, "busy": nvml.ERROR_IN_USE, "absent": nvml.ERROR_NOT_FOUND, "denied": nvml.ERROR_NOT_FOUND}
 	for busIDs, want := range map[string]string{
-		"good":        "{ false 12.4 map[good:{ 1 2 GPU-a tesla 8.6 true [{3 5 6 MIG-a 1c.2g.10gb+gfx true}] [0000:3b:00.0]}] false} <nil>",
+		"good":        "{ false 12.4 map[good:{ 1 2 GPU-a tesla 8.6 true [{3 5 6 MIG-a 1c.2g.10gb+gfx true}] [0000:3b:00.0] 40536}] false} <nil>",
 		"lost":        "false 12.4 map[lost:{ERROR_GPU_IS_LOST",
 		"busy":        "false 12.4 map[]",
 		"absent":      "true 12.4 map[absent:{" + NotFound,

@@ -71,6 +71,9 @@ volumes:
     {{- end }}
     {{- end }}
     {{- if include "nri-nvidia-driver.allots" . }}
+    {{- if and .Values.devicePlugin.replicaMemory (has (include "nri-nvidia-driver.rules" .Values.devicePlugin.replicas) (list "" "1")) }}
+    {{- fail "devicePlugin.replicaMemory limits the shares of a card, and none is shared. Set devicePlugin.replicas too." }}
+    {{- end }}
     - {name: NRI_NVIDIA_DRIVER_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
     {{- range $name, $value := dict
       "DEVICE_PLUGIN" "true"

@@ -52,7 +52,7 @@ func (o *Offer) refusal(c *card, resource string, share bool) error {
 		return &problem.Error{Cause: "it is gone from this node", Fix: fix}
 	case c.unservable != nil:
 		return c.unservable
-	case slices.ContainsFunc(o.node.Holdings, func(held kubelet.Holding) bool { return o.clashes(held, c, resource, share) }):
+	case o.isTaken(c, resource, share):
 		return &problem.Error{Cause: "another pod holds it", Fix: fix}
 	}
 	return nil

@@ -47,8 +47,6 @@ type Node struct {
 type Offer struct {
 	// Faults are settings that cannot be followed, and Notes what else an administrator should know.
 	Faults, Notes []error
-	// Awaited are the held devices whose release would change the offer.
-	Awaited []kubelet.Device
 
 	node     Node
 	settings Settings
@@ -80,12 +78,7 @@ func Make(settings Settings, node Node) *Offer {
 	}
 	o.fitLists()
 	for _, c := range o.cards {
-		for _, held := range node.Holdings {
-			if o.clashes(held, c, c.resource, c.replicas > 1) {
-				c.taken, o.Awaited = true, append(o.Awaited, held.Device)
-			}
-		}
-		if c.taken {
+		if c.taken = o.isTaken(c, c.resource, c.replicas > 1); c.taken {
 			o.note(c.uuid+" is not offered, as a pod has it from another device plugin or under other settings", "it comes back once those pods have ended")
 		}
 	}
@@ -101,7 +94,9 @@ func (o *Offer) With(holdings []kubelet.Holding) *Offer {
 }
 
 func (o *Offer) note(cause, fix string) {
-	o.Notes = append(o.Notes, &problem.Error{Cause: cause, Fix: fix})
+	if !slices.ContainsFunc(o.Notes, func(note error) bool { return problem.Of(note).Cause == cause }) {
+		o.Notes = append(o.Notes, &problem.Error{Cause: cause, Fix: fix})
+	}
 }
 
 func (o *Offer) addGPU(gpu *discover.GPU) {
@@ -119,14 +114,13 @@ func (o *Offer) addGPU(gpu *discover.GPU) {
 		if mig.UUID == "" || mig.Profile == "" {
 			unnamed = true
 		} else {
+			part.limit = o.limitOf(&part)
 			o.cards = append(o.cards, &part)
 		}
 	}
 	switch {
 	case !gpu.MIGMode && !unnamed:
-		if whole.replicas > 1 {
-			whole.limit = uint64(valueFor(o.settings.ReplicaMemory, o.settings.NodeName, gpu))
-		}
+		whole.limit = o.limitOf(&whole)
 		o.cards = append(o.cards, &whole)
 	case whole.unservable != nil:
 	case unnamed:
@@ -135,6 +129,24 @@ func (o *Offer) addGPU(gpu *discover.GPU) {
 		o.note(fmt.Sprintf("GPU %d is not offered, as it was last seen in MIG mode and has no MIG device", gpu.Index),
 			"make some, or turn the mode off, which takes up to 10 minutes to be noticed")
 	}
+}
+
+// limitOf leaves out a limit that the driver would refuse, and with it every container.
+func (o *Offer) limitOf(c *card) uint64 {
+	limit := valueFor(o.settings.ReplicaMemory, o.settings.NodeName, c.gpu)
+	switch {
+	case c.replicas == 1 || limit == 0:
+		return 0
+	case c.mig != nil:
+		o.note(fmt.Sprintf("the shares of GPU %d's MIG devices have no memory limit, as the driver bounds none in MIG mode", c.gpu.Index),
+			"choose smaller MIG devices and share none, or give --gpu-replica-memory only the other cards")
+		return 0
+	case c.gpu.MemoryMiB > 0 && limit >= c.gpu.MemoryMiB:
+		o.note(fmt.Sprintf("the shares of GPU %d have no memory limit, as it has only %d MiB", c.gpu.Index, c.gpu.MemoryMiB),
+			"give its model a lower --gpu-replica-memory")
+		return 0
+	}
+	return uint64(limit)
 }
 
 // fitLists lowers the largest numbers of replicas where a list would be too long. The kubelet would drop all of it.
@@ -158,7 +170,11 @@ func (o *Offer) fitLists() {
 	}
 }
 
-// clashes reports whether a pod holds a card in a way that the kubelet would not count against an ID of the given form.
+// isTaken reports whether a pod holds a card in a way that the kubelet would not count against an ID of the given form.
+func (o *Offer) isTaken(c *card, resource string, share bool) bool {
+	return slices.ContainsFunc(o.node.Holdings, func(held kubelet.Holding) bool { return o.clashes(held, c, resource, share) })
+}
+
 func (o *Offer) clashes(held kubelet.Holding, c *card, resource string, share bool) bool {
 	switch {
 	case held.Any, held.Node != "" && held.Node == c.gpu.Node.Path:

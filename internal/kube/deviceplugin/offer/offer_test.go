@@ -68,6 +68,7 @@ func TestNarrowestRuleDecidesACardsReplicas(t *testing.T) {
 		"node/gpu-*=2,T4=4,0=5":    "2 2 2 2",
 		"node/GPU-1/T4=4,node/*=3": "4 3 3 3",
 		"node/other=9,node/x/9=9":  "1 1 1 1",
+		"a1:00.0=7":                "1 7 1 1",
 		"2,3":                      "3 3 3 3",
 		strings.ToLower(uuid("GPU", 3)) + "=8,node/gpu-1/3=2": "1 1 1 8",
 		"4=2":                "1 1 1 1 fault",
@@ -92,7 +93,7 @@ func TestNarrowestRuleDecidesACardsReplicas(t *testing.T) {
 func TestBadRuleSaysWhatToWrite(t *testing.T) {
 	for text, want := range map[string]string{
 		"0": "1 to 16384", "16385": "1 to 16384", "T4": "CARD=NUMBER", "T4=4Gi": "whole number", "a=b=2": "whole number",
-		"=2": "name a card", "?=2": "name a card", "gpu-1/0=2": "node/NODE", "node/=2": "node's name", "node/[=2": "node's name",
+		"MIG-1234=2": "name the card", "=2": "name a card", "?=2": "name a card", "gpu-1/0=2": "node/NODE", "node/=2": "node's name", "node/[=2": "node's name",
 	} {
 		_, err := ParseRule(text, MaxReplicas)
 		roottest.WantError(t, err, want)
@@ -174,6 +175,17 @@ func TestAllocationHasOnlyNamesThatOutlastAReboot(t *testing.T) {
 	roottest.WantError(t, errors.Join(o.Faults...), "cannot enforce", "615")
 	_, err = o.Allocate(resource, []string{uuid("GPU", 2)})
 	roottest.WantError(t, err, "is gone")
+}
+
+func TestLimitThatTheDriverWouldRefuseIsLeftOutAndNamed(t *testing.T) {
+	node := Node{GPUs: gpus("", "", ""), CanLimitMemory: true}
+	node.GPUs[0].MemoryMiB, node.GPUs[1].MemoryMiB = 16384, 40960
+	node.GPUs[2].MIGMode, node.GPUs[2].MIG = true, []discover.MIGDevice{{UUID: uuid("MIG", 1), Profile: "1g.5gb"}}
+	o := Make(Settings{Replicas: rules(t, "2"), ReplicaMemory: []Rule{{Value: 20000}}}, node)
+	if limits := []uint64{o.cards[0].limit, o.cards[1].limit, o.cards[2].limit}; !slices.Equal(limits, []uint64{0, 20000, 0}) {
+		t.Errorf("the limits are %v", limits)
+	}
+	roottest.WantError(t, errors.Join(o.Notes...), "only 16384 MiB", "in MIG mode")
 }
 
 func TestPreferenceSpreadsSharesAndKeepsGPUsClose(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -30,7 +31,7 @@ type Rule struct {
 var (
 	nodePattern = regexp.MustCompile(`^[a-z0-9*?.-]{1,253}$`)
 	// An index has two digits at most, so that 4090 is a model.
-	placeForm = regexp.MustCompile(`^(\d\d?|([[:xdigit:]]{4}|[[:xdigit:]]{8}):[[:xdigit:]]{2}:[[:xdigit:]]{2}\.\d)$`)
+	placeForm = regexp.MustCompile(`^(\d\d?|(([[:xdigit:]]{4}){1,2}:)?[[:xdigit:]]{2}:[[:xdigit:]]{2}\.\d)$`)
 	nonWord   = regexp.MustCompile(`[^a-z0-9]+`)
 )
 
@@ -52,6 +53,9 @@ func ParseRule(text string, limit int) (rule Rule, err error) {
 	}
 	if (rule.Node == "" && selects || rule.Card != "") && (words(rule.Card) == "" || strings.Contains(rule.Card, "/")) {
 		return Rule{}, errors.New("name a card before the = by its UUID, index, PCI address or model, and a node as node/NODE")
+	}
+	if strings.HasPrefix(rule.Card, "mig-") {
+		return Rule{}, errors.New("name the card that has this MIG device; its number holds for each of them")
 	}
 	return rule, nil
 }
@@ -104,7 +108,7 @@ func (r Rule) matches(gpu *discover.GPU) bool {
 	case byUUID:
 		return strings.EqualFold(r.Card, gpu.UUID)
 	case byPlace:
-		return r.Card == strconv.Itoa(gpu.Index) || r.Card == gpu.BusID || r.Card == "0000"+gpu.BusID
+		return r.Card == strconv.Itoa(gpu.Index) || slices.Contains([]string{"0000:" + r.Card, r.Card}, gpu.BusID) || r.Card == "0000"+gpu.BusID
 	}
 	return strings.Contains(" "+words(gpu.Model)+" ", " "+words(r.Card)+" ")
 }
