@@ -103,7 +103,9 @@ func (s *stack) measure(c *kube.Cluster, boots int, startService func()) {
 		}
 		c.Kubectl("delete", "pods", "--field-selector=status.phase=Failed").OK()
 	}
-	s.weigh(c)
+	if s.weigh(c); s.namespace == "" {
+		fmt.Printf("Idle CPU of our device plugin, while a pod holds a GPU: %.2f%%\n", idleCPU(c.Node))
+	}
 	c.Kubectl("delete", "deployments", "--all", "--cascade=foreground").OK()
 	c.Must(os.RemoveAll(marks))
 }

@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"strings"
+	"syscall"
 
 	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/pkg/cdi"
 	"nri-nvidia-driver/test/node"
 	"nri-nvidia-driver/test/timing"
 )
@@ -66,6 +68,12 @@ func compareStarts(n *node.Node, rounds int, withBaseline bool) []imageResult {
 		ours.saveSpec(n, "ours.test")
 		ours.start(n)
 	}
+	n.Plugin.Stop(syscall.SIGTERM)
+	n.Plugin = n.StartPlugin(append(pluginFlags, "--device-plugin")...)
+	defer func() {
+		clean(n)
+		ours.start(n)
+	}()
 	generatePeerSpec(n)
 	writeIdleSpec(n)
 	const hasDriver = "probe load libcuda.so.1 libnvidia-ml.so.1; command -v nvidia-smi; probe open /dev/nvidia0 /dev/nvidiactl | grep -c granted | grep 2"
@@ -84,6 +92,7 @@ func compareStarts(n *node.Node, rounds int, withBaseline bool) []imageResult {
 		// A directory that the variable names gets links of its own.
 		{node.Workload("").WithEnv(cudaPath), hasDriver + "; test ! -L /usr/local/nvidia/lib64"},
 		{node.Workload("").WithEnv(cudaPath + ":/run/opengl-driver/lib"), hasDriver + "; test ! -L /run/opengl-driver/lib"},
+		{node.Container{CDIDevices: []string{cdi.KindAllotted + "=" + node.UUID(0)}}.WithEnv(cudaPath), hasDriver},
 	}
 	bySpec := len(ways)
 	if withBaseline {
@@ -100,7 +109,7 @@ func compareStarts(n *node.Node, rounds int, withBaseline bool) []imageResult {
 	var versus strings.Builder
 	random := rand.New(rand.NewPCG(1, 1))
 	var results []imageResult
-	fmt.Print("| Image | Plain container | The toolkit adds | We add | Our share | The mount alone adds | With devices and an idle hook | With a CUDA image's variable | Our share then | With no link to a whole directory |\n|---|---|---|---|---|---|---|---|---|---|\n")
+	fmt.Print("| Image | Plain container | The toolkit adds | We add | Our share | The mount alone adds | With devices and an idle hook | With a CUDA image's variable | Our share then | With no link to a whole directory | From our device plugin, with that variable | Our share then |\n|---|---|---|---|---|---|---|---|---|---|---|---|\n")
 	for _, target := range targets {
 		image := n.ImageOf(node.Tools + "/roots/" + target.root)
 		entries := strings.Fields(n.Run(node.Container{Image: image, Script: "ldconfig -p"}).OK().Output)[0]
@@ -115,9 +124,9 @@ func compareStarts(n *node.Node, rounds int, withBaseline bool) []imageResult {
 		}
 		plain := times[0]
 		r := imageResult{entries + " library entries", times[1].Minus(plain), times[2].Minus(plain), times[3].Minus(plain), times[4].Minus(plain)}
-		withVariable := times[5].Minus(plain)
-		fmt.Printf("| %s | %s | %s | %s | %s | %s | %s | %s | %s | %s |\n", r.title, plain, r.toolkit, r.ours, share(r.ours, r.toolkit, target.share), r.floor, r.idleHook,
-			withVariable, share(withVariable, r.toolkit, target.share), times[6].Minus(plain))
+		withVariable, allotted := times[5].Minus(plain), times[7].Minus(plain)
+		fmt.Printf("| %s | %s | %s | %s | %s | %s | %s | %s | %s | %s | %s | %s |\n", r.title, plain, r.toolkit, r.ours, share(r.ours, r.toolkit, target.share), r.floor, r.idleHook,
+			withVariable, share(withVariable, r.toolkit, target.share), times[6].Minus(plain), allotted, share(allotted, r.toolkit, target.share))
 		results = append(results, r)
 		if withBaseline {
 			old, current := times[bySpec], times[bySpec+1]
