@@ -4,8 +4,11 @@ package main
 
 import (
 	"fmt"
+	"io/fs"
 	"os"
 	"path"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,6 +21,11 @@ import (
 )
 
 const marks = "/var/lib/started"
+
+// paces are how often the kubelet tells the scheduler of its devices. The first is its default.
+var paces = [...]string{"10s", "1s"}
+
+var paceSetting = regexp.MustCompile(`nodeStatusUpdateFrequency: .*`)
 
 // deployment's pod makes a file once it runs.
 const deployment = `---
@@ -35,17 +43,16 @@ type stack struct {
 	// namespace is the flag that selects its pods.
 	namespace string
 
-	delay           timing.Sample
-	pods            int
-	memory, imageMB float64
+	// delays are by the kubelet's pace.
+	delays                     [len(paces)]timing.Sample
+	pods                       int
+	memory, anonymous, imageMB float64
 }
 
 func compareStacks(reporter node.Reporter, boots int) {
 	config := kube.WithOperator(node.Talos113, func(n *node.Node) { n.Ldconfig(node.Talos113.Lib) })
 	config.NoPlugin, config.Runtime = true, "runc"
 	c := kube.OnNode(node.Start(reporter, config))
-	// The kubelet's own pace of telling the scheduler.
-	c.Write(kube.KubeletConfig, strings.Replace(c.Read(kube.KubeletConfig), "nodeStatusUpdateFrequency: 1s\n", "", 1))
 	c.LoadOperands(c.ImportAs)
 
 	inPackage := &stack{name: "An OS package", programs: []string{"nri-nvidia-driver"}}
@@ -68,10 +75,11 @@ func compareStacks(reporter node.Reporter, boots int) {
 	c.AwaitPolicy()
 	operator.measure(c, boots, func() { c.StartService() })
 
-	fmt.Print("\n| GPUs handed out by | A GPU pod runs later than a plain one by | Of the operator's | Pods | Resident memory | Of the operator's | Images |\n|---|---|---|---|---|---|---|\n")
+	fmt.Print("\n| GPUs handed out by | A GPU pod runs later than a plain one by | Of the operator's | With a node status each second | Of the operator's | " +
+		"Pods | Resident memory | Of the operator's | Anonymous | Images |\n|---|---|---|---|---|---|---|---|---|---|\n")
 	inPackage.print(operator, 10)
 	inChart.print(operator, 3)
-	operator.print(nil, 0)
+	operator.print(operator, 0)
 }
 
 // measure cuts the power some times. startService comes before the kubelet.
@@ -88,7 +96,9 @@ func (s *stack) measure(c *kube.Cluster, boots int, startService func()) {
 	c.AwaitResource("gpu", 2)
 	c.Apply(fmt.Sprintf(deployment, "gpu", "cuda-check", "nvidia.com/gpu: 1") + fmt.Sprintf(deployment, "plain", "true", ""))
 	awaitBoth()
-	for range boots {
+	for boot := range boots * len(paces) {
+		pace := boot % len(paces)
+		c.Write(kube.KubeletConfig, paceSetting.ReplaceAllString(c.Read(kube.KubeletConfig), "nodeStatusUpdateFrequency: "+paces[pace]))
 		c.CutPower()
 		c.Must(os.RemoveAll(marks))
 		c.Kernel.Load(node.Version)
@@ -96,7 +106,7 @@ func (s *stack) measure(c *kube.Cluster, boots int, startService func()) {
 		startService()
 		c.StartKubelet()
 		gpu, plain := awaitBoth()
-		s.delay = append(s.delay, gpu.Sub(plain).Seconds()*1000)
+		s.delays[pace] = append(s.delays[pace], gpu.Sub(plain).Seconds())
 		if s.namespace == kube.InOperator {
 			c.Within(kube.OperatorPatience, "the validator", func() bool { return node.Exists("/run/nvidia/validations/plugin-ready") })
 			c.AwaitPolicy()
@@ -118,24 +128,36 @@ func (s *stack) weigh(c *kube.Cluster) {
 	for _, file := range c.Glob("/proc/[0-9]*/exe") {
 		program, _ := os.Readlink(file)
 		if pid, err := strconv.Atoi(path.Base(path.Dir(file))); err == nil && slices.Contains(s.programs, path.Base(program)) {
-			s.memory += c.Mebibytes(pid, "VmRSS")
+			s.memory, s.anonymous = s.memory+c.Mebibytes(pid, "VmRSS"), s.anonymous+c.Mebibytes(pid, "RssAnon")
 		}
 	}
 	for _, image := range s.images {
-		s.imageMB += float64(c.ImageSize(image)) / 1e6
+		name, _, _ := strings.Cut(path.Base(image), ":")
+		unpacked := "/tmp/unpacked-" + name
+		c.Mkdir(unpacked)
+		c.Ctr("images", "mount", image, unpacked).OK()
+		c.Must(filepath.Walk(unpacked, func(_ string, info fs.FileInfo, err error) error {
+			if err == nil && info.Mode().IsRegular() {
+				s.imageMB += float64(info.Size()) / 1e6
+			}
+			return err
+		}))
+		c.Ctr("images", "unmount", "--rm", unpacked).OK()
 	}
 }
 
 func (s *stack) print(operator *stack, timeTarget float64) {
-	ofTime, ofMemory := "", ""
-	if operator != nil {
-		ofTime, ofMemory = ratio(s.delay.Median(), operator.delay.Median(), timeTarget), ratio(s.memory, operator.memory, 4)
+	fmt.Print("| ", s.name)
+	for pace, delay := range s.delays {
+		fmt.Printf(" | %.1f s (%.1f to %.1f) | %s", delay.Median(), delay.Quantile(0), delay.Quantile(1), ratio(delay.Median(), operator.delays[pace].Median(), timeTarget))
 	}
-	fmt.Printf("| %s | %.1f s (%.1f to %.1f) | %s | %d | %.1f MiB | %s | %.0f MB |\n",
-		s.name, s.delay.Median()/1000, s.delay.Quantile(0)/1000, s.delay.Quantile(1)/1000, ofTime, s.pods, s.memory, ofMemory, s.imageMB)
+	fmt.Printf(" | %d | %.1f MiB | %s | %.1f MiB | %.0f MB |\n", s.pods, s.memory, ratio(s.memory, operator.memory, 4), s.anonymous, s.imageMB)
 }
 
 func ratio(ours, theirs, target float64) string {
+	if ours == theirs {
+		return ""
+	}
 	outcome := "met"
 	if ours*target > theirs {
 		outcome = "**missed**"

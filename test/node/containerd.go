@@ -207,12 +207,7 @@ func (n *Node) Import(archive, name string) {
 }
 
 // HasImage reports whether CRI knows an image.
-func (n *Node) HasImage(name string) bool { return n.image(name) != nil }
-
-// ImageSize returns the bytes of an image's layers as they were loaded.
-func (n *Node) ImageSize(name string) uint64 { return n.image(name).GetSize() }
-
-func (n *Node) image(name string) *cri.Image {
+func (n *Node) HasImage(name string) bool {
 	status, _ := n.images.ImageStatus(context.Background(), &cri.ImageStatusRequest{Image: &cri.ImageSpec{Image: name}})
-	return status.GetImage()
+	return status.GetImage() != nil
 }
