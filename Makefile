@@ -27,7 +27,7 @@ CORE_TESTS := ^TestCore
 MORE_E2E := GPUBundle|^TestRealPrograms|^TestDebiansReal|^TestEachDifferenceFromTheToolkit
 MORE_CLUSTER := ^TestOperatorStalls/Flatcar|^TestOperatorStalls/COS|^TestOperatorInItsCDIMode|^TestOperatorShares|^TestOperatorGives
 MORE_CLUSTER := $(MORE_CLUSTER)|^TestOperatorLeaves|^TestOperatorMoves|AfterANodeStart|^TestDRA|FromEachAllocator|TheTalosExtension
-MORE_CLUSTER := $(MORE_CLUSTER)|OutlivePowerCuts|^TestDevicePlugin|^TestClusterMoves
+MORE_CLUSTER := $(MORE_CLUSTER)|OutlivePowerCuts|^TestDevicePlugin|^TestClusterMoves|^TestLabelsAre
 # Tests on a node mostly wait, so two run for each core.
 PARALLEL = $$((2 * $$(nproc)))
 OPERATOR_TOOLS := conda device-plugin operator toolkit exporter
@@ -141,7 +141,7 @@ lint: $(TOOLS)/linters/done
 	helm lint --quiet $(CHART)
 	$(RENDER) | diff -u deployments/nri-nvidia-driver.yaml - || { echo "Run make manifest." >&2; exit 1; }
 
-RENDER := helm template nri-nvidia-driver $(CHART) --namespace nri-nvidia-driver
+RENDER := helm template nri-nvidia-driver $(CHART) --no-hooks --namespace nri-nvidia-driver
 
 manifest: $(TOOLS)/linters/done
 	$(RENDER) >deployments/nri-nvidia-driver.yaml

@@ -40,6 +40,9 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   # For the restart policy of a missed container's pod, and to see pods that are stopping.
   - {apiGroups: [""], resources: [pods], verbs: [get]}
+  # The admission policy confines the writes to our own keys on our own Node.
+  - {apiGroups: [""], resources: [nodes], verbs: [watch, patch]}
+  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
 ---
 # Source: nri-nvidia-driver/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -128,11 +131,17 @@ spec:
             - {name: NRI_NVIDIA_DRIVER_KUBERNETES_API, value: "true"}
             - {name: NRI_NVIDIA_DRIVER_RESTART_MAX_AGE, value: "10m"}
             - {name: NRI_NVIDIA_DRIVER_RESTART_MISSED, value: "true"}
+            - {name: NRI_NVIDIA_DRIVER_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: NRI_NVIDIA_DRIVER_INSTALLATION, value: "nri-nvidia-driver/nri-nvidia-driver"}
+            - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
           args: [run, --nri-keep-connected]
           ports:
             - {name: http, containerPort: 9402}
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
+            # Only for this kind does the kubelet's Event have our reason.
+            grpc: {port: 9402}
             periodSeconds: 5
             timeoutSeconds: 3
           livenessProbe:
@@ -202,6 +211,11 @@ spec:
             - {name: NRI_NVIDIA_DRIVER_KUBERNETES_API, value: "true"}
             - {name: NRI_NVIDIA_DRIVER_RESTART_MAX_AGE, value: "10m"}
             - {name: NRI_NVIDIA_DRIVER_RESTART_MISSED, value: "true"}
+            - {name: NRI_NVIDIA_DRIVER_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: NRI_NVIDIA_DRIVER_INSTALLATION, value: "nri-nvidia-driver/nri-nvidia-driver"}
+            - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
           args: [cleanup]
       containers:
         - name: done
@@ -210,3 +224,83 @@ spec:
           args: [idle]
           resources: {"limits":{"memory":"512Mi"},"requests":{"cpu":"100m","memory":"64Mi"}}
           securityContext: {runAsUser: 65534, allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
+
+---
+# Source: nri-nvidia-driver/templates/node-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: "nri-nvidia-driver.nri-nvidia-driver"
+  labels:
+    app.kubernetes.io/name: nri-nvidia-driver
+    app.kubernetes.io/instance: "nri-nvidia-driver"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes, nodes/status]}
+  matchConditions:
+    - {name: ours, expression: request.userInfo.username == 'system:serviceaccount:nri-nvidia-driver:nri-nvidia-driver'}
+  variables:
+    - {name: old_metadata, expression: "dyn(oldObject).?metadata.orValue({})"}
+    - {name: new_metadata, expression: "dyn(object).?metadata.orValue({})"}
+    - name: metadata
+      expression: >-
+        variables.old_metadata.filter(key, !(key in variables.new_metadata)) +
+        variables.new_metadata.filter(key, !(key in variables.old_metadata) || variables.old_metadata[key] != variables.new_metadata[key])
+    - {name: old_spec, expression: "dyn(oldObject).?spec.orValue({})"}
+    - {name: new_spec, expression: "dyn(object).?spec.orValue({})"}
+    - name: spec
+      expression: >-
+        variables.old_spec.filter(key, !(key in variables.new_spec)) +
+        variables.new_spec.filter(key, !(key in variables.old_spec) || variables.old_spec[key] != variables.new_spec[key])
+    - {name: old_status, expression: "dyn(oldObject).?status.orValue({})"}
+    - {name: new_status, expression: "dyn(object).?status.orValue({})"}
+    - name: status
+      expression: >-
+        variables.old_status.filter(key, !(key in variables.new_status)) +
+        variables.new_status.filter(key, !(key in variables.old_status) || variables.old_status[key] != variables.new_status[key])
+    - {name: old_labels, expression: "dyn(oldObject).metadata.?labels.orValue({})"}
+    - {name: new_labels, expression: "dyn(object).metadata.?labels.orValue({})"}
+    - name: labels
+      expression: >-
+        variables.old_labels.filter(key, !(key in variables.new_labels)) +
+        variables.new_labels.filter(key, !(key in variables.old_labels) || variables.old_labels[key] != variables.new_labels[key])
+    - {name: old_annotations, expression: "dyn(oldObject).metadata.?annotations.orValue({})"}
+    - {name: new_annotations, expression: "dyn(object).metadata.?annotations.orValue({})"}
+    - name: annotations
+      expression: >-
+        variables.old_annotations.filter(key, !(key in variables.new_annotations)) +
+        variables.new_annotations.filter(key, !(key in variables.old_annotations) || variables.old_annotations[key] != variables.new_annotations[key])
+    - {name: oldTaints, expression: "dyn(oldObject).?spec.?taints.orValue([])"}
+    - {name: newTaints, expression: "dyn(object).?spec.?taints.orValue([])"}
+    - {name: oldConditions, expression: "dyn(oldObject).?status.?conditions.orValue([]).filter(c, c.type != 'GPUReady')"}
+    - {name: newConditions, expression: "dyn(object).?status.?conditions.orValue([]).filter(c, c.type != 'GPUReady')"}
+  validations:
+    - expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [object.metadata.name]
+      message: nri-nvidia-driver may write only the Node on which it runs
+    - expression: >-
+        variables.metadata.all(key, key in ['labels', 'annotations', 'managedFields', 'resourceVersion']) &&
+        variables.annotations.all(key, key == 'nri-nvidia-driver/written') &&
+        variables.labels.all(key, key.matches(r'^nvidia\.com/((gpu|mig-[^/]+)\.(product|count|memory|replicas|sharing-strategy)|gpu\.(present|family|compute\.(major|minor))|cuda\.(driver|runtime)(-version)?\.(full|major|minor|rev|revision)|mig\.(capable|strategy))$'))
+      message: nri-nvidia-driver may write only its own labels and annotation
+    - expression: >-
+        variables.spec.all(key, key == 'taints') && (variables.newTaints == variables.oldTaints ||
+        variables.newTaints == variables.oldTaints.filter(taint, taint.key != ''))
+      message: nri-nvidia-driver may change a Node's spec only to lift the start-up taint
+    - expression: >-
+        variables.status.all(key, key == 'conditions') && size(variables.newConditions) == size(variables.oldConditions) &&
+        variables.oldConditions.all(c, c in variables.newConditions)
+      message: nri-nvidia-driver may write only the GPUReady condition of a Node's status
+---
+# Source: nri-nvidia-driver/templates/node-policy.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: "nri-nvidia-driver.nri-nvidia-driver"
+  labels:
+    app.kubernetes.io/name: nri-nvidia-driver
+    app.kubernetes.io/instance: "nri-nvidia-driver"
+spec:
+  policyName: "nri-nvidia-driver.nri-nvidia-driver"
+  validationActions: [Deny]

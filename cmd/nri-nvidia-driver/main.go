@@ -68,8 +68,8 @@ Each but --config is also a key in the config file, such as host-root.`,
 		},
 	}
 	root.PersistentFlags().AddFlagSet(cfg.Flags)
-	root.AddCommand(run, discoverCommand(cfg), doctorCommand(cfg), cdiCommand(cfg), cleanupCommand(cfg), versionCommand(),
-		standbyCommand(), idleCommand())
+	root.AddCommand(run, statusCommand(cfg), discoverCommand(cfg), doctorCommand(cfg), cdiCommand(cfg), cleanupCommand(cfg),
+		cleanupNodesCommand(cfg), versionCommand(), standbyCommand(), idleCommand())
 	root.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return problem.Wrap(err, "see --help") })
 	root.SetArgs(args)
 	root.SetOut(stdout)

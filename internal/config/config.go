@@ -15,7 +15,6 @@ import (
 	"os"
 	"path"
 	"reflect"
-	"slices"
 	"strings"
 	"time"
 
@@ -59,6 +58,10 @@ type Config struct {
 	RestartMaxAge time.Duration
 	KubernetesAPI bool
 	Kubeconfig    string
+
+	NodeStatus, NodeLabels     bool
+	StartupTaint, Installation string
+	UsageMetrics               bool
 
 	ReleaseAfter time.Duration
 	Listen       string
@@ -107,7 +110,7 @@ func New() *Config {
 		"the MiB that a container may use of a card that it shares, in the same forms (repeatable)")
 	f.Var(one(&c.Offer.MIG, offer.Mixed, "strategy", oneOf(offer.Mixed, offer.Single)), "mig-strategy",
 		"offer MIG devices by profile, as nvidia.com/mig-1g.5gb, or with single as nvidia.com/gpu")
-	f.Var(one(&c.Offer.NodeName, "", "name", anyText), "node-name", "this node's name in those rules, if it is not its host name")
+	f.Var(one(&c.Offer.NodeName, "", "name", anyText), "node-name", "this node's name, if it is not its host name")
 	f.Var(one(&c.KubeletDir, "", "dir", hostPath), "kubelet-dir", "the kubelet's --root-dir, if it is in no usual place")
 	f.Var(one(&c.LoadModules, true, "bool", boolean), "load-modules",
 		"have the host's modprobe load a kernel module that a container needs, unless it was unloaded")
@@ -125,6 +128,13 @@ func New() *Config {
 		"write Events on pods, and read their restart policy")
 	f.Var(one(&c.Kubeconfig, "", "file", localPath), "kubeconfig",
 		"use the Kubernetes API with this file, instead of a pod's service account")
+	f.Var(one(&c.NodeStatus, false, "bool", boolean), "node-status", "keep the GPUReady condition on this Node; on with the Kubernetes API, unless it is given")
+	f.Var(one(&c.NodeLabels, false, "bool", boolean), "node-labels",
+		"label this Node as NVIDIA's feature discovery does; on with --node-status and --device-plugin, unless it is given")
+	f.Var(one(&c.StartupTaint, "", "key", taintKey), "startup-taint", "remove the taint with this key from this Node once it can run GPU pods")
+	f.Var(one(&c.Installation, "", "name", anyText), "installation", "the name under which Nodes are written, and that cleanup-nodes goes by")
+	f.Var(one(&c.UsageMetrics, false, "bool", boolean), "usage-metrics",
+		"measure the GPUs' use, memory, temperature and power for the metrics and for status")
 	f.Var(one(&c.Listen, "", "address", address), "listen", "serve /healthz, /readyz and /metrics here, such as :9402")
 	f.Var(one(&c.LogLevel, "info", "level", oneOf("debug", "info", "warn", "warning", "error")), "log-level",
 		"debug, info, warn or error")
@@ -195,17 +205,8 @@ func (c *Config) load(environ []string, read func() (source string, content []by
 	if err := cmp.Or(err, c.loadYAML(content)); err != nil {
 		return fmt.Errorf("%s: %w", source, err)
 	}
-	if c.Kubeconfig != "" && !c.Flags.Changed("kubernetes-api") {
-		c.KubernetesAPI = true
-	}
-	if len(c.Offer.ReplicaMemory) > 0 && !slices.ContainsFunc(c.Offer.Replicas, func(rule offer.Rule) bool { return rule.Value > 1 }) {
-		return errors.New("--gpu-replica-memory limits the shares of a card, and none is shared; set --gpu-replicas too")
-	}
-	if c.RestartMissed && !c.KubernetesAPI {
-		return errors.New("--restart-missed needs the Kubernetes API, as only that knows a pod's restart policy; " +
-			"set --kubernetes-api in a pod, or --kubeconfig elsewhere")
-	}
-	return nil
+	c.imply()
+	return c.checkTogether()
 }
 
 // set checks the values of one setting, and applies them unless a source of

@@ -31,10 +31,10 @@ var samples = map[string]string{
 	"log-level": "debug", "log-format": "json", "log-file": "/log", "nvml": "off",
 	"nri-keep-connected": "true", "cri-socket": "/cri", "restart-missed": "true", "restart-max-age": "1m", "kubernetes-api": "true", "kubeconfig": "/kubeconfig",
 	"device-plugin": "true", "gpu-replicas": "2,Tesla T4=4", "gpu-replica-memory": "node/a=1024", "mig-strategy": "single", "node-name": "a", "kubelet-dir": "/kubelet",
+	"node-status": "false", "node-labels": "true", "startup-taint": "example.com/gpu", "installation": "a/b", "usage-metrics": "true",
 }
 
 func TestFlagsEnvironmentAndFileAgreeAndAreDocumented(t *testing.T) {
-	defaults, _ := load(t, "", nil)
 	reference, err := os.ReadFile("../../docs/reference.md")
 	roottest.Must(t, err)
 	New().Flags.VisitAll(func(flag *pflag.Flag) {
@@ -44,10 +44,15 @@ func TestFlagsEnvironmentAndFileAgreeAndAreDocumented(t *testing.T) {
 		if flag.Name == configFlag {
 			return
 		}
-		value := samples[flag.Name]
-		byFlag, err1 := load(t, "", nil, "--"+flag.Name+"="+value)
-		byVariable, err2 := load(t, "", []string{envPrefix + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_")) + "=" + value})
-		byKey, err3 := load(t, fmt.Sprintf("%s: %q", flag.Name, value), nil)
+		// Many need the API.
+		value, api := samples[flag.Name], "--kubeconfig=/usual"
+		if strings.HasPrefix(flag.Name, "kube") {
+			api = "--node-name="
+		}
+		defaults, _ := load(t, "", nil, api)
+		byFlag, err1 := load(t, "", nil, api, "--"+flag.Name+"="+value)
+		byVariable, err2 := load(t, "", []string{envPrefix + strings.ToUpper(strings.ReplaceAll(flag.Name, "-", "_")) + "=" + value}, api)
+		byKey, err3 := load(t, fmt.Sprintf("%s: %q", flag.Name, value), nil, api)
 		if byFlag == defaults || byFlag != byVariable || byFlag != byKey {
 			t.Errorf("%s:\n%s %v\n%s %v\n%s %v", flag.Name, byFlag, err1, byVariable, err2, byKey, err3)
 		}
@@ -60,6 +65,24 @@ func TestRestartsNeedTheAPI(t *testing.T) {
 	} {
 		if _, err := load(t, text, nil, "--restart-missed"); (err == nil) != works {
 			t.Errorf("%q: got %v", text, err)
+		}
+	}
+}
+
+func TestWhatIsWrittenOnTheNodeFollowsOtherSettings(t *testing.T) {
+	for text, want := range map[string]string{
+		"device-plugin: on":                                        "NodeStatus:false NodeLabels:false",
+		"kubeconfig: /file":                                        "NodeStatus:true NodeLabels:false",
+		"kubeconfig: /file\ndevice-plugin: on":                     "NodeStatus:true NodeLabels:true",
+		"kubeconfig: /file\ndevice-plugin: on\nnode-labels: No":    "NodeStatus:true NodeLabels:false",
+		"kubeconfig: /file\ndevice-plugin: on\nnode-status: off":   "NodeStatus:false NodeLabels:false",
+		"kubeconfig: /file\nstartup-taint: a\nnode-status: off":    "drop one or the other",
+		"kubeconfig: /file\nstartup-taint: a.io/b=true:NoSchedule": "with no value or effect",
+		"node-labels: on":                                          "need the Kubernetes API",
+		"usage-metrics: on\nnvml: off":                             "drop one or the other",
+	} {
+		if got, err := load(t, text, nil); !strings.Contains(fmt.Sprint(got, err), want) {
+			t.Errorf("%q: got %s, %v", text, got, err)
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -92,6 +93,16 @@ func label(wildcards, fix string) func(string) (string, error) {
 		}
 		return text, nil
 	}
+}
+
+var qualifiedName = regexp.MustCompile(`^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?$`)
+
+// taintKey keeps clear of Kubernetes' own, which its controllers would put back.
+func taintKey(text string) (string, error) {
+	if text != "" && (!qualifiedName.MatchString(text) || strings.HasPrefix(text, "node.kubernetes.io/")) {
+		return "", errors.New("give only the key of a taint of your own, such as example.com/gpu-not-ready, with no value or effect")
+	}
+	return text, nil
 }
 
 func rule(limit int) func(string) (offer.Rule, error) {

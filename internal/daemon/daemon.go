@@ -57,13 +57,7 @@ func Run(ctx context.Context, cfg *config.Config, process Process) error {
 	}
 	defer node.Close()
 	monitor := status.NewMonitor(process.Version, log, process.DroppedLines)
-	if cfg.Listen != "" {
-		server, err := monitor.Serve(cfg.Listen)
-		if err != nil {
-			return err
-		}
-		defer server.Close()
-	}
+	monitor.Peers = func() []*status.Report { return monitor.AskPeers(node.Dir.Host) }
 	log.WithField("version", process.Version).Info("starting")
 
 	var serving sync.WaitGroup
@@ -71,8 +65,29 @@ func Run(ctx context.Context, cfg *config.Config, process Process) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	settings := &liveSettings{started: cfg, monitor: monitor, log: log}
+	var api *kube.Client
+	if cfg.KubernetesAPI {
+		api = kube.New(ctx, cfg.Kubeconfig, monitor.SetAPI)
+	}
+	healer, connector := newNRIFront(settings, process, loop, node.Dir, monitor, api)
+	gpus := newInventory(cfg, loop, node.Dir, connector.Plugin, monitor)
+	monitor.Inventory = func() status.Inventory { return gpus.take(ctx) }
+	if cfg.Listen != "" {
+		server, err := monitor.Serve(cfg.Listen)
+		if err != nil {
+			return err
+		}
+		defer server.Close()
+	}
 	serving.Go(func() { settings.follow(ctx) })
-	healer, connector := newNRIFront(ctx, settings, process, loop, node.Dir, monitor)
+	cluster := &cluster{cfg: cfg, api: api, holders: gpus.holders, monitor: monitor, outcomes: make(chan struct{}, 1)}
+	if api != nil {
+		serving.Go(func() { cluster.announceFaults(ctx) })
+	}
+	if cfg.NodeStatus {
+		monitor.SetNodeStatus(nil)
+		serving.Go(func() { cluster.report(ctx) })
+	}
 	calls := hookCalls{
 		outcome: loop.Outcome, limiter: nvml.Limiter{Host: node.Dir.Host, Lock: node.Dir.LockNVML, Timeout: cfg.Discover.NVMLTimeout},
 		find: cri.Runtime{Host: node.Dir.Host, Path: cfg.CRISocket}.Find, events: connector.Events, log: log,
@@ -81,11 +96,13 @@ func Run(ctx context.Context, cfg *config.Config, process Process) error {
 	defer forDoctor.Close()
 	forHook := &state.Listener{Dir: node.Dir, Name: hookcall.Dir, Answer: func(conn net.Conn) { calls.answer(ctx, conn) }}
 	defer forHook.Close()
-	listeners := []*state.Listener{forDoctor, forHook}
+	forStatus := &state.Listener{Dir: node.Dir, Name: state.InventoryDir, Answer: func(conn net.Conn) { gpus.tell(ctx, conn) }}
+	defer forStatus.Close()
+	listeners := []*state.Listener{forDoctor, forHook, forStatus}
 	var allocator *deviceplugin.Plugin
 	if cfg.DevicePlugin {
 		allocator = deviceplugin.New(deviceplugin.Config{
-			Settings: cfg.Offer, Kubelet: kubelet.Kubelet{Host: node.Dir.Host, Root: cfg.KubeletDir}, Dir: kubelet.PluginDir,
+			Settings: cfg.OfferHere, Kubelet: kubelet.Kubelet{Host: node.Dir.Host, Root: cfg.KubeletDir}, Dir: kubelet.PluginDir,
 			Runtime: cri.Runtime{Host: node.Dir.Host, Path: cfg.CRISocket}, CDIDir: cfg.CDIDir, LoadModules: loop.Modules.Demand, Monitor: monitor, Log: log,
 		})
 		forPredecessor := &state.Listener{Dir: node.Dir, Name: state.HandoverDir, Answer: allocator.TakeOver}
@@ -124,7 +141,15 @@ func Run(ctx context.Context, cfg *config.Config, process Process) error {
 
 	display, start := &display{monitor: monitor, log: log}, time.Now()
 	err = loop.Run(ctx, func() { monitor.Beat(status.Watcher) }, allowRegistering, func(outcome *plan.Outcome) {
+		cluster.follow(outcome, node.Reports())
 		display.show(outcome)
+		if gpus.sampler != nil {
+			gpus.sampler.Follow(outcome.Module, outcome.NVMLLibrary, outcome.NVML)
+		}
+		if cfg.StartupTaint != "" && outcome.Idle == nil {
+			// No pod can ask for them while the node is tainted.
+			loop.Modules.Demand([]discover.ModuleName{discover.ModuleMain, discover.ModuleUVM})
+		}
 		healer.Review()
 		if allocator != nil {
 			allocator.Follow(outcome)
@@ -141,9 +166,9 @@ func Run(ctx context.Context, cfg *config.Config, process Process) error {
 	return err
 }
 
-// newNRIFront makes the parts that deal with the runtime and the Kubernetes API. Neither is contacted yet.
+// newNRIFront makes the parts that deal with the runtime and the Kubernetes API. Neither is contacted yet. api may be nil.
 func newNRIFront(
-	ctx context.Context, settings *liveSettings, process Process, loop *reconcile.Loop, dir state.Dir, monitor *status.Monitor,
+	settings *liveSettings, process Process, loop *reconcile.Loop, dir state.Dir, monitor *status.Monitor, api *kube.Client,
 ) (*missed.Healer, *nri.Connector) {
 	cfg := settings.started
 	runtime := cri.Runtime{Host: dir.Host, Path: cfg.CRISocket}
@@ -174,8 +199,7 @@ func newNRIFront(
 			return peer != nil && peer.Link.Connected
 		},
 	}
-	if cfg.KubernetesAPI {
-		api := kube.New(ctx, cfg.Kubeconfig, monitor.SetAPI)
+	if api != nil {
 		healer.Events, healer.CheckRestart = api, api.CheckRestart
 		connector.Events, connector.IsStopping, connector.ReadRequests = api, api.IsStopping, api.ReadRequests
 	}

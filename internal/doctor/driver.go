@@ -38,6 +38,8 @@ func (e *exam) checkDevices() {
 		e.fail("gpus", "the module has no GPU",
 			"look for NVRM messages in the kernel log, and check that no other driver (nouveau, vfio-pci) holds the card")
 	}
+	e.explain("fabric", Fail, e.outcome.FabricErr)
+	e.explain("kernel-log", Warn, e.outcome.Problems[plan.PartKernelLog])
 	e.checkModules()
 	e.checkNodes()
 }

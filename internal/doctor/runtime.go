@@ -41,6 +41,9 @@ func (e *exam) checkRuntime() {
 	if trouble := report.Settings; trouble.Cause != "" {
 		e.fail("settings", trouble.Cause, trouble.Fix)
 	}
+	if trouble := report.NodeStatus; trouble != nil && trouble.Cause != "" {
+		e.warn("node-status", trouble.Cause, trouble.Fix)
+	}
 	switch trouble := report.API; {
 	case trouble == nil:
 	case trouble.Cause != "":

@@ -128,7 +128,7 @@ var chartValues = map[string]string{
 	"serve-handler": "serveHandlers", "allow-device-class": "allowDeviceClasses", "nvml": "nvml", "nvml-timeout": "nvmlTimeout",
 	"restart-missed": "restartMissed", "restart-max-age": "restartMaxAge", "kubernetes-api": "kubernetesAPI",
 	"device-plugin": "devicePlugin.enabled", "gpu-replicas": "devicePlugin.replicas", "gpu-replica-memory": "devicePlugin.replicaMemory",
-	"mig-strategy": "devicePlugin.migStrategy", "kubelet-dir": "devicePlugin.kubeletDir",
+	"mig-strategy": "devicePlugin.migStrategy", "kubelet-dir": "devicePlugin.kubeletDir", "node-status": "nodeStatus.enabled",
 }
 
 // A fix names a setting as a flag, perhaps with a value, and perhaps then its chart value.

@@ -1,5 +1,5 @@
-// Package kube is all that the daemon asks of the Kubernetes API: it writes Events, and reads a pod's restart
-// policy and whether it is being deleted. client-go only loads the credentials, as its types would add 4 MB.
+// Package kube is all that the daemon asks of the Kubernetes API: it writes Events and its Node, and reads a pod's
+// restart policy and whether it is being deleted. client-go only loads the credentials, as its types would add 4 MB.
 package kube
 
 import (
@@ -38,7 +38,7 @@ type Client struct {
 	report     func(error)
 	cached     atomic.Pointer[server]
 	limiter    *rate.Limiter
-	events     chan event
+	events     chan Event
 }
 
 type server struct {
@@ -63,30 +63,40 @@ func codeOf(err error) int {
 	return cmp.Or(answer, &refusal{}).Code
 }
 
+// IsRefusal is true of an answer that would only come again.
+func IsRefusal(err error) bool {
+	code := codeOf(err)
+	return 0 < code && code < http.StatusTooManyRequests
+}
+
 // New sends nothing yet. It uses the pod's service account if kubeconfig is empty. report is given
 // the result of reading the credentials, and of each request. Events are sent until ctx ends.
 func New(ctx context.Context, kubeconfig string, report func(error)) *Client {
 	// What it would say is in the errors.
 	klog.SetLogger(logr.Discard())
 	// The rate is enough to restart a full node's containers within seconds.
-	c := &Client{kubeconfig: kubeconfig, report: report, limiter: rate.NewLimiter(20, 50), events: make(chan event, maxQueued)}
+	c := &Client{kubeconfig: kubeconfig, report: report, limiter: rate.NewLimiter(20, 50), events: make(chan Event, maxQueued)}
 	_, err := c.connect()
 	c.observe(err)
 	go c.sendEvents(ctx)
 	return c
 }
 
-// observe has the credentials read again after a failure, as they may come late or be corrected.
-func (c *Client) observe(err error) {
+// forgetServer has the credentials read again after a failure, as they may come late or be corrected.
+func (c *Client) forgetServer(err error) error {
 	if err != nil {
 		c.cached.Store(nil)
 	}
+	return err
+}
+
+func (c *Client) observe(err error) {
 	fix := "run in a pod with a service account's token that may create and patch events and get pods, or set --kubeconfig"
 	if c.kubeconfig != "" {
 		fix = fmt.Sprintf("check that %q has a current context that reaches the server, "+
 			"and a user who may create and patch events and get pods", c.kubeconfig)
 	}
-	c.report(problem.Wrap(err, fix))
+	c.report(problem.Wrap(c.forgetServer(err), fix))
 }
 
 func (c *Client) connect() (*server, error) {
@@ -100,7 +110,7 @@ func (c *Client) connect() (*server, error) {
 	if err != nil {
 		return nil, err
 	}
-	config.UserAgent, config.Timeout = component, requestTimeout
+	config.UserAgent = component
 	base, _, err := rest.DefaultServerUrlFor(config)
 	if err != nil {
 		return nil, err
@@ -116,34 +126,52 @@ func (c *Client) connect() (*server, error) {
 
 // call sends a request for a namespace's resource, or with a name for one object of it.
 func (c *Client) call(ctx context.Context, method, namespace, resource, name string, body []byte) ([]byte, error) {
-	server, err := c.connect()
-	if err = cmp.Or(err, c.limiter.Wait(ctx)); err != nil {
-		return nil, err
-	}
 	// The names are the runtime's text, and must not lead to another path.
 	if len(rest.IsValidPathSegmentName(namespace))+len(rest.IsValidPathSegmentName(name)) > 0 {
 		return nil, &refusal{Code: http.StatusNotFound}
 	}
-	address := server.url + path.Join("/api/v1/namespaces", url.PathEscape(namespace), resource, url.PathEscape(name))
-	request, err := http.NewRequestWithContext(ctx, method, address, bytes.NewReader(body))
+	return c.send(ctx, method, path.Join("/api/v1/namespaces", url.PathEscape(namespace), resource, url.PathEscape(name)), body)
+}
+
+func (c *Client) send(ctx context.Context, method, target string, body []byte) ([]byte, error) {
+	if err := c.limiter.Wait(ctx); err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	answer, err := c.open(ctx, method, target, body)
+	if err != nil {
+		return nil, err
+	}
+	defer answer.Close()
+	return io.ReadAll(io.LimitReader(answer, maxAnswer))
+}
+
+// open returns the body of a success, which lasts as long as ctx.
+func (c *Client) open(ctx context.Context, method, target string, body []byte) (io.ReadCloser, error) {
+	server, err := c.connect()
+	if err != nil {
+		return nil, err
+	}
+	request, err := http.NewRequestWithContext(ctx, method, server.url+target, bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
 	request.Header.Set("Content-Type", "application/json")
 	if method == http.MethodPatch {
-		request.Header.Set("Content-Type", "application/merge-patch+json")
+		// This kind merges a list of conditions by their type.
+		request.Header.Set("Content-Type", "application/strategic-merge-patch+json")
 	}
 	response, err := server.client.Do(request)
 	if err != nil {
 		return nil, err
 	}
-	defer response.Body.Close()
-	answer, err := io.ReadAll(io.LimitReader(response.Body, maxAnswer))
-	if response.StatusCode >= http.StatusMultipleChoices {
-		refused := &refusal{Code: response.StatusCode}
-		// A proxy may answer with anything.
-		_ = json.Unmarshal(answer, refused)
-		return nil, refused
+	if response.StatusCode < http.StatusMultipleChoices {
+		return response.Body, nil
 	}
-	return answer, err
+	defer response.Body.Close()
+	refused := &refusal{Code: response.StatusCode}
+	// A proxy may answer with anything.
+	_ = json.NewDecoder(io.LimitReader(response.Body, maxAnswer)).Decode(refused)
+	return nil, refused
 }

@@ -19,22 +19,6 @@ type Kubelet interface {
 	Claimants() map[string]bool
 }
 
-// slot is a container of one sandbox, through all of its restarts.
-type slot struct{ sandbox, container string }
-
-func slotOf(c missed.Container) slot { return slot{c.Pod.GetId(), c.Spec.GetName()} }
-
-// holder is one that was allotted GPUs, from its first creation until its pod stops.
-type holder struct {
-	podUID  string
-	devices []string
-	ours    bool
-}
-
-func holderOf(c missed.Container, decision inject.Decision) holder {
-	return holder{c.Pod.GetUid(), decision.Holds, decision.Reason == inject.ReasonDevicePlugin}
-}
-
 // hold records a new container's GPUs, unless one of them is in use through another allocator.
 func (p *Plugin) hold(c missed.Container, decision inject.Decision) error {
 	if decision.Err != nil || len(decision.Holds) == 0 {
@@ -44,10 +28,13 @@ func (p *Plugin) hold(c missed.Container, decision inject.Decision) error {
 	defer p.mutex.Unlock()
 	comer := holderOf(c, decision)
 	for _, other := range p.holders {
-		shared := slices.IndexFunc(comer.devices, func(device string) bool { return slices.Contains(other.devices, device) })
-		if shared >= 0 && comer.ours != other.ours && comer.podUID != other.podUID && p.isTwice(comer, other) {
+		if !comer.allotted || !other.allotted || other.Ended || comer.ours == other.ours || comer.PodUID == other.PodUID {
+			continue
+		}
+		shared := slices.IndexFunc(comer.Places, func(place inject.Place) bool { return slices.Contains(other.Places, place) })
+		if shared >= 0 && p.isTwice(comer, other) {
 			return fmt.Errorf("nri-nvidia-driver cannot serve this GPU container: %w", &problem.Error{
-				Cause: comer.devices[shared] + " is in use by a pod that has it from another allocator",
+				Cause: comer.Places[shared].String() + " is in use by a pod that has it from another allocator",
 				Fix:   "it starts once that pod has ended; drain a node before it changes to HAMi, GKE's plugin or DRA",
 			})
 		}
@@ -64,8 +51,8 @@ func (p *Plugin) isTwice(ours, theirs holder) bool {
 	}
 	holdings, _ := p.Kubelet.Holdings()
 	holds := func(h holder, counts func(kubelet.Holding) bool) bool {
-		return slices.ContainsFunc(holdings, func(held kubelet.Holding) bool { return held.PodUID == h.podUID && counts(held) })
+		return slices.ContainsFunc(holdings, func(held kubelet.Holding) bool { return held.PodUID == h.PodUID && counts(held) })
 	}
 	isWhole, isShare := func(held kubelet.Holding) bool { return !held.Share }, func(held kubelet.Holding) bool { return held.Share }
-	return p.Kubelet.Claimants()[theirs.podUID] || holds(theirs, isWhole) || (holds(theirs, isShare) && holds(ours, isWhole))
+	return p.Kubelet.Claimants()[theirs.PodUID] || holds(theirs, isWhole) || (holds(theirs, isShare) && holds(ours, isWhole))
 }

@@ -7,7 +7,6 @@ package nri
 import (
 	"context"
 	"errors"
-	"maps"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -149,6 +148,13 @@ func (p *Plugin) CreateContainer(
 
 	fields, level := c.Names().Fields(), logLevels[outcome]
 	fields["outcome"], fields["reason"] = outcome, decision.Reason
+	if len(decision.Holds) > 0 {
+		var names []string
+		for _, held := range decision.Holds {
+			names = append(names, held.Name())
+		}
+		fields["gpus"] = strings.Join(names, ",")
+	}
 	if decision.Err != nil {
 		fields[logrus.ErrorKey] = decision.Err
 	}
@@ -188,9 +194,7 @@ func (p *Plugin) remember(c missed.Container, decision inject.Decision) (remedy 
 	if decision.LacksClasses() {
 		warn("it has its GPU but not all of its device classes, as it was created while the plugin was away or had other settings; recreate the pod")
 	}
-	if len(decision.Holds) > 0 {
-		p.holders[slotOf(c)] = holderOf(c, decision)
-	}
+	p.started(c, decision)
 	if decision.NamesClass && decision.Reason != inject.ReasonNoRequest {
 		p.askers[c.Spec.GetId()] = c.Pod.GetUid()
 	}
@@ -201,17 +205,16 @@ func (p *Plugin) remember(c missed.Container, decision inject.Decision) (remedy 
 }
 
 // StopContainer ends the reports on a container.
-func (p *Plugin) StopContainer(_ context.Context, _ *api.PodSandbox, spec *api.Container) ([]*api.ContainerUpdate, error) {
+func (p *Plugin) StopContainer(_ context.Context, pod *api.PodSandbox, spec *api.Container) ([]*api.ContainerUpdate, error) {
 	p.Healer.Ended(spec.GetId())
+	p.stopped(missed.Container{Pod: pod, Spec: spec})
 	p.forgetSkipped(spec.GetId())
 	return nil, nil
 }
 
 // StopPodSandbox frees a pod's GPUs for another allocator.
 func (p *Plugin) StopPodSandbox(_ context.Context, pod *api.PodSandbox) error {
-	p.mutex.Lock()
-	defer p.mutex.Unlock()
-	maps.DeleteFunc(p.holders, func(s slot, _ holder) bool { return s.sandbox == pod.GetId() })
+	p.release(pod.GetId())
 	return nil
 }
 

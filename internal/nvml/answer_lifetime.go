@@ -19,11 +19,16 @@ type Answer struct {
 	Module discover.Module `json:"module"`
 	// Emptied has the bus ID of each GPU that has since lost its last MIG device, and may have left MIG mode.
 	Emptied []string `json:"emptied,omitempty"`
+	// Revision rises when a release asks for more.
+	Revision int `json:"revision,omitempty"`
 }
+
+// revision 1 has all that the Node's labels and condition need.
+const revision = 1
 
 // followedBy returns the answer with only the devices that are kept.
 func (a *Answer) followedBy(kept discover.Module) *Answer {
-	next := &Answer{Load: a.Load, Module: kept, Emptied: slices.Clone(a.Emptied)}
+	next := &Answer{Load: a.Load, Module: kept, Emptied: slices.Clone(a.Emptied), Revision: a.Revision}
 	for _, gpu := range kept.GPUs {
 		if before := findGPU(&a.Module, &gpu); before != nil && len(before.MIG) > 0 && len(gpu.MIG) == 0 {
 			next.Emptied = append(next.Emptied, gpu.BusID)
@@ -50,12 +55,14 @@ func withAnswer(kernel, answer *discover.Module) *discover.Module {
 		gpu.UUID, gpu.Brand, gpu.Arch, gpu.Fault = cmp.Or(said.UUID, gpu.UUID), said.Brand, said.Arch, said.Fault
 		gpu.MIGMode, gpu.MIG = gpu.MIGMode || said.MIGMode, slices.Clone(gpu.MIG)
 		gpu.NVLinks, gpu.MemoryMiB = said.NVLinks, said.MemoryMiB
+		gpu.Model, gpu.MIGCapable, gpu.AwaitsFabric, gpu.Cleared = cmp.Or(said.Model, gpu.Model), said.MIGCapable, said.AwaitsFabric, said.Cleared
 		if indexed {
 			gpu.Index = said.Index
 		}
 		for j := range gpu.MIG {
 			if mig, named := &gpu.MIG[j], findMIG(said, gpu.MIG[j]); named != nil {
 				mig.UUID, mig.Index, mig.Profile, mig.Graphics = named.UUID, named.Index, named.Profile, named.Graphics
+				mig.MemoryMiB = named.MemoryMiB
 			}
 		}
 		if gainsMIG(said, gpu) {
@@ -121,10 +128,12 @@ func hasMIG(module *discover.Module, matches func(discover.MIGDevice) bool) bool
 
 func unnamed(mig discover.MIGDevice) bool { return mig.UUID == "" }
 
-// incomplete reports whether a device is faulty or has no name.
+func awaitsFabric(gpu discover.GPU) bool { return gpu.AwaitsFabric }
+
+// incomplete reports whether a device is faulty, waits for the fabric or has no name.
 func incomplete(module *discover.Module) bool {
 	return hasMIG(module, unnamed) ||
-		slices.ContainsFunc(module.GPUs, func(gpu discover.GPU) bool { return gpu.Fault != "" || gpu.UUID == "" })
+		slices.ContainsFunc(module.GPUs, func(gpu discover.GPU) bool { return gpu.Fault != "" || gpu.AwaitsFabric || gpu.UUID == "" })
 }
 
 // deviceChange is the difference between two views of one load of the module. The

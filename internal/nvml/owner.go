@@ -23,6 +23,8 @@ type Owner struct {
 	Timeout time.Duration
 	// Vets is set for a device plugin, which offers a GPU only once NVML has had its say.
 	Vets bool
+	// Describes is set for a daemon that shows the GPUs on its Node.
+	Describes bool
 	// Saved is shared with other daemons. It may be nil.
 	Saved interface {
 		Load() *Answer
@@ -42,6 +44,8 @@ type load struct {
 	answer, lastSaved *Answer
 	// inherited is set for an answer from before our start that lacks a MIG device.
 	inherited, unsaved, asked, foundNone bool
+	// doubted are the bus IDs of the GPUs that it is yet to find in order.
+	doubted []string
 
 	// cancel and results are set while a query runs.
 	cancel             context.CancelFunc
@@ -61,6 +65,10 @@ type Status struct {
 	// Withheld says why it is not asked at all, and Err why the last query failed.
 	Withheld, Err error
 	Answered      bool
+	// Awaited is set until its first result.
+	Awaited bool
+	// QuietAt is when the host will have been left alone for long enough to run it.
+	QuietAt time.Time
 	// NamesAwaited is set while its first result may still name devices that procfs cannot.
 	NamesAwaited bool
 	// NamingMIG is set while a MIG device has no name, and a query that should give it one is due or runs.
@@ -95,10 +103,26 @@ func (o *Owner) Update(kernel *discover.Module, withheld error) (*discover.Modul
 	}
 	namingMIG := o.failures == 0 && hasMIG(module, unnamed)
 	return module, Status{
-		Unvetted: o.vet(module),
-		Err:      explain(o.err), Answered: o.answer != nil, FoundNone: o.foundNone, NamingMIG: namingMIG,
+		Unvetted: o.vet(module), Awaited: o.answer == nil && !o.asked, QuietAt: o.quietAt,
+		Err: explain(o.err), Answered: o.answer != nil, FoundNone: o.foundNone, NamingMIG: namingMIG,
 		NamesAwaited: (o.answer == nil && !o.asked && incomplete(kernel)) || (o.inherited && namingMIG),
 	}
+}
+
+// Doubt has a GPU looked at anew, after a wait. A query that runs has begun too early.
+func (o *Owner) Doubt(busID string, wait time.Duration) {
+	o.Stop()
+	if !o.Doubts(busID) {
+		o.doubted = append(o.doubted, busID)
+	}
+	o.failures, o.retryAt = 0, time.Now().Add(wait)
+}
+
+// Doubts is true from Doubt until NVML has found that GPU in order.
+func (o *Owner) Doubts(busID string) bool { return slices.Contains(o.doubted, busID) }
+
+func (o *Owner) options(library string) discover.NVMLOptions {
+	return discover.NVMLOptions{Library: library, Timeout: o.timeout(), Suspects: slices.Clone(o.doubted)}
 }
 
 // vet returns the GPUs that NVML has yet to look at. Until it has looked again, an emptied one stays in MIG mode.
@@ -127,13 +151,13 @@ func (o *Owner) Schedule(ctx context.Context, library string, log logrus.FieldLo
 	if library == "" || !o.canAsk() || o.Asking() || o.reasonToAsk() == "" {
 		return due
 	}
-	if due = o.quietAt; o.failures > 0 && o.retryAt.After(due) {
+	if due = o.quietAt; (o.failures > 0 || len(o.doubted) > 0) && o.retryAt.After(due) {
 		due = o.retryAt
 	}
 	if time.Now().Before(due) && !o.isHurried() {
 		return due
 	}
-	kernel, options, results := o.kernel, discover.NVMLOptions{Library: library, Timeout: o.timeout()}, make(chan result, 1)
+	kernel, options, results := o.kernel, o.options(library), make(chan result, 1)
 	log.WithField("timeout", options.Timeout).Info("asking NVML, as " + o.reasonToAsk())
 	ctx, o.cancel = context.WithCancel(ctx)
 	o.results = results
@@ -151,7 +175,7 @@ func (o *Owner) Schedule(ctx context.Context, library string, log logrus.FieldLo
 // AskNow is for a command, which a person waits for. The next Update has the result.
 func (o *Owner) AskNow(ctx context.Context, library string) {
 	if o.canAsk() {
-		module, err := o.Query(ctx, o.kernel, discover.NVMLOptions{Library: library, Timeout: o.timeout()})
+		module, err := o.Query(ctx, o.kernel, o.options(library))
 		o.take(result{module, err})
 	}
 }
@@ -179,9 +203,13 @@ func (o *Owner) take(r result) {
 		o.timeouts++
 	}
 	if r.err == nil {
-		o.answer, o.inherited, o.unsaved = &Answer{Load: o.kernel.Load, Module: *r.module}, false, true
+		o.answer, o.inherited, o.unsaved = &Answer{Load: o.kernel.Load, Module: *r.module, Revision: revision}, false, true
+		o.doubted = slices.DeleteFunc(o.doubted, func(busID string) bool {
+			// One that it could not judge has no facts.
+			return !slices.ContainsFunc(r.module.GPUs, func(gpu discover.GPU) bool { return gpu.BusID == busID && (gpu.Fault != "" || gpu.Arch == "") })
+		})
 	}
-	if r.err != nil || incomplete(r.module) || o.doubtsMIG() {
+	if r.err != nil || incomplete(r.module) || o.doubtsMIG() || len(o.doubted) > 0 {
 		o.backOff()
 	} else {
 		o.failures = 0
@@ -190,7 +218,11 @@ func (o *Owner) take(r result) {
 
 func (o *Owner) backOff() {
 	o.failures++
-	o.retryAt = time.Now().Add(retry.After(o.failures))
+	pause := retry.After(o.failures)
+	if o.err == nil && o.answer != nil && slices.ContainsFunc(o.answer.Module.GPUs, awaitsFabric) {
+		pause = min(pause, fabricRetry)
+	}
+	o.retryAt = time.Now().Add(pause)
 }
 
 // follow notes what has changed since the last look, and ends a query that may be in somebody's way.
@@ -206,7 +238,7 @@ func (o *Owner) follow(kernel *discover.Module) (isNew bool) {
 		o.quietAt = time.Now().Add(quiet)
 	}
 	if change.gainsNames() {
-		o.failures = 0
+		o.failures, o.retryAt = 0, time.Time{}
 	}
 	if change.lost {
 		o.Stop()

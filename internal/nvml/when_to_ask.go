@@ -23,17 +23,24 @@ const (
 
 var retry = backoff.Policy{First: 10 * time.Second, Factor: 2, Longest: 10 * time.Minute}
 
+// fabricRetry is the longest pause while the fabric manager, which takes a minute at each boot, is all that lacks.
+const fabricRetry = 20 * time.Second
+
 // reasonToAsk names what procfs cannot answer, or is empty.
 func (o *Owner) reasonToAsk() string {
 	switch kernel, answer := o.kernel, o.answer; {
 	case answer == nil:
 		return "the module is new"
+	case len(o.doubted) > 0:
+		return "a GPU may have failed, or been reset"
+	case o.Describes && answer.Revision < revision:
+		return "the saved answer lacks what the Node is to show"
 	case compareDevices(&answer.Module, kernel).gainsNames():
 		return "a GPU or MIG device is new"
 	case hasMIG(&answer.Module, func(mig discover.MIGDevice) bool { return mig.Index == unnumbered }):
 		return "MIG devices may have new indices"
 	case incomplete(withAnswer(kernel, &answer.Module)):
-		return "a device was faulty or had no name"
+		return "a device was faulty, waited for the fabric or had no name"
 	case o.doubtsMIG():
 		return "a GPU may have left MIG mode, or a MIG device had no profile"
 	}

@@ -15,9 +15,11 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"nri-nvidia-driver/internal/nvml"
+	"nri-nvidia-driver/internal/reconcile/health"
 	"nri-nvidia-driver/internal/reconcile/modprobe"
 	"nri-nvidia-driver/internal/reconcile/plan"
 	"nri-nvidia-driver/internal/state"
+	"nri-nvidia-driver/pkg/discover"
 )
 
 const (
@@ -33,6 +35,8 @@ const (
 type Host interface {
 	// Begin locks the state directory until End, and reads the driver.
 	Begin() plan.Driver
+	// Fabric returns why the GPUs wait for the fabric manager, given all that NVML has said.
+	Fabric(*discover.Module) error
 	// Published reads what is published, as it relates to that driver.
 	Published(plan.Driver) plan.Published
 	// Stand enters or leaves the elections of the writer and of the device plugin.
@@ -47,6 +51,7 @@ type Host interface {
 type Loop struct {
 	Host     Host
 	NVML     *nvml.Owner
+	Health   *health.Watcher
 	Modules  *modprobe.Loader
 	Settings plan.Settings
 	Log      logrus.FieldLogger
@@ -69,6 +74,8 @@ func (l *Loop) Reconcile(applied func(*plan.Outcome)) *plan.Outcome {
 	defer l.Host.End()
 	if seen.IsKnown() {
 		seen.Module, seen.NVML = l.NVML.Update(seen.Module, seen.NVMLWithheld)
+		seen.Module = l.Health.Update(seen.Module, seen.NVMLWithheld == nil)
+		seen.FabricErr = l.Host.Fabric(seen.Module)
 		seen.Modules = l.Modules.Update(seen.Module, seen.InTransit(), seen.Modprobe)
 	}
 	now := time.Now()
@@ -132,6 +139,7 @@ func (l *Loop) Step(ctx context.Context, applied func(*plan.Outcome)) *plan.Outc
 	outcome := l.Reconcile(applied)
 	l.Modules.Start(ctx, l.Log)
 	l.nvmlDue = l.NVML.Schedule(ctx, outcome.NVMLLibrary, l.Log)
+	l.Health.Asked()
 	return outcome
 }
 
@@ -154,7 +162,7 @@ func (l *Loop) Await(ctx context.Context, beat func()) {
 	if l.Outcome().Catalog == nil || l.NVML.Asking() {
 		interval = pollClosely
 	}
-	for changed := false; !changed; changed = l.Host.Changed() {
+	for changed := false; !changed; changed = l.Health.Changed() || l.Host.Changed() {
 		beat()
 		select {
 		case <-ctx.Done():

@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -9,10 +10,12 @@ import (
 	"syscall"
 	"time"
 
+	"nri-nvidia-driver/internal/driver/xid"
 	"nri-nvidia-driver/internal/nvml"
 	"nri-nvidia-driver/internal/nvml/probe"
 	"nri-nvidia-driver/internal/publish"
 	"nri-nvidia-driver/internal/publish/specdir"
+	"nri-nvidia-driver/internal/reconcile/health"
 	"nri-nvidia-driver/internal/reconcile/plan"
 	"nri-nvidia-driver/pkg/cdi"
 	"nri-nvidia-driver/pkg/discover"
@@ -55,6 +58,28 @@ func (in *instance) Begin() plan.Driver {
 }
 
 func (in *instance) End() {}
+
+func (in *instance) Fabric(*discover.Module) error { return nil }
+
+func (in *instance) Run(busID string) uint64 { return in.runs[busID] }
+
+func (in *instance) Drain(each func(uint64, xid.Event)) (overrun bool) {
+	overrun, in.read = in.read < in.overwritten, max(in.read, in.overwritten)
+	for ; in.read < len(in.log); in.read++ {
+		each(uint64(in.read), in.log[in.read])
+	}
+	return overrun
+}
+
+// savedHealth is a state directory's record.
+type savedHealth struct{ *instance }
+
+func (s savedHealth) Load() (record *health.Record) {
+	_ = json.Unmarshal(s.state().health, &record)
+	return record
+}
+
+func (s savedHealth) Save(record *health.Record) { s.state().health, _ = json.Marshal(record) }
 
 func (in *instance) resign() {
 	if in.writer == in {
@@ -240,6 +265,12 @@ func (in *instance) ask(ctx context.Context, kernel *discover.Module, options di
 	for i := range module.GPUs {
 		gpu := &module.GPUs[i]
 		gpu.Index, gpu.MIG = len(module.GPUs)-1-i, slices.Clone(gpu.MIG)
+		if gpu.Arch, gpu.Cleared = "8.0", in.nvml == "advises"; in.nvml == "busy" {
+			gpu.Arch = ""
+		}
+		if in.nvml == "relapse" {
+			in.log = append(in.log, xid.Event{Kind: xid.Fatal, Place: xid.Place{BusID: "bus0", GPUInstance: xid.WholeGPU}, Code: 119})
+		}
 		for j := range gpu.MIG {
 			gpu.MIG[j].Index, gpu.MIG[j].UUID = j, fmt.Sprint("MIG-", gpu.MIG[j].GPUInstance)
 			gpu.MIG[j].Profile = "1g.5gb"

@@ -20,6 +20,7 @@ import (
 	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/publish"
 	"nri-nvidia-driver/internal/publish/specdir"
+	"nri-nvidia-driver/internal/reconcile/health"
 	"nri-nvidia-driver/internal/reconcile/modprobe"
 	"nri-nvidia-driver/internal/reconcile/plan"
 	"nri-nvidia-driver/internal/state"
@@ -48,8 +49,11 @@ type Node struct {
 	// OnJoin is called each time that a daemon has locked the state directory.
 	OnJoin func()
 
-	role              Role
-	writer, allocator state.Election
+	role                        Role
+	writer, allocator, reporter state.Election
+	// wouldReport is set for a daemon that may write its Node, and reports while it is the one to.
+	wouldReport, reports bool
+	kernel               health.HostKernel
 	// runtimesView is the state directory as the runtime sees it. A pod's mounts have flags of their own.
 	runtimesView state.Dir
 	hookNoexec   bool
@@ -74,6 +78,8 @@ func Open(cfg *config.Config, role Role, log logrus.FieldLogger) (_ *Loop, _ *No
 	}
 	n.Dir, n.publisher.Specs = state.Dir{Host: root, Path: cfg.StateDir}, specdir.Dir{Host: root, Path: cfg.CDIDir}
 	n.writer, n.allocator = state.Election{Host: root, Office: state.Writer}, state.Election{Host: root, Office: state.Allocator}
+	n.reporter, n.wouldReport = state.Election{Host: root, Office: state.Reporter}, cfg.NodeStatus && role == Daemon
+	n.kernel.Host = root
 	n.published, n.runtimesView = watch.New(root), n.Dir
 	options := cfg.Discover
 	options.NVMLLock = n.Dir.LockNVML
@@ -88,7 +94,8 @@ func Open(cfg *config.Config, role Role, log logrus.FieldLogger) (_ *Loop, _ *No
 		n.runtimesView.Host = inits
 	}
 	owner := &nvml.Owner{Query: n.Driver.AskNVML, Timeout: options.NVMLTimeout, Ended: make(chan struct{}, 1)}
-	owner.Vets = cfg.DevicePlugin && role == Daemon
+	owner.Vets, owner.Describes = cfg.DevicePlugin && role == Daemon, n.wouldReport
+	watcher := &health.Watcher{Kernel: &n.kernel, NVML: owner, Saved: state.Record[health.Record]{Dir: n.Dir, Name: state.HealthFile, ReadOnly: role != Daemon}}
 	if role != DryRun {
 		owner.Saved = state.Record[nvml.Answer]{Dir: n.Dir, Name: state.AnswerFile}
 	}
@@ -100,7 +107,7 @@ func Open(cfg *config.Config, role Role, log logrus.FieldLogger) (_ *Loop, _ *No
 	if role == Daemon {
 		settings.DevicePlugin, settings.AllottedLimits = cfg.DevicePlugin, allottedLimits(cfg, root)
 	}
-	return &Loop{Host: n, NVML: owner, Modules: modules, Settings: settings, Log: log}, n, nil
+	return &Loop{Host: n, NVML: owner, Health: watcher, Modules: modules, Settings: settings, Log: log}, n, nil
 }
 
 // allottedLimits counts those of the pods that outlast us, as the settings may have changed since.
@@ -124,6 +131,9 @@ func allottedLimits(cfg *config.Config, host *rootfs.Root) (limits []uint64) {
 // StopAllotting lets another daemon become the device plugin, once the loop has ended.
 func (n *Node) StopAllotting() { n.allocator.Stand(nil, false) }
 
+// Reports tells whether this daemon is the one to write its Node.
+func (n *Node) Reports() bool { return n.reports }
+
 // Close releases the host. What is published stays.
 func (n *Node) Close() {
 	if n.runtimesView != n.Dir {
@@ -131,6 +141,8 @@ func (n *Node) Close() {
 	}
 	n.writer.Close()
 	n.allocator.Close()
+	n.reporter.Close()
+	n.kernel.Close()
 	n.Driver.Close()
 	n.Dir.Host.Close()
 }
@@ -139,9 +151,13 @@ func (n *Node) Begin() (seen plan.Driver) {
 	n.publisher.State, n.stateErr = n.openState()
 	dirs := state.Mounted(n.Dir.Host)
 	seen.Writer, seen.PeerAllots = n.role != Daemon || n.writer.IsOpen(dirs), !n.allocator.IsOpen(dirs)
+	if n.wouldReport {
+		n.reports = n.reporter.IsOpen(dirs)
+		n.reporter.Stand(n.publisher.State, true)
+	}
 	if seen.Module, seen.ModuleErr = n.Driver.Module(); seen.Module != nil {
 		seen.Install, seen.InstallErr = n.Driver.Install(seen.Module.Version)
-		seen.NVMLWithheld = n.Driver.NVMLWithheld()
+		seen.NVMLWithheld, seen.LogErr = n.Driver.NVMLWithheld(), n.kernel.Open()
 	}
 	if why := n.Driver.Unserved(seen.Module, seen.Install); why != nil {
 		return plan.Driver{Idle: true, ModuleErr: why, Writer: seen.Writer, PeerAllots: seen.PeerAllots}
@@ -187,6 +203,8 @@ func (n *Node) Stand(servesDriver, allots bool) {
 	n.allocator.Stand(n.publisher.State, allots)
 }
 
+func (n *Node) Fabric(module *discover.Module) error { return n.Driver.Fabric(module) }
+
 func (n *Node) Publisher() plan.Publisher { return n.publisher }
 
 func (n *Node) End() {
@@ -196,7 +214,7 @@ func (n *Node) End() {
 }
 
 func (n *Node) Changed() bool {
-	return n.Driver.Changed() || n.published.Changed() || n.writer.HolderLeft() || n.allocator.HolderLeft() ||
+	return n.Driver.Changed() || n.published.Changed() || n.writer.HolderLeft() || n.allocator.HolderLeft() || n.reporter.HolderLeft() ||
 		publish.HookIsNoexec(n.runtimesView) != n.hookNoexec
 }
 

@@ -16,9 +16,11 @@ import (
 	"tags.cncf.io/container-device-interface/specs-go"
 
 	"nri-nvidia-driver/internal/driver/layout"
+	"nri-nvidia-driver/internal/driver/xid"
 	"nri-nvidia-driver/internal/nvml"
 	"nri-nvidia-driver/internal/publish"
 	"nri-nvidia-driver/internal/publish/specdir"
+	"nri-nvidia-driver/internal/reconcile/health"
 	"nri-nvidia-driver/internal/reconcile/modprobe"
 	"nri-nvidia-driver/internal/reconcile/plan"
 	"nri-nvidia-driver/pkg/discover"
@@ -47,13 +49,17 @@ type world struct {
 	mig     map[int]bool
 	// remade counts how often all MIG devices were made again with the same ids.
 	remade int64
+	// log has lost its first lines up to overwritten. runs has each GPU's, by bus ID.
+	log         []xid.Event
+	overwritten int
+	runs        map[string]uint64
 	// The host's files.
 	files   files
 	written time.Time
 	// partial is set while the files lack nvidia-smi or libcuda.
 	partial bool
-	// nvml is "", "hang", "crash", "none" or "fault". failing is "", "module", "state",
-	// "foreign" or a Part.
+	// nvml is "", "hang", "crash", "none", "fault", "busy", "advises" for a driver that gives its own verdict, or
+	// "relapse" for a GPU that fails as NVML starts it. failing is "", "module", "state", "foreign" or a Part.
 	nvml, failing string
 
 	states       map[string]*stateDir
@@ -86,6 +92,7 @@ type stateDir struct {
 	noexec      bool
 	generations []*generation
 	answer      *nvml.Answer
+	health      []byte
 	nodes       map[string]bool
 }
 
@@ -104,8 +111,10 @@ type instance struct {
 	root     string
 	withheld error
 	// blocked has the GPUs whose file it cannot read.
-	blocked  []int
-	seen     int
+	blocked []int
+	seen    int
+	// read is its place in the kernel's log.
+	read     int
 	follows  *instance
 	previous *plan.Outcome
 	query    *query
@@ -120,7 +129,7 @@ type query struct {
 // newWorld has a loaded module with two GPUs and its files, and no instance.
 func newWorld(t *testing.T) *world {
 	w := &world{
-		T: t, gpus: 2, files: files{version: oldVersion}, mig: map[int]bool{},
+		T: t, gpus: 2, files: files{version: oldVersion}, mig: map[int]bool{}, runs: map[string]uint64{"bus0": 1, "bus1": 1},
 		states: map[string]*stateDir{}, nodes: map[string]discover.Node{}, specs: map[string]specdir.File{},
 	}
 	w.loadModule(oldVersion)
@@ -145,6 +154,7 @@ func (w *world) start(dir, root string) *instance {
 		Host: in, NVML: &nvml.Owner{Query: in.ask, Saved: in}, Modules: &modprobe.Loader{}, Log: log,
 		Settings: plan.Settings{StateDir: dir, Hook: dir + "/bin/hook", ReleaseAfter: time.Minute},
 	}
+	in.read, in.loop.Health = w.overwritten, &health.Watcher{Kernel: in, NVML: in.loop.NVML, Saved: savedHealth{in}}
 	w.instances = append(w.instances, in)
 	return in
 }
@@ -193,7 +203,7 @@ func (w *world) wait(span time.Duration) {
 
 func (in *instance) due() time.Time {
 	times := []time.Time{time.Now().Add(1000 * time.Hour)}
-	if in.Changed() {
+	if in.Changed() || in.loop.Health.Changed() {
 		times = append(times, time.Now())
 	}
 	if due := in.loop.Due(); !due.IsZero() {

@@ -18,6 +18,8 @@ const (
 	Writer Office = "running"
 	// Allocator is the node's device plugin.
 	Allocator Office = "allocator.lock"
+	// Reporter keeps the node's Node object up to date.
+	Reporter Office = "reporter.lock"
 )
 
 // Election gives an office to one daemon of a node, whatever its state directory.

@@ -34,10 +34,14 @@ const (
 	AnswerFile = "nvml.json"
 	// ModulesFile has the kernel modules that have been seen or tried.
 	ModulesFile = "modules.json"
+	// HealthFile has the fatal errors that GPUs have not recovered from.
+	HealthFile = "health.json"
 	// BackoffFile counts the failed NRI Synchronize calls, while they last.
 	BackoffFile = "setback.json"
 	// StatusDir has a socket for each daemon, which doctor asks.
 	StatusDir = "daemons"
+	// InventoryDir has one for each too, which the status command asks.
+	InventoryDir = "inventory"
 	// HandoverDir has one for each daemon that could take over as the device plugin.
 	HandoverDir = "handover"
 	HookDir     = "bin"

@@ -1,6 +1,7 @@
 package status
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"net/http"
@@ -9,6 +10,8 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"google.golang.org/grpc"
+	health "google.golang.org/grpc/health/grpc_health_v1"
 
 	"nri-nvidia-driver/internal/problem"
 )
@@ -38,8 +41,12 @@ func (m *Monitor) Serve(address string) (*http.Server, error) {
 	if err != nil {
 		return nil, problem.Wrap(err, "give --listen a free address")
 	}
+	protocols := &http.Protocols{}
+	protocols.SetHTTP1(true)
+	protocols.SetUnencryptedHTTP2(true)
 	server := &http.Server{
-		Handler: m.Handler(), ConnState: new(connections).track,
+		Handler: m.Handler(), ConnState: new(connections).track, Protocols: protocols,
+		HTTP2:       &http.HTTP2Config{MaxConcurrentStreams: 2, MaxReadFrameSize: 16 << 10, MaxReceiveBufferPerConnection: 64 << 10, MaxReceiveBufferPerStream: 16 << 10},
 		ReadTimeout: 10 * time.Second, WriteTimeout: 10 * time.Second, MaxHeaderBytes: 16 << 10,
 	}
 	go server.Serve(listener) //nolint:errcheck // it ends only by Close
@@ -74,6 +81,9 @@ func (m *Monitor) Handler() http.Handler {
 	mux.Handle("GET /metrics", promhttp.HandlerFor(m.registry, options))
 	mux.Handle("GET /healthz", probe(m.unhealthy))
 	mux.Handle("GET /readyz", probe(m.unready))
+	probes := grpc.NewServer(grpc.MaxRecvMsgSize(1 << 10))
+	health.RegisterHealthServer(probes, &rollout{monitor: m})
+	mux.Handle("POST "+health.Health_Check_FullMethodName, http.MaxBytesHandler(probes, 1<<10))
 	return mux
 }
 
@@ -99,18 +109,23 @@ func (m *Monitor) unhealthy() string {
 	return ""
 }
 
-// unready holds a rolling update until this daemon can replace the old one.
+// unready says why containers cannot rely on this daemon.
 func (m *Monitor) unready() string {
-	switch driver, report := m.read(); {
-	case driver.Absent:
+	driver, report := m.read()
+	if driver.Absent {
 		return ""
-	case driver.Unready != "":
-		return driver.Unready
-	case report.DevicePlugin != nil && report.DevicePlugin.Unready != "":
-		return report.DevicePlugin.Unready
-	case report.Link.Deferred:
+	}
+	return cmp.Or(driver.Unready, report.unready())
+}
+
+// unready says why they would not reach its driver.
+func (r *Report) unready() string {
+	switch {
+	case r.DevicePlugin != nil && r.DevicePlugin.Unready != "":
+		return r.DevicePlugin.Unready
+	case r.Link.Deferred:
 		return "the old instance serves until the node's stopping pods have ended; see the log"
-	case !report.Link.Connected && !report.Link.Off:
+	case !r.Link.Connected && !r.Link.Off:
 		return "not connected to the NRI socket of the kubelet's runtime; run doctor"
 	}
 	return ""

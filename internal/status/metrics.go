@@ -3,6 +3,7 @@ package status
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -90,6 +91,37 @@ func (g gauges) Collect(metrics chan<- prometheus.Metric) {
 	gauge("missed_containers", "Running containers that lack the driver they are entitled to.", float64(len(report.Missed)), nil)
 	for _, missed := range report.Missed {
 		gauge("missed_container_info", "One series for each missed container.", 1, missed.labels())
+	}
+	if reason := report.Readiness.Reason; reason != "" {
+		gauge("gpu_ready", "Whether the node can run CUDA, with the reason of its GPUReady condition.", number(reason.Serves()), prometheus.Labels{"reason": string(reason)})
+	}
+	for _, device := range g.Inventory().Devices {
+		device.collect(gauge)
+	}
+}
+
+func (d Device) collect(gauge func(name, help string, value float64, labels prometheus.Labels)) {
+	with := func(more prometheus.Labels) prometheus.Labels {
+		labels := prometheus.Labels{"gpu": d.Name, "uuid": d.UUID}
+		maps.Copy(labels, more)
+		return labels
+	}
+	measured := func(name, help string, value *float64, more prometheus.Labels) {
+		if value != nil {
+			gauge(name, help, *value, with(more))
+		}
+	}
+	gauge("gpu_healthy", "Whether a GPU or MIG device works.", number(d.Healthy), with(prometheus.Labels{"model": strings.ToValidUTF8(d.Model, "?"), "pci": d.BusID}))
+	if d.MemoryBytes > 0 {
+		gauge("gpu_memory_total_bytes", "Its memory.", float64(d.MemoryBytes), with(nil))
+	}
+	measured("gpu_memory_used_bytes", "A GPU's memory in use.", d.UsedBytes, nil)
+	measured("gpu_utilization_ratio", "The part of the time in which a GPU runs a kernel.", d.Busy, nil)
+	measured("gpu_temperature_celsius", "A GPU's temperature.", d.Celsius, nil)
+	measured("gpu_power_watts", "The power that a GPU draws.", d.Watts, nil)
+	for _, holder := range d.Holders {
+		gauge("gpu_holder_info", "One series for each container that holds a GPU or MIG device.", 1, with(holder.labels()))
+		measured("gpu_holder_memory_bytes", "The memory that it uses there.", holder.UsedBytes, holder.labels())
 	}
 }
 

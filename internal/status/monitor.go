@@ -4,7 +4,9 @@ package status
 
 import (
 	"cmp"
+	"crypto/rand"
 	"errors"
+	"reflect"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -23,12 +25,21 @@ type Driver struct {
 	Healthy, Faulty int
 	// Unready says why containers cannot rely on it.
 	Unready string
+	// Readiness is the driver's part of the node's.
+	Readiness Readiness
+	// PeerServes is set while another daemon has the driver that we lack.
+	PeerServes bool
 }
 
 // Monitor is safe for concurrent use.
 type Monitor struct {
 	Metrics
-	log logrus.FieldLogger
+	// Peers returns the reports of the node's other daemons, and Inventory asks for that. Both are set before Serve.
+	Peers     func() []*Report
+	Inventory func() Inventory
+	// Changed is signalled when the readiness or the device plugin's part may have.
+	Changed chan struct{}
+	log     logrus.FieldLogger
 
 	mutex  sync.Mutex
 	driver Driver
@@ -42,7 +53,11 @@ type Monitor struct {
 
 // NewMonitor returns the monitor of a daemon of the given version.
 func NewMonitor(version string, log logrus.FieldLogger, droppedLines func() uint64) *Monitor {
-	m := &Monitor{log: log, driver: Driver{Unready: StillLooking}, failures: map[string]string{}, beats: map[string]time.Time{}}
+	m := &Monitor{
+		Peers: func() []*Report { return nil }, Inventory: func() Inventory { return Inventory{} }, Changed: make(chan struct{}, 1), log: log,
+		driver: Driver{Unready: StillLooking, Readiness: Readiness{Starting, StillLooking}}, report: Report{ID: rand.Text()},
+		failures: map[string]string{}, beats: map[string]time.Time{},
+	}
 	m.register(version, droppedLines)
 	m.Beat(Watcher)
 	return m
@@ -54,9 +69,28 @@ func set[T any](m *Monitor, field *T, value T) {
 	*field = value
 }
 
-func (m *Monitor) SetDriver(driver Driver) { set(m, &m.driver, driver) }
+func (m *Monitor) signal() {
+	select {
+	case m.Changed <- struct{}{}:
+	default:
+	}
+}
 
-func (m *Monitor) SetLink(link Link) { set(m, &m.report.Link, link) }
+func (m *Monitor) SetDriver(driver Driver) {
+	set(m, &m.driver, driver)
+	m.signal()
+}
+
+func (m *Monitor) SetLink(link Link) {
+	set(m, &m.report.Link, link)
+	m.signal()
+}
+
+// SetNodeStatus takes the result of writing the Node.
+func (m *Monitor) SetNodeStatus(err error) {
+	set(m, &m.report.NodeStatus, new(problem.Of(err)))
+	m.SetPart("node-status", err)
+}
 
 // SetMissed records all containers that are missed now.
 func (m *Monitor) SetMissed(missed []Missed) { set(m, &m.report.Missed, missed) }
@@ -74,6 +108,9 @@ func (m *Monitor) SetSettings(err error) {
 func (m *Monitor) SetDevicePlugin(now DevicePlugin) {
 	last := cmp.Or(m.Report().DevicePlugin, &DevicePlugin{})
 	set(m, &m.report.DevicePlugin, &now)
+	if !reflect.DeepEqual(*last, now) {
+		m.signal()
+	}
 	for _, note := range now.Notes {
 		if !slices.Contains(last.Notes, note) {
 			m.log.WithField("fix", note.Fix).Info(note.Cause)
@@ -99,7 +136,9 @@ func (m *Monitor) Report() Report {
 func (m *Monitor) read() (Driver, Report) {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
-	return m.driver, m.report
+	report := m.report
+	report.Readiness = readiness(m.driver, report)
+	return m.driver, report
 }
 
 // SetPart takes the latest result of a part of the work. A failure is logged and counted once, however often it recurs.

@@ -21,11 +21,16 @@ import (
 
 // Report is a daemon's view of the runtime and its containers.
 type Report struct {
-	Link    Link      `json:"link"`
-	Missed  []Missed  `json:"missed"`
-	Skipped []Skipped `json:"skipped"`
+	// ID tells daemons apart.
+	ID        string    `json:"id"`
+	Readiness Readiness `json:"readiness"`
+	Link      Link      `json:"link"`
+	Missed    []Missed  `json:"missed"`
+	Skipped   []Skipped `json:"skipped"`
 	// API is nil if the daemon does not use the Kubernetes API, and empty while that works.
 	API *problem.Error `json:"api"`
+	// NodeStatus is the same for writing the Node.
+	NodeStatus *problem.Error `json:"nodeStatus"`
 	// Settings is empty while the daemon works as its config file says.
 	Settings problem.Error `json:"settings"`
 	// DevicePlugin is nil if that is off.
@@ -144,7 +149,9 @@ func (m Missed) Remedy() string {
 }
 
 const (
-	timeout       = 5 * time.Second
+	timeout = 5 * time.Second
+	// peerTimeout is within a probe's.
+	peerTimeout   = time.Second
 	maxReportSize = 16 << 20
 )
 
@@ -163,12 +170,12 @@ func Ask(dir state.Dir) (best *Report, failure error) {
 	}
 	var devicePlugin *DevicePlugin
 	for _, socket := range paths {
-		report, err := ask(dir.Host, socket)
+		report, err := ask[Report](dir.Host, socket)
 		if err == nil && report.DevicePlugin != nil && (devicePlugin == nil || devicePlugin.Standby) {
 			devicePlugin = report.DevicePlugin
 		}
 		switch {
-		case errors.Is(err, unix.ECONNREFUSED), errors.Is(err, fs.ErrNotExist):
+		case isGone(err):
 		case err != nil:
 			failure = err
 		case best == nil || report.Link.Connected:
@@ -182,13 +189,32 @@ func Ask(dir state.Dir) (best *Report, failure error) {
 	return nil, failure
 }
 
-func ask(host *rootfs.Root, socket string) (*Report, error) {
+// AskPeers returns the reports of the host's daemons other than the monitor's, whatever their state directories.
+func (m *Monitor) AskPeers(host *rootfs.Root) (peers []*Report) {
+	for _, conn := range state.DialAll(host, state.StatusDir) {
+		if report, err := read[Report](conn, peerTimeout); err == nil && report.ID != m.Report().ID {
+			peers = append(peers, report)
+		}
+	}
+	return peers
+}
+
+// isGone is true of the socket of a daemon that was killed.
+func isGone(err error) bool {
+	return errors.Is(err, unix.ECONNREFUSED) || errors.Is(err, fs.ErrNotExist)
+}
+
+func ask[T Report | Inventory](host *rootfs.Root, socket string) (*T, error) {
 	conn, err := hostsocket.Socket{Host: host, Path: socket}.Dial()
 	if err != nil {
 		return nil, err
 	}
+	return read[T](conn, timeout)
+}
+
+func read[T Report | Inventory](conn net.Conn, timeout time.Duration) (*T, error) {
 	defer conn.Close()
 	_ = conn.SetDeadline(time.Now().Add(timeout))
-	report := &Report{}
-	return report, json.NewDecoder(io.LimitReader(conn, maxReportSize)).Decode(report)
+	answer := new(T)
+	return answer, json.NewDecoder(io.LimitReader(conn, maxReportSize)).Decode(answer)
 }

@@ -56,7 +56,9 @@ func (c *Catalog) AllottedSpec(limits []uint64) *specs.Spec {
 			continue
 		}
 		for _, mig := range gpu.MIG {
-			add(mig.UUID, 0)
+			if mig.Fault == "" {
+				add(mig.UUID, 0)
+			}
 		}
 		for _, limit := range limits {
 			if !gpu.MIGMode {

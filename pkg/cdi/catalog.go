@@ -43,6 +43,16 @@ type Device struct {
 	Edits specs.ContainerEdits
 	// GPUs are those that the device is, or is a part of.
 	GPUs []*discover.GPU
+	// MIG is set if it is such a part.
+	MIG *discover.MIGDevice
+}
+
+// Err returns why a GPU or a MIG device is unusable, or nil.
+func (d *Device) Err() error {
+	if len(d.GPUs) == 0 {
+		return nil
+	}
+	return cmp.Or(d.GPUs[0].Err(), d.GPUs[0].MIGErr(d.MIG))
 }
 
 // Describe builds the catalog of a driver, given the host paths of its
@@ -113,8 +123,8 @@ func (c *Catalog) addGPU(gpu *discover.GPU, all *Device) {
 	// nvidia-smi prints the PCI domain with eight digits.
 	c.byName[gpu.BusID], c.byName["0000"+gpu.BusID] = whole, whole
 	nodes := slices.Clone(whole.Edits.DeviceNodes)
-	for _, mig := range gpu.MIG {
-		part := &Device{GPUs: whole.GPUs, Edits: specs.ContainerEdits{DeviceNodes: deviceNodes(gpu.Node, mig.Capabilities[0], mig.Capabilities[1])}}
+	for i, mig := range gpu.MIG {
+		part := &Device{GPUs: whole.GPUs, MIG: &gpu.MIG[i], Edits: specs.ContainerEdits{DeviceNodes: deviceNodes(gpu.Node, mig.Capabilities[0], mig.Capabilities[1])}}
 		if mig.Graphics {
 			part.Edits.DeviceNodes = append(part.Edits.DeviceNodes, deviceNodes(gpu.DRM...)...)
 		}
@@ -123,7 +133,9 @@ func (c *Catalog) addGPU(gpu *discover.GPU, all *Device) {
 		}
 		c.add(part, mig.UUID)
 		c.byName[strings.ToLower(fmt.Sprintf("MIG-%s/%d/%d", gpu.UUID, mig.GPUInstance, mig.ComputeInstance))] = part
-		nodes = append(nodes, part.Edits.DeviceNodes...)
+		if mig.Fault == "" {
+			nodes = append(nodes, part.Edits.DeviceNodes...)
+		}
 	}
 	// A dead GPU fails only the containers that name it.
 	if gpu.Fault == "" {
@@ -169,7 +181,7 @@ func union(lists ...[]*specs.DeviceNode) []*specs.DeviceNode {
 func (c *Catalog) Spec(kind string) (*specs.Spec, error) {
 	spec := &specs.Spec{Kind: kind, ContainerEdits: c.common}
 	add := func(name string, device *Device) {
-		if device != nil && len(device.GPUs) > 0 && device.GPUs[0].Fault == "" {
+		if device != nil && len(device.GPUs) > 0 && device.Err() == nil {
 			spec.Devices = append(spec.Devices, specs.Device{Name: name, ContainerEdits: c.specEdits(device)})
 		}
 	}

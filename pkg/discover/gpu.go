@@ -30,7 +30,12 @@ type GPU struct {
 	Arch  string `json:"arch,omitempty"`
 	// MemoryMiB does too, and is 0 while that is unknown.
 	MemoryMiB int `json:"memoryMiB,omitempty"`
-	// Fault says why NVML finds the GPU unusable.
+	// MIGCapable is from NVML too, and so is AwaitsFabric, which holds until the fabric manager has taken it in.
+	MIGCapable   bool `json:"migCapable,omitempty"`
+	AwaitsFabric bool `json:"awaitsFabric,omitempty"`
+	// Cleared is set if the driver itself says that it needs no reset, which an older one cannot.
+	Cleared bool `json:"cleared,omitempty"`
+	// Fault says why the GPU is unusable.
 	Fault   string      `json:"fault,omitempty"`
 	Node    Node        `json:"node"`
 	DRM     []Node      `json:"drm,omitempty"`
@@ -58,6 +63,17 @@ func (g *GPU) Err() error {
 	}
 }
 
+// MIGErr returns the Fault of one of its MIG devices as an [*Error], or nil if that has none.
+func (g *GPU) MIGErr(mig *MIGDevice) error {
+	if mig == nil || mig.Fault == "" {
+		return nil
+	}
+	return &Error{
+		Cause: fmt.Sprintf("MIG instance %d of GPU %d at %s is unusable (%s)", mig.GPUInstance, g.Index, g.BusID, mig.Fault),
+		Fix:   "make the instance again, or reset the GPU",
+	}
+}
+
 // HasConsumerGPU reports whether one is a GeForce or a Titan, on which CUDA's forward compatibility
 // fails. The model is known even without NVML.
 func (m *Module) HasConsumerGPU() bool {
@@ -76,7 +92,10 @@ type MIGDevice struct {
 	GPUInstance     int    `json:"gpuInstance"`
 	ComputeInstance int    `json:"computeInstance"`
 	// Profile, from NVML, is as in 1g.5gb+me.
-	Profile string `json:"profile,omitempty"`
+	Profile   string `json:"profile,omitempty"`
+	MemoryMiB int    `json:"memoryMiB,omitempty"`
+	// Fault says why it is unusable, though the rest of its GPU may work.
+	Fault string `json:"fault,omitempty"`
 	// Graphics, from NVML, is set for a +gfx profile.
 	Graphics bool `json:"graphics,omitempty"`
 	// Capabilities are the nodes of the GPU instance and of the compute instance.

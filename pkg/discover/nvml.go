@@ -49,6 +49,8 @@ type NVMLOptions struct {
 	Library string
 	// Timeout bounds the query. The default follows from Options.NVMLTimeout.
 	Timeout time.Duration
+	// Suspects are the bus IDs of GPUs that have had a fatal error. Memory that awaits its remapping is a fault in those.
+	Suspects []string
 }
 
 // AskNVML returns a copy of module with UUIDs, indices, faults and MIG devices
@@ -66,22 +68,15 @@ func (h *Host) AskNVML(ctx context.Context, module *Module, options NVMLOptions)
 	if options.Library == "" {
 		return nil, &Error{Cause: "no NVML library is named", Fix: "set Library to the Source of Install.NVML"}
 	}
-	request := probe.Request{GPUs: map[string]string{}, Nodes: map[string]uint64{}}
+	request := probe.Request{GPUs: map[string]string{}, Nodes: map[string]uint64{}, Suspects: options.Suspects}
 	var err error
 	if request.Library, err = h.root.RealPath(options.Library); err != nil {
 		return nil, err
 	}
-	// Not module.Nodes: its IMEX channels alone can outgrow the child's one argument.
-	nodes := slices.Concat(module.Control,
-		module.Classes[ClassMIGConfig], module.Classes[ClassMIGMonitor], module.Classes[ClassNVSwitch])
 	for _, gpu := range module.GPUs {
 		request.GPUs[gpu.BusID] = gpu.Node.Path
-		nodes = append(nodes, gpu.Node)
-		for _, mig := range gpu.MIG {
-			nodes = append(nodes, mig.Capabilities[:]...)
-		}
 	}
-	for _, node := range nodes {
+	for _, node := range module.NVMLNodes() {
 		request.Nodes[node.Path] = unix.Mkdev(node.Major, node.Minor)
 	}
 	report, err := probe.Ask(ctx, request, h.options.NVMLLock, cmp.Or(options.Timeout, probe.Timeout(h.options.NVMLTimeout, len(module.GPUs))))
@@ -89,6 +84,18 @@ func (h *Host) AskNVML(ctx context.Context, module *Module, options NVMLOptions)
 		return nil, err
 	}
 	return merge(module, report)
+}
+
+// NVMLNodes returns those that NVML needs. The IMEX channels alone could outgrow its process's one argument.
+func (m *Module) NVMLNodes() []Node {
+	nodes := slices.Concat(m.Control, m.Classes[ClassMIGConfig], m.Classes[ClassMIGMonitor], m.Classes[ClassNVSwitch])
+	for _, gpu := range m.GPUs {
+		nodes = append(nodes, gpu.Node)
+		for _, mig := range gpu.MIG {
+			nodes = append(nodes, mig.Capabilities[:]...)
+		}
+	}
+	return nodes
 }
 
 // merge trusts a report only if it agrees with the kernel throughout, since a
@@ -122,6 +129,7 @@ func merge(module *Module, report *probe.Report) (*Module, error) {
 		indexTaken[said.Index] = true
 		gpu.Index, gpu.UUID, gpu.Brand, gpu.Arch = said.Index, said.UUID, said.Brand, said.Arch
 		gpu.MIGMode, gpu.NVLinks, gpu.MemoryMiB = gpu.MIGMode || said.MIGMode, said.NVLinks, said.MemoryMiB
+		gpu.Model, gpu.MIGCapable, gpu.AwaitsFabric, gpu.Cleared = cmp.Or(said.Model, gpu.Model), said.MIGCapable, said.AwaitsFabric, said.Cleared
 		gpu.MIG = slices.Clone(gpu.MIG)
 		for _, mig := range said.MIG {
 			known := slices.IndexFunc(gpu.MIG, func(m MIGDevice) bool {
@@ -130,6 +138,7 @@ func merge(module *Module, report *probe.Report) (*Module, error) {
 			if known >= 0 && freshUUID(mig.UUID, "MIG-") {
 				named := &gpu.MIG[known]
 				named.UUID, named.Index, named.Profile, named.Graphics = mig.UUID, mig.Index, mig.Profile, mig.Graphics
+				named.MemoryMiB = mig.MemoryMiB
 			}
 		}
 	}

@@ -37,7 +37,7 @@ type Snapshot struct {
 	Err     error
 	// NamingMIG is set while NVML has yet to report the UUIDs and profiles of some MIG devices.
 	NamingMIG bool
-	// NoneFound is set while NVML finds none of the GPUs. An allotted container then waits, and any other is served.
+	// NoneFound is set while CUDA would find no GPU, as NVML finds none or their fabric is not ready. An allotted container then waits, and any other is served.
 	NoneFound error
 	// MissingModules has the kernel modules that are not loaded, each with the reason why it will stay so.
 	// With a nil error, one is loaded when a Decision asks for it, and containers wait for that.
@@ -68,8 +68,8 @@ type Decision struct {
 	ControlOnly bool
 	// Modules are the kernel modules that it needs and the host has not loaded.
 	Modules []discover.ModuleName
-	// Holds names the GPUs and MIG devices that it was allotted.
-	Holds []string
+	// Holds are the GPUs and MIG devices that it was passed or is given, other than by its privilege.
+	Holds []Hold
 }
 
 // Outcome is a decision in one word.
@@ -160,7 +160,7 @@ func Decide(policy Policy, snapshot Snapshot, pod *api.PodSandbox, container *ap
 			s.addMemoryHook(decision.Adjustment)
 		}
 	}
-	if decision.Allotted && snapshot.Catalog != nil {
+	if (len(r.gpuNodes) > 0 || decision.Adjustment != nil) && snapshot.Catalog != nil {
 		decision.Holds = r.holds(snapshot.Catalog, decision.Adjustment)
 	}
 	_, misnamed := errors.AsType[noSuchDeviceError](err)

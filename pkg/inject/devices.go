@@ -160,10 +160,7 @@ func (s *selection) addOne(name string) error {
 		}}
 	}
 	s.add(device)
-	if len(device.GPUs) == 0 {
-		return nil
-	}
-	return device.GPUs[0].Err()
+	return device.Err()
 }
 
 // addHeld adds the rest of each GPU whose node the device plugin passed.
@@ -180,7 +177,7 @@ func (s *selection) addHeld() error {
 			}
 		}
 		s.add(device)
-		if err := errors.Join(device.GPUs[0].Err(), s.addHeldMIG(device.GPUs[0])); err != nil {
+		if err := errors.Join(device.Err(), s.addHeldMIG(device.GPUs[0])); err != nil {
 			return err
 		}
 	}
@@ -203,6 +200,9 @@ func (s *selection) addHeldMIG(gpu *discover.GPU) error {
 	for _, mig := range gpu.MIG {
 		first, second := holds(mig.Capabilities[0]), holds(mig.Capabilities[1])
 		whole, partial = whole || (first && second), partial || first || second
+		if first && second && mig.Fault != "" {
+			return gpu.MIGErr(&mig)
+		}
 		if first && second && mig.UUID == "" && len(gpu.DRM) > 0 && s.NamingMIG {
 			return &discover.Error{Cause: "NVML has yet to say whether its MIG device has graphics", Fix: "the kubelet tries again in a moment"}
 		}

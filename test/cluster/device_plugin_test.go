@@ -54,9 +54,9 @@ func (c cluster) change(flags ...string) {
 }
 
 // installSteered lets the plugin's pod see what the test tells the simulated NVML, and write what that is told.
-func (c cluster) installSteered() {
+func (c cluster) installSteered(flags ...string) {
 	c.Helper()
-	c.Helm("install", "nri-nvidia-driver", chart, allotting, "--set=nodeSelector.steered=x").OK()
+	c.Helm(append([]string{"install", "nri-nvidia-driver", chart, allotting, "--set=nodeSelector.steered=x"}, flags...)...).OK()
 	c.Kubectl("patch", namespace, "daemonset/nri-nvidia-driver", `--patch=spec: {template: {spec: {volumes: [{name: tmp, hostPath: {path: /tmp}}],
   containers: [{name: plugin, volumeMounts: [{name: tmp, mountPath: /tmp}]}]}}}`).OK()
 	c.Kubectl("label", "node/node", "steered=x").OK()

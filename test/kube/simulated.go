@@ -69,7 +69,6 @@ func prepareNode(n *node.Node) {
 	if node.Exists("/sys/module/nvidia") {
 		n.Kernel.LoadGraphics()
 	}
-	n.Mknod("/dev/kmsg", 1, 11, 0o444)
 
 	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)
 	n.Must(err)

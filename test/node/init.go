@@ -78,6 +78,8 @@ func populateDev() {
 		check(unix.Mknod("dev/"+name, unix.S_IFCHR, int(unix.Mkdev(number[0], number[1]))))
 		check(os.Chmod("dev/"+name, 0o666))
 	}
+	// The machine's own log would show none of the simulated module's lines.
+	check(os.WriteFile("."+KernelLog, nil, 0o644))
 	mount("tmpfs", "dev/shm", "tmpfs", 0, "")
 	mount("devpts", "dev/pts", "devpts", 0, "newinstance")
 }

@@ -3,6 +3,7 @@ package node
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -47,6 +48,7 @@ type Kernel struct {
 	Modeset  bool
 
 	settings []string
+	logged   int
 }
 
 // UUID returns the UUID of the GPU with a minor number.
@@ -98,6 +100,10 @@ func (k *Kernel) FinishLoad() {
 		k.node.Write(Information(minor), fmt.Sprintf(information, UUID(minor), BusID(minor), minor))
 	}
 	k.Register()
+	for minor := range k.GPUs {
+		k.Restart(minor)
+	}
+	k.Log("NVRM: loading NVIDIA UNIX x86_64 Kernel Module  " + strings.TrimSpace(k.node.Read(sysfsDir+"/version")) + "  Wed Oct 29 23:15:11 UTC 2025")
 	k.setState("live")
 }
 
@@ -146,6 +152,12 @@ func (k *Kernel) BeginUnload() { k.setState("going") }
 // SteerNVML adds a setting for the simulated NVML; test/sim/nvml.c lists them.
 func (k *Kernel) SteerNVML(setting string) {
 	k.settings = append(k.settings, setting+"\n")
+	k.node.Write(NVMLSettings, strings.Join(k.settings, ""))
+}
+
+// UnsteerNVML takes such a setting back.
+func (k *Kernel) UnsteerNVML(setting string) {
+	k.settings = slices.DeleteFunc(k.settings, func(line string) bool { return line == setting+"\n" })
 	k.node.Write(NVMLSettings, strings.Join(k.settings, ""))
 }
 

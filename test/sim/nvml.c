@@ -3,22 +3,27 @@
 // A test steers it through the plain file /tmp/nvidia-sim, one setting a line:
 // hang, crash, nonsense, trace, "brand N", "lost MINOR", "busy MINOR", "mig MINOR GI CI",
 // "version V" to stand in among other files, "gfx GI" for the instance that has graphics, "nvlink MINOR MINOR",
-// or "dead MINOR" for a GPU that does not initialise. Where that file is not in view, as in a
+// "dead MINOR" for a GPU that does not initialise, "advice MINOR ACTION" for the driver's from 565 on, "remap MINOR" for one that
+// is pending, "fabric STATE", "arch MAJOR", or "process MINOR GI PID MIB". Where that file is not in view, as in a
 // container, the MIG devices are those in the module's procfs whose capabilities are granted.
 #include "sim.h"
 #include <glob.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
 
-enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6, DRIVER_NOT_LOADED = 9, TIMEOUT = 10, GPU_IS_LOST = 15, OPERATING_SYSTEM = 17, IN_USE = 19 };
-enum { MAX_MIG = 7, BUS_OF_MINOR_0 = 0xf0, BRAND_NVIDIA = 14 };
+enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, DRIVER_NOT_LOADED = 9, TIMEOUT = 10, GPU_IS_LOST = 15, OPERATING_SYSTEM = 17, IN_USE = 19 };
+enum { MAX_MIG = 7, MAX_PROCESSES = 4, BUS_OF_MINOR_0 = 0xf0, BRAND_NVIDIA = 14 };
+
+typedef struct { unsigned pid; unsigned long long bytes; unsigned gi, ci; } process;
 
 typedef struct device {
-	int index, minor, error, is_mig, gi, ci, mig_count;
+	int index, minor, error, is_mig, gi, ci, mig_count, advice, remap, process_count;
 	struct device *mig, *linked;
+	process processes[MAX_PROCESSES];
 } device;
 
 typedef struct {
@@ -29,7 +34,7 @@ typedef struct {
 
 static device gpus[MAX_GPUS], migs[MAX_GPUS][MAX_MIG];
 static char version[32] = VERSION;
-static int count, nonsense, graphics_gi = -1, brand = BRAND_NVIDIA;
+static int count, nonsense, graphics_gi = -1, brand = BRAND_NVIDIA, fabric, arch = 8;
 
 static device *by_minor(int minor) {
 	for (int i = 0; i < count; i++)
@@ -39,7 +44,7 @@ static device *by_minor(int minor) {
 }
 
 static void obey(const char *line) {
-	int minor, other, gi, ci;
+	int minor, other, gi, ci, pid;
 	device *gpu;
 	while (!strcmp(line, "hang\n"))
 		pause();
@@ -54,6 +59,14 @@ static void obey(const char *line) {
 	sscanf(line, "brand %d", &brand);
 	sscanf(line, "version %31s", version);
 	sscanf(line, "gfx %d", &graphics_gi);
+	sscanf(line, "fabric %d", &fabric);
+	sscanf(line, "arch %d", &arch);
+	if (sscanf(line, "advice %d %d", &minor, &other) == 2 && (gpu = by_minor(minor)))
+		gpu->advice = other;
+	if (sscanf(line, "remap %d", &minor) == 1 && (gpu = by_minor(minor)))
+		gpu->remap = 1;
+	if (sscanf(line, "process %d %d %d %d", &minor, &gi, &pid, &other) == 4 && (gpu = by_minor(minor)) && gpu->process_count < MAX_PROCESSES)
+		gpu->processes[gpu->process_count++] = (process){pid, (unsigned long long)other << 20, gi, gi < 0 ? -1 : 0};
 	if (sscanf(line, "lost %d", &minor) == 1 && (gpu = by_minor(minor)))
 		gpu->error = GPU_IS_LOST;
 	if (sscanf(line, "busy %d", &minor) == 1 && (gpu = by_minor(minor)))
@@ -193,7 +206,7 @@ int nvmlDeviceGetIndex(device *d, unsigned *index) { *index = d->index; return S
 int nvmlDeviceGetMinorNumber(device *d, unsigned *minor) { *minor = d->minor; return SUCCESS; }
 int nvmlDeviceGetName(device *d, char *name, unsigned size) { snprintf(name, size, "Simulated GPU"); return SUCCESS; }
 int nvmlDeviceGetBrand(device *d, int *out) { *out = brand; return SUCCESS; }
-int nvmlDeviceGetCudaComputeCapability(device *d, int *major, int *minor) { *major = 8; *minor = 0; return SUCCESS; }
+int nvmlDeviceGetCudaComputeCapability(device *d, int *major, int *minor) { *major = arch; *minor = 0; return SUCCESS; }
 int nvmlDeviceGetMemoryInfo(device *d, unsigned long long *bytes) { bytes[0] = bytes[1] = 1ULL << 34; bytes[2] = 0; return SUCCESS; }
 int nvmlDeviceGetMigMode(device *d, unsigned *current, unsigned *pending) { *current = *pending = d->mig_count > 0; return SUCCESS; }
 int nvmlDeviceGetMaxMigDeviceCount(device *d, unsigned *n) { *n = MAX_MIG; return SUCCESS; }
@@ -239,9 +252,50 @@ int nvmlGpuInstanceGetComputeInstanceById(long instance, unsigned id, long *comp
 int nvmlComputeInstanceGetInfo_v2(long compute, void *info) { return SUCCESS; }
 int nvmlGpuInstanceGetComputeInstanceProfileInfo(long instance, unsigned kind, unsigned engine, void *info) { return kind ? NOT_SUPPORTED : SUCCESS; }
 
-// What feature discovery and the DRA driver ask: an Ampere GPU with no fabric.
-int nvmlDeviceGetArchitecture(device *d, unsigned *architecture) { *architecture = 7; return SUCCESS; }
-int nvmlDeviceGetGpuFabricInfo(device *d, void *info) { return NOT_SUPPORTED; }
+// Health.
+enum { FIELD_RECOVERY_ACTION = 230 };
+typedef struct { unsigned id, scope; long long time, latency; unsigned type, result; unsigned long long value; } field_value;
+typedef struct { unsigned char cluster[16]; unsigned status, clique; unsigned char state; } fabric_info;
+int nvmlDeviceGetGpuFabricInfo(device *d, fabric_info *info) { *info = (fabric_info){.state = fabric}; return fabric ? SUCCESS : NOT_SUPPORTED; }
+int nvmlDeviceGetRemappedRows(device *d, unsigned *corrected, unsigned *uncorrected, unsigned *pending, unsigned *failed) {
+	*corrected = *failed = 0;
+	*uncorrected = *pending = d->remap;
+	return SUCCESS;
+}
+int nvmlDeviceGetFieldValues(device *d, int n, field_value *fields) {
+	for (field_value *f = fields; f < fields + n; f++) {
+		f->result = BRANCH >= 565 && f->id == FIELD_RECOVERY_ACTION ? SUCCESS : NOT_SUPPORTED;
+		f->value = d->advice;
+	}
+	return SUCCESS;
+}
+
+// Use. A GPU's figures follow from its minor number and its processes.
+typedef struct { unsigned version; unsigned long long total, reserved, free, used; } memory_v2;
+int nvmlDeviceGetUtilizationRates(device *d, unsigned *rates) { rates[0] = rates[1] = 25 * d->process_count; return d->mig_count ? NOT_SUPPORTED : SUCCESS; }
+int nvmlDeviceGetTemperature(device *d, int sensor, unsigned *celsius) { *celsius = 40 + d->minor; return SUCCESS; }
+int nvmlDeviceGetPowerUsage(device *d, unsigned *milliwatts) { *milliwatts = 70500 + 1000 * d->minor; return SUCCESS; }
+int nvmlDeviceGetMemoryInfo_v2(device *d, memory_v2 *memory) {
+	*memory = (memory_v2){.version = memory->version, .total = 1ULL << 34};
+	for (int i = 0; i < d->process_count; i++)
+		memory->used += d->processes[i].bytes;
+	memory->free = memory->total - memory->used;
+	return SUCCESS;
+}
+// As the driver does, it lists only those in the caller's PID namespace, and one that computes and draws twice.
+int nvmlDeviceGetComputeRunningProcesses_v3(device *d, unsigned *n, process *out) {
+	if (*n < (unsigned)d->process_count)
+		return INSUFFICIENT_SIZE;
+	*n = 0;
+	for (int i = 0; i < d->process_count; i++)
+		if (!kill(d->processes[i].pid, 0))
+			out[(*n)++] = d->processes[i];
+	return SUCCESS;
+}
+int nvmlDeviceGetGraphicsRunningProcesses_v3(device *d, unsigned *n, process *out) { return nvmlDeviceGetComputeRunningProcesses_v3(d, n, out); }
+
+// What feature discovery and the DRA driver ask.
+int nvmlDeviceGetArchitecture(device *d, unsigned *architecture) { *architecture = arch == 9 ? 9 : 7; return SUCCESS; }
 int nvmlDeviceGetGpuInstancePossiblePlacements_v2(device *d, unsigned profile, void *placements, unsigned *n) { *n = 0; return NOT_SUPPORTED; }
 
 // The device plugin's choice among GPUs: they share a host bridge, and have one NVLink at most.

@@ -26,13 +26,14 @@ func TestUnloadNeverFailsBecauseOfUs(t *testing.T) {
 	const rounds, longestPause = 20, 3 * time.Second
 	Test(t, node.Config{NoPlugin: true}, func(n *node.Node) {
 		Unload(n)
-		n.Plugin = n.StartPlugin()
+		n.Plugin = n.StartPlugin(append([]string{"--usage-metrics"}, node.Listening...)...)
 		// The kubelet keeps trying to create a container that needs the modules.
 		request := n.Request(node.Validator("true").WithEnv("NVIDIA_DRIVER_CAPABILITIES=all"))
 		demand := func() {
 			if created, err := n.CRI.CreateContainer(t.Context(), request); err == nil {
 				n.Remove(created.GetContainerId())
 			}
+			n.Fetch("/metrics")
 			time.Sleep(100 * time.Millisecond)
 		}
 		for round := range time.Duration(rounds) {

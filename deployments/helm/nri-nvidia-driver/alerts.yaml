@@ -43,8 +43,15 @@ groups:
         annotations:
           summary: "The {{ $labels.part }} part of the plugin on {{ $labels.node }} is failing. Its log gives the cause."
       - alert: NriNvidiaDriverFaultyGPU
-        expr: nri_nvidia_driver_gpus{state="faulty"} > 0
+        expr: nri_nvidia_driver_gpus{state="faulty"} > 0 or on (job, instance) nri_nvidia_driver_gpu_healthy == 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "A GPU on {{ $labels.node }} is unusable."
+          summary: "A GPU or a MIG device on {{ $labels.node }} is unusable. kubectl describe node gives the cause."
+      - alert: NriNvidiaDriverGPUNotReady
+        # The two that are left out have alerts of their own above.
+        expr: nri_nvidia_driver_gpu_ready{reason!~"DriverUnusable|RuntimeNotConnected"} == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.node }} has NVIDIA hardware and cannot run CUDA: {{ $labels.reason }}. kubectl describe node gives the cause and the fix."

@@ -27,6 +27,18 @@ devicePlugin:
   # The kubelet's --root-dir. Empty tries the usual one, and those of k0s and MicroK8s.
   kubeletDir: ""
 
+nodeStatus:
+  # Keep the GPUReady condition on each GPU node. It takes kubernetesAPI, and Kubernetes 1.30 for the admission
+  # policy that confines our service account to its own Node. Below that it stays off.
+  enabled: true
+  # NVIDIA's labels, such as nvidia.com/gpu.product: true, false, or auto, which follows devicePlugin.enabled.
+  labels: auto
+  # The key of a taint that your nodes start with. It is removed once a node can run GPU pods.
+  startupTaint: ""
+
+# Measure each GPU's use, memory, temperature and power, and each container's memory. It gives the pod hostPID.
+usageMetrics: false
+
 # Host paths to search instead of the known layouts.
 driverRoots: []
 # Accept driver files that a user other than root could alter.
@@ -76,7 +88,7 @@ nvmlTimeout: 30s
 releaseAfter: 1m
 logLevel: info
 logFormat: text
-# Serves /healthz, /readyz and /metrics on the pod's address.
+# Serves the probes and /metrics on the pod's address.
 port: 9402
 
 resources:
@@ -113,6 +125,11 @@ podMonitor:
   labels: {}
 prometheusRule:
   enabled: false
+  labels: {}
+# A ConfigMap with dashboard.json, for Grafana's sidecar.
+dashboard:
+  enabled: false
+  # By default grafana_dashboard: "1".
   labels: {}
 
 cleanup:

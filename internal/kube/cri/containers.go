@@ -43,6 +43,36 @@ func (r Runtime) Live(ctx context.Context) (live []Container, err error) {
 	return live, err
 }
 
+type Pod struct {
+	Namespace, Name string
+	// Ready is false once it has stopped.
+	Ready bool
+	// Running has the IDs of its containers that run, by name.
+	Running map[string]string
+}
+
+// Pods returns those of the kubelet's runtime, by UID.
+func (r Runtime) Pods(ctx context.Context) (map[string]Pod, error) {
+	s, err := r.open(ctx, "")
+	defer s.close()
+	if err != nil {
+		return nil, err
+	}
+	listed, err := s.client.ListPodSandbox(s.ctx, &api.ListPodSandboxRequest{})
+	pods := map[string]Pod{}
+	for _, sandbox := range listed.GetItems() {
+		meta := sandbox.GetMetadata()
+		ready := pods[meta.GetUid()].Ready || sandbox.GetState() == api.PodSandboxState_SANDBOX_READY
+		pods[meta.GetUid()] = Pod{meta.GetNamespace(), meta.GetName(), ready, map[string]string{}}
+	}
+	for _, c := range s.containers {
+		if live := describe(c); live.Running && pods[live.PodUID].Running != nil {
+			pods[live.PodUID].Running[live.Container] = live.ID
+		}
+	}
+	return pods, err
+}
+
 // ErrNotRunning means that a container has ended, or has not begun.
 var ErrNotRunning = errors.New("CRI does not list it as running; if it is, correct --cri-socket")
 

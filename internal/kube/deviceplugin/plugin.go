@@ -9,7 +9,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"os"
 	"path"
 	"slices"
 	"sync"
@@ -38,7 +37,7 @@ const (
 
 // Config is all that a Plugin reads and tells.
 type Config struct {
-	Settings offer.Settings
+	Settings func() offer.Settings
 	Kubelet  kubelet.Kubelet
 	// Dir is kubelet.PluginDir where this process can write it.
 	Dir     string
@@ -179,12 +178,7 @@ func (p *Plugin) makeOffer(outcome *plan.Outcome, cdiErr, rivalErr error) *offer
 	if outcome.Module != nil && rivalErr == nil {
 		node.GPUs = outcome.Module.GPUs
 	}
-	settings := p.Settings
-	if settings.NodeName == "" {
-		// At a boot it may be set after our start.
-		settings.NodeName, _ = os.Hostname()
-	}
-	return offer.Make(settings, node)
+	return offer.Make(p.Settings(), node)
 }
 
 // serve also keeps the resources that a rival leaves alone, with nothing in them, so that our pods can still restart.

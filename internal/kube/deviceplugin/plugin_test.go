@@ -15,6 +15,7 @@ import (
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 
 	"nri-nvidia-driver/internal/kube/cri"
+	"nri-nvidia-driver/internal/kube/deviceplugin/offer"
 	"nri-nvidia-driver/internal/kube/kubelet"
 	"nri-nvidia-driver/internal/linux/hostsocket"
 	"nri-nvidia-driver/internal/linux/rootfs"
@@ -69,7 +70,8 @@ func (h *host) start(runtime runtime, outcome *plan.Outcome) (*Plugin, func()) {
 	roottest.Must(h, err)
 	log, _ := test.NewNullLogger()
 	p := New(Config{
-		Kubelet: kubelet.Kubelet{Host: root}, Dir: h.top + kubelet.PluginDir, Runtime: runtime, CDIDir: "/var/run/cdi",
+		Settings: func() offer.Settings { return offer.Settings{} },
+		Kubelet:  kubelet.Kubelet{Host: root}, Dir: h.top + kubelet.PluginDir, Runtime: runtime, CDIDir: "/var/run/cdi",
 		LoadModules: func([]discover.ModuleName) {}, Monitor: status.NewMonitor("test", log, nil), Log: log,
 	})
 	p.Follow(outcome)

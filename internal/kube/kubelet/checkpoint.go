@@ -36,7 +36,7 @@ func Place(gpuUUID string, gpuInstance int) string { return fmt.Sprintf("%s/%d",
 type Holding struct {
 	Device
 	Target
-	PodUID string
+	PodUID, Container string
 	// Ours is set if our device plugin gave it. Only then are the fields below.
 	Ours bool
 	// Limit is in MiB.
@@ -65,7 +65,7 @@ func (k Kubelet) Holdings() ([]Holding, error) {
 // parseCheckpoint stops after the pods' entries. The list of all devices follows, and may have megabytes.
 func parseCheckpoint(content io.Reader) (holdings []Holding, err error) {
 	var entries []struct {
-		PodUID, ResourceName string
+		PodUID, ContainerName, ResourceName string
 		// DeviceIDs are by NUMA node.
 		DeviceIDs map[string][]string
 		AllocResp []byte
@@ -91,7 +91,7 @@ func parseCheckpoint(content io.Reader) (holdings []Holding, err error) {
 		for _, node := range slices.Sorted(maps.Keys(entry.DeviceIDs)) {
 			for _, id := range entry.DeviceIDs[node] {
 				device := Device{entry.ResourceName, id}
-				if held := (Holding{Device: device, Target: device.Target(), PodUID: entry.PodUID}); held.Target != (Target{}) {
+				if held := (Holding{Device: device, Target: device.Target(), PodUID: entry.PodUID, Container: entry.ContainerName}); held.Target != (Target{}) {
 					held.Limit, held.Ours = limits[held.UUID]
 					held.Place = response.GetAnnotations()[PlaceAnnotation+held.UUID]
 					holdings = append(holdings, held)

@@ -24,7 +24,7 @@ var profileSuffixes = map[int]string{
 	nvml.GPU_INSTANCE_PROFILE_3_SLICE_GFX: graphics, nvml.GPU_INSTANCE_PROFILE_4_SLICE_GFX: graphics,
 }
 
-func migDevices(parent nvml.Device) []MIG {
+func migDevices(parent nvml.Device, cardBytes uint64) []MIG {
 	var found []MIG
 	slots, _ := parent.GetMaxMigDeviceCount()
 	for index := range min(slots, maxMIGDevices) {
@@ -41,23 +41,21 @@ func migDevices(parent nvml.Device) []MIG {
 		}
 		if result == nvml.SUCCESS {
 			suffix := profileSuffix(parent, mig.GPUInstance)
-			mig.Profile, mig.Graphics = profileName(parent, device, suffix), suffix == graphics
+			mig.Graphics = suffix == graphics
+			if size, result := device.GetAttributes(); result == nvml.SUCCESS && cardBytes > 0 {
+				mig.Profile, mig.MemoryMiB = profileName(size, cardBytes, suffix), int(size.MemorySizeMB)
+			}
 			found = append(found, mig)
 		}
 	}
 	return found
 }
 
-// profileName is the one that NVIDIA's device plugin gives, or empty.
-func profileName(parent, device nvml.Device, suffix string) string {
-	size, sizeResult := device.GetAttributes()
-	memory, memoryResult := parent.GetMemoryInfo()
-	if sizeResult != nvml.SUCCESS || memoryResult != nvml.SUCCESS || memory.Total == 0 {
-		return ""
-	}
+// profileName is the one that NVIDIA's device plugin gives.
+func profileName(size nvml.DeviceAttributes, cardBytes uint64, suffix string) string {
 	// It is named for its eighths of the card's memory, of which the driver keeps some.
-	eighths := math.Ceil(8 * float64(size.MemorySizeMB<<20) / float64(memory.Total))
-	gigabytes := math.Round(eighths / 8 * math.Ceil(float64(memory.Total)/(1<<30)))
+	eighths := math.Ceil(8 * float64(size.MemorySizeMB<<20) / float64(cardBytes))
+	gigabytes := math.Round(eighths / 8 * math.Ceil(float64(cardBytes)/(1<<30)))
 	name := fmt.Sprintf("%dg.%.0fgb%s", size.GpuInstanceSliceCount, gigabytes, suffix)
 	if size.ComputeInstanceSliceCount != size.GpuInstanceSliceCount {
 		return fmt.Sprintf("%dc.%s", size.ComputeInstanceSliceCount, name)

@@ -47,6 +47,10 @@ type Request struct {
 	Nodes map[string]uint64
 	// GPUs maps bus IDs to the paths of their nodes.
 	GPUs map[string]string
+	// Suspects are the bus IDs of those that have had a fatal error.
+	Suspects []string
+	// Usage asks only for that.
+	Usage bool
 	// Limit is applied to those GPUs in place of a query, if it is set.
 	Limit *MemoryLimit
 }
@@ -65,6 +69,8 @@ type Report struct {
 	CUDAVersion string
 	// GPUs is keyed by bus ID, and lacks those that NVML was not let to see.
 	GPUs map[string]GPU
+	// Usage is keyed by bus ID too.
+	Usage map[string]Usage
 	// CannotLimit is set if the driver or a GPU has no means to apply a limit.
 	CannotLimit bool
 }
@@ -80,12 +86,30 @@ type GPU struct {
 	// NVLinks has the bus ID at the far end of each active link.
 	NVLinks   []string
 	MemoryMiB int
+	Model     string
+	// Cleared is set if the driver can tell, and asks for no recovery.
+	MIGCapable, AwaitsFabric, Cleared bool
+}
+
+// Usage is what a GPU does at one moment. A figure that it cannot give is nil.
+type Usage struct {
+	// Busy is from 0 to 1.
+	Busy, MemoryBytes, Celsius, Watts *float64
+	Processes                         []Process
+}
+
+// Process is one in the caller's PID namespace, with its memory on one GPU or MIG device.
+type Process struct {
+	PID                          int
+	GPUInstance, ComputeInstance int
+	MemoryBytes                  uint64
 }
 
 type MIG struct {
 	Index, GPUInstance, ComputeInstance int
 	UUID, Profile                       string
 	Graphics                            bool
+	MemoryMiB                           int
 }
 
 // Lock keeps a second child from starting. One that is stuck in the kernel cannot even

@@ -25,7 +25,11 @@ func query(request Request) (Report, error) {
 	if request.Limit != nil {
 		return limitMemory(request)
 	}
-	return queryLibrary(nvml.New(nvml.WithLibraryPath(request.Library)), request)
+	library := nvml.New(nvml.WithLibraryPath(request.Library))
+	if request.Usage {
+		return queryUsage(library, request)
+	}
+	return queryLibrary(library, request)
 }
 
 func queryLibrary(library nvml.Interface, request Request) (Report, error) {
@@ -40,7 +44,7 @@ func queryLibrary(library nvml.Interface, request Request) (Report, error) {
 	var inaccessible error
 	for _, busID := range slices.Sorted(maps.Keys(request.GPUs)) {
 		node := request.GPUs[busID]
-		switch gpu, result := describe(library, busID); result {
+		switch gpu, result := describe(library, busID, slices.Contains(request.Suspects, busID)); result {
 		case nvml.SUCCESS:
 			report.GPUs[busID] = gpu
 		case nvml.ERROR_GPU_IS_LOST, nvml.ERROR_RESET_REQUIRED, nvml.ERROR_INSUFFICIENT_POWER, nvml.ERROR_IRQ_ISSUE:
@@ -64,7 +68,7 @@ func queryLibrary(library nvml.Interface, request Request) (Report, error) {
 	return report, nil
 }
 
-func describe(library nvml.Interface, busID string) (GPU, nvml.Return) {
+func describe(library nvml.Interface, busID string, isSuspect bool) (GPU, nvml.Return) {
 	var gpu GPU
 	device, result := library.DeviceGetHandleByPciBusId(busID)
 	if result == nvml.SUCCESS {
@@ -79,18 +83,21 @@ func describe(library nvml.Interface, busID string) (GPU, nvml.Return) {
 	if result != nvml.SUCCESS {
 		return GPU{}, result
 	}
+	if gpu.Fault = judge(library, device, &gpu, isSuspect); gpu.Fault != "" {
+		return GPU{Fault: gpu.Fault}, nvml.SUCCESS
+	}
+	gpu.Model, _ = device.GetName()
 	if brand, result := device.GetBrand(); result == nvml.SUCCESS {
 		gpu.Brand = brands[brand]
 	}
 	if major, minor, result := device.GetCudaComputeCapability(); result == nvml.SUCCESS {
 		gpu.Arch = fmt.Sprintf("%d.%d", major, minor)
 	}
-	if memory, result := device.GetMemoryInfo(); result == nvml.SUCCESS {
-		gpu.MemoryMiB = int(memory.Total >> 20)
-	}
-	gpu.NVLinks = nvLinks(device)
-	if mode, _, result := device.GetMigMode(); result == nvml.SUCCESS && mode == nvml.DEVICE_MIG_ENABLE {
-		gpu.MIGMode, gpu.MIG = true, migDevices(device)
+	memory, _ := device.GetMemoryInfo()
+	gpu.MemoryMiB, gpu.NVLinks = int(memory.Total>>20), nvLinks(device)
+	mode, _, result := device.GetMigMode()
+	if gpu.MIGCapable = result == nvml.SUCCESS; gpu.MIGCapable && mode == nvml.DEVICE_MIG_ENABLE {
+		gpu.MIGMode, gpu.MIG = true, migDevices(device, memory.Total)
 	}
 	return gpu, nvml.SUCCESS
 }

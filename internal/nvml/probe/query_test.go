@@ -26,6 +26,7 @@ func library(results map[string]nvml.Return) nvml.Interface {
 	}
 	gpu := &mock.Device{
 		GetIndexFunc: number(1), GetMinorNumberFunc: number(2), GetUUIDFunc: name("GPU-a"), GetMaxMigDeviceCountFunc: number(7),
+		GetNameFunc:                  name("A100"),
 		GetMemoryInfoFunc:            func() (nvml.Memory, nvml.Return) { return nvml.Memory{Total: 40536 << 20}, nvml.SUCCESS },
 		GetNvLinkStateFunc:           func(link int) (nvml.EnableState, nvml.Return) { return nvml.EnableState(max(1-link, 0)), nvml.SUCCESS },
 		GetNvLinkRemotePciInfoFunc:   func(int) (nvml.PciInfo, nvml.Return) { return nvml.PciInfo{Bus: 0x3b}, nvml.SUCCESS },
@@ -49,15 +50,55 @@ func library(results map[string]nvml.Return) nvml.Interface {
 	}
 	return &mock.Interface{
 		InitFunc:                       func() nvml.Return { return results["init"] },
+		ExtensionsFunc:                 func() nvml.ExtendedInterface { return symbols(false) },
 		SystemGetCudaDriverVersionFunc: number(12040),
 		DeviceGetHandleByPciBusIdFunc:  func(busID string) (nvml.Device, nvml.Return) { return gpu, results[busID] },
+	}
+}
+
+// symbols has all functions, or none of those that an older library may lack.
+type symbols bool
+
+func (s symbols) LookupSymbol(string) error { return map[symbols]error{false: os.ErrNotExist}[s] }
+
+func TestDriversOwnWordOnAGPUThatAnswers(t *testing.T) {
+	const unknown = 255
+	for _, c := range []struct {
+		action           byte
+		suspect, pending bool
+		fabric           nvml.GpuFabricInfo
+		want             string
+	}{
+		{want: "true false "},
+		{action: 1, want: "false false the driver asks for a reset"},
+		{action: 5, suspect: true, pending: true, want: "true false "},
+		{action: unknown, pending: true, want: "false false "},
+		{action: unknown, suspect: true, pending: true, want: "false false its bad memory"},
+		{fabric: nvml.GpuFabricInfo{State: nvml.GPU_FABRIC_STATE_IN_PROGRESS}, want: "true true "},
+		{fabric: nvml.GpuFabricInfo{State: nvml.GPU_FABRIC_STATE_COMPLETED}, want: "true false "},
+		{fabric: nvml.GpuFabricInfo{State: nvml.GPU_FABRIC_STATE_COMPLETED, Status: uint32(nvml.ERROR_TIMEOUT)}, want: "true false it has failed to join"},
+	} {
+		var gpu GPU
+		fault := judge(&mock.Interface{ExtensionsFunc: func() nvml.ExtendedInterface { return symbols(true) }}, &mock.Device{
+			GetFieldValuesFunc: func(fields []nvml.FieldValue) nvml.Return {
+				if fields[0].Value[0] = c.action; c.action == unknown {
+					fields[0].NvmlReturn = uint32(nvml.ERROR_NOT_SUPPORTED)
+				}
+				return nvml.SUCCESS
+			},
+			GetRemappedRowsFunc:  func() (int, int, bool, bool, nvml.Return) { return 0, 1, c.pending, false, nvml.SUCCESS },
+			GetGpuFabricInfoFunc: func() (nvml.GpuFabricInfo, nvml.Return) { return c.fabric, nvml.SUCCESS },
+		}, &gpu, c.suspect)
+		if got := fmt.Sprint(gpu.Cleared, gpu.AwaitsFabric, " ", fault); !strings.HasPrefix(got, c.want) || (fault == "") != strings.HasSuffix(c.want, " ") {
+			t.Errorf("%+v: got %s", c, got)
+		}
 	}
 }
 
 func TestQueryTellsAFaultyGPUFromOneThatItCannotJudge(t *testing.T) {
 	results := map[string]nvml.Return{"lost": nvml.ERROR_GPU_IS_LOST, "busy": nvml.ERROR_IN_USE, "absent": nvml.ERROR_NOT_FOUND, "denied": nvml.ERROR_NOT_FOUND}
 	for busIDs, want := range map[string]string{
-		"good":        "{ false 12.4 map[good:{ 1 2 GPU-a tesla 8.6 true [{3 5 6 MIG-a 1c.2g.10gb+gfx true}] [0000:3b:00.0] 40536}] false} <nil>",
+		"good":        "false 12.4 map[good:{ 1 2 GPU-a tesla 8.6 true [{3 5 6 MIG-a 1c.2g.10gb+gfx true 9856}] [0000:3b:00.0] 40536 A100 true false false}]",
 		"lost":        "false 12.4 map[lost:{ERROR_GPU_IS_LOST",
 		"busy":        "false 12.4 map[]",
 		"absent":      "true 12.4 map[absent:{" + NotFound,

@@ -37,7 +37,7 @@ func (p *pass) chooseGeneration() {
 		adopted := adopt(seen.Generations)
 		err := p.build(adopted)
 		if adopted == nil {
-			next.Install, next.Err = seen.Install, cmp.Or(err, ErrNotYet)
+			next.Install, next.NoFiles, next.Err = seen.Install, seen.Install == nil, cmp.Or(err, ErrNotYet)
 			return
 		}
 		next.Generation, next.Install, next.shares = adopted.Record, &adopted.Record.Install, adopted.Shares

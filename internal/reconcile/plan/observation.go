@@ -19,6 +19,8 @@ type Observation struct {
 	// NVML is how far that has got. Module has all that it has said.
 	NVML    nvml.Status
 	Modules modprobe.Status
+	// FabricErr is set while the GPUs wait for the fabric manager.
+	FabricErr error
 }
 
 // Driver is what the host has of its own.
@@ -34,6 +36,8 @@ type Driver struct {
 	InstallErr error
 	// NVMLWithheld says why NVML must not be asked.
 	NVMLWithheld error
+	// LogErr says why the kernel's log cannot be read.
+	LogErr error
 	// Writer is set unless another daemon is elected to replace what all of them share.
 	Writer bool
 	// PeerAllots is set if another daemon is elected as the device plugin.

@@ -28,6 +28,7 @@ const (
 	PartHook         Part = "hook"
 	PartNVML         Part = "nvml"
 	PartUVM          Part = "uvm"
+	PartKernelLog    Part = "kernel-log"
 	PartSockets      Part = "sockets"
 	PartCDI          Part = "cdi"
 	PartAllottedSpec Part = "allotted-spec"
@@ -37,7 +38,7 @@ const (
 )
 
 var Parts = []Part{
-	PartDriver, PartFiles, PartRead, PartHook, PartNVML, PartUVM, PartSockets, PartCDI, PartAllottedSpec,
+	PartDriver, PartFiles, PartRead, PartHook, PartNVML, PartUVM, PartKernelLog, PartSockets, PartCDI, PartAllottedSpec,
 	PartNodes, PartOperatorRoot, PartRelease,
 }
 
@@ -61,6 +62,10 @@ type Outcome struct {
 	// Catalog is what containers get. While it is nil, Err says why.
 	Catalog *cdi.Catalog
 	Err     error
+	// NoFiles is set if that is for want of files that fit the module.
+	NoFiles bool
+	// FabricErr is set while the GPUs wait for the fabric manager.
+	FabricErr error
 	// Specs are those in force before the work is done.
 	Specs   []specdir.File
 	NVML    nvml.Status
@@ -84,7 +89,7 @@ func (o *Outcome) Pending(part Part) bool {
 
 // Snapshot is what containers are decided on.
 func (o *Outcome) Snapshot() inject.Snapshot {
-	snapshot := inject.Snapshot{Catalog: o.Catalog, Err: o.Err, NamingMIG: o.NVML.NamingMIG}
+	snapshot := inject.Snapshot{Catalog: o.Catalog, Err: o.Err, NamingMIG: o.NVML.NamingMIG, NoneFound: o.FabricErr}
 	if o.Module == nil || o.Catalog != nil {
 		snapshot.MissingModules = o.Modules.Missing
 	} else if o.Modules.Requested && errors.Is(o.Err, ErrNotYet) {
@@ -107,16 +112,22 @@ func (o *Outcome) CountGPUs() (healthy, faulty int) {
 		return 0, faulty
 	}
 	if !o.NVML.FoundNone {
-		healthy = len(o.Module.GPUs) - len(o.Faults())
+		healthy = len(slices.DeleteFunc(slices.Clone(o.Module.GPUs), func(gpu discover.GPU) bool { return gpu.Fault != "" }))
 	}
 	return healthy, faulty + len(o.Module.GPUs) - healthy
 }
 
-// Faults has an error for each GPU that is refused to containers.
+// Faults has an error for each GPU and MIG instance that is refused to containers.
 func (o *Outcome) Faults() (faults []error) {
 	for _, gpu := range cmp.Or(o.Module, &discover.Module{}).GPUs {
 		if gpu.Fault != "" {
 			faults = append(faults, gpu.Err())
+			continue
+		}
+		for i, mig := range gpu.MIG {
+			if mig.Fault != "" && (i == 0 || gpu.MIG[i-1].GPUInstance != mig.GPUInstance) {
+				faults = append(faults, gpu.MIGErr(&mig))
+			}
 		}
 	}
 	return faults

@@ -21,6 +21,8 @@ import (
 	"nri-nvidia-driver/pkg/discover"
 )
 
+const fabricInterval = 5 * time.Second
+
 type Settings struct {
 	// StateDir and Hook are host paths.
 	StateDir, Hook string
@@ -66,6 +68,11 @@ func Next(settings Settings, previous Outcome, seen Observation, now time.Time) 
 	}
 	p.checkReadable()
 	p.report(PartNVML, seen.NVML.Err)
+	p.report(PartKernelLog, seen.LogErr)
+	if p.next.FabricErr = seen.FabricErr; seen.FabricErr != nil {
+		// Nothing that we could watch shows a new process.
+		p.wakeAt(now.Add(fabricInterval))
+	}
 
 	// These two decide what describe offers. The steps after it bring the host in line.
 	p.chooseGeneration()

@@ -1,5 +1,6 @@
 // Makes each of QEMU's secondary display adapters pass the probe of NVIDIA's
 // module, as a Tesla T4. Nothing is behind the registers, so it never initialises.
+// Its parameters have it log errors as that module would.
 #include <linux/delay.h>
 #include <linux/module.h>
 #include <linux/pci.h>
@@ -10,6 +11,36 @@ enum { PMC_BOOT_0 = 0, PMC_BOOT_42 = 0xa00 };
 static bool hold;
 module_param(hold, bool, 0644);
 MODULE_PARM_DESC(hold, "keep NVIDIA's module in the middle of loading or unloading");
+
+static int repeat = 1;
+module_param(repeat, int, 0644);
+MODULE_PARM_DESC(repeat, "how often each Xid is logged");
+
+// Like the driver, it continues no line, and names the process that it runs for.
+static int log_xid(const char *value, const struct kernel_param *unused)
+{
+	int slot, code, message = 0;
+
+	if (sscanf(value, "%x %d %n", &slot, &code, &message) != 2)
+		return -EINVAL;
+	for (int i = 0; i < repeat; i++) {
+		printk(KERN_CONT "NVRM: Xid (PCI:0000:00:%02x): %d, pid=%d, name=%s, %s\n", slot, code, current->pid, current->comm, value + message);
+		cond_resched();
+	}
+	return 0;
+}
+
+static int log_loss(const char *slot, const struct kernel_param *unused)
+{
+	printk(KERN_CONT "NVRM: The NVIDIA GPU 0000:00:%s.0\nNVRM: (PCI ID: 10de:1eb8) installed in this system has\n"
+		"NVRM: fallen off the bus and is not responding to commands.\n", slot);
+	return 0;
+}
+
+module_param_call(xid, log_xid, NULL, NULL, 0200);
+MODULE_PARM_DESC(xid, "log SLOT CODE MESSAGE");
+module_param_call(lost, log_loss, NULL, NULL, 0200);
+MODULE_PARM_DESC(lost, "log that the GPU in a slot is gone, with no Xid");
 
 static int pause_driver(struct notifier_block *block, unsigned long event, void *device)
 {

@@ -19,7 +19,7 @@ labels:
   app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- end }}
 
-{{/* These four are empty for no. A key that is missing, as after --reuse-values, has its default. */}}
+{{/* These five are empty for no. A key that is missing, as after --reuse-values, has its default. */}}
 {{- define "nri-nvidia-driver.usesAPI" -}}
 {{ if ne (toString .Values.kubernetesAPI) "false" }}true{{ end }}
 {{- end }}
@@ -34,6 +34,28 @@ labels:
 
 {{- define "nri-nvidia-driver.allots" -}}
 {{ if (.Values.devicePlugin | default dict).enabled }}true{{ end }}
+{{- end }}
+
+{{/* Before 1.30, no policy could confine the right to one Node. */}}
+{{- define "nri-nvidia-driver.writesNodes" -}}
+{{- $given := .Values.nodeStatus | default dict }}
+{{- if and (ne (toString $given.enabled) "false") (include "nri-nvidia-driver.usesAPI" .) (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) -}}
+true
+{{- else if or $given.startupTaint (eq (toString $given.labels) "true") }}
+{{- fail "nodeStatus.startupTaint and nodeStatus.labels need nodeStatus.enabled, kubernetesAPI, and Kubernetes 1.30 or later." }}
+{{- end }}
+{{- end }}
+
+{{/* Takes a name and the path of a map in a Node, and gives the admission policy's variables for the keys that differ. */}}
+{{- define "nri-nvidia-driver.changedKeys" -}}
+{{- $old := printf "variables.old_%s" (first .) }}
+{{- $new := printf "variables.new_%s" (first .) -}}
+- {name: old_{{ first . }}, expression: "dyn(oldObject){{ last . }}.orValue({})"}
+- {name: new_{{ first . }}, expression: "dyn(object){{ last . }}.orValue({})"}
+- name: {{ first . }}
+  expression: >-
+    {{ $old }}.filter(key, !(key in {{ $new }})) +
+    {{ $new }}.filter(key, !(key in {{ $old }}) || {{ $old }}[key] != {{ $new }}[key])
 {{- end }}
 
 {{/* Takes one rule or a list. Helm would print a large number with an exponent. */}}

@@ -64,17 +64,33 @@ volumes:
       "LOAD_MODULES" (eq (toString .Values.loadModules) "false" | ternary "false" "")
       "SERVE_HANDLER" (join "," .Values.serveHandlers)
       "KUBERNETES_API" (include "nri-nvidia-driver.usesAPI" .)
+      "USAGE_METRICS" (.Values.usageMetrics | default false | ternary "true" "")
       "RESTART_MISSED" (include "nri-nvidia-driver.restarts" .)
       "RESTART_MAX_AGE" (and (include "nri-nvidia-driver.restarts" .) .Values.restartMaxAge) }}
     {{- if $value }}
     - {name: NRI_NVIDIA_DRIVER_{{ $name }}, value: {{ quote $value }}}
     {{- end }}
     {{- end }}
+    - {name: NRI_NVIDIA_DRIVER_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+    {{- if include "nri-nvidia-driver.writesNodes" . }}
+    {{- $given := .Values.nodeStatus | default dict }}
+    - {name: NRI_NVIDIA_DRIVER_INSTALLATION, value: "{{ .Release.Namespace }}/{{ .Release.Name }}"}
+    {{- if kindIs "bool" $given.labels }}
+    - {name: NRI_NVIDIA_DRIVER_NODE_LABELS, value: {{ quote $given.labels }}}
+    {{- end }}
+    {{- with $given.startupTaint }}
+    - {name: NRI_NVIDIA_DRIVER_STARTUP_TAINT, value: {{ quote . }}}
+    {{- end }}
+    - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+    - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+    - {name: POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
+    {{- else if include "nri-nvidia-driver.usesAPI" . }}
+    - {name: NRI_NVIDIA_DRIVER_NODE_STATUS, value: "false"}
+    {{- end }}
     {{- if include "nri-nvidia-driver.allots" . }}
     {{- if and .Values.devicePlugin.replicaMemory (has (include "nri-nvidia-driver.rules" .Values.devicePlugin.replicas) (list "" "1")) }}
     {{- fail "devicePlugin.replicaMemory limits the shares of a card, and none is shared. Set devicePlugin.replicas too." }}
     {{- end }}
-    - {name: NRI_NVIDIA_DRIVER_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
     {{- range $name, $value := dict
       "DEVICE_PLUGIN" "true"
       "GPU_REPLICAS" (include "nri-nvidia-driver.rules" .Values.devicePlugin.replicas)

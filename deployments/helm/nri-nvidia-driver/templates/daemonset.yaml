@@ -20,6 +20,13 @@ spec:
       priorityClassName: {{ .Values.priorityClassName | quote }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
       affinity: {{ include "nri-nvidia-driver.affinity" . }}
+      {{- if .Values.usageMetrics }}
+      {{- if has (toString .Values.nvml) (list "off" "false") }}
+      {{- fail "usageMetrics asks NVML, which nvml=off forbids. Drop one or the other." }}
+      {{- end }}
+      # The driver lists only the processes that its caller can see.
+      hostPID: true
+      {{- end }}
       terminationGracePeriodSeconds: 10
       serviceAccountName: {{ include "nri-nvidia-driver.account" . }}
       automountServiceAccountToken: {{ include "nri-nvidia-driver.usesAPI" . | default "false" }}
@@ -30,7 +37,8 @@ spec:
           ports:
             - {name: http, containerPort: {{ .Values.port }}}
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
+            # Only for this kind does the kubelet's Event have our reason.
+            grpc: {port: {{ .Values.port }}}
             periodSeconds: 5
             timeoutSeconds: 3
           livenessProbe:

@@ -26,6 +26,11 @@ rules:
   # For the restart policy of a missed container's pod, and to see pods that are stopping.
   - {apiGroups: [""], resources: [pods], verbs: [get]}
   {{- end }}
+  {{- if include "nri-nvidia-driver.writesNodes" . }}
+  # The admission policy confines the writes to our own keys on our own Node.
+  - {apiGroups: [""], resources: [nodes], verbs: [watch, patch]}
+  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

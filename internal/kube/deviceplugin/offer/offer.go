@@ -30,6 +30,11 @@ type Settings struct {
 	NodeName                string
 }
 
+// ReplicasOf returns how many pods may share a card, or each of its MIG devices.
+func (s Settings) ReplicasOf(gpu *discover.GPU) int {
+	return max(valueFor(s.Replicas, s.NodeName, gpu), 1)
+}
+
 // Node is all that an offer depends on at one moment.
 type Node struct {
 	GPUs []discover.GPU
@@ -101,7 +106,7 @@ func (o *Offer) note(cause, fix string) {
 
 func (o *Offer) addGPU(gpu *discover.GPU) {
 	whole := card{uuid: gpu.UUID, resource: kubelet.GPUResource, gpu: gpu, unservable: cmp.Or(o.node.Obstacle, gpu.Err())}
-	whole.replicas = max(valueFor(o.settings.Replicas, o.settings.NodeName, gpu), 1)
+	whole.replicas = o.settings.ReplicasOf(gpu)
 	if whole.unservable == nil && slices.Contains(o.node.Unvetted, gpu.BusID) {
 		whole.unservable = errUnvetted
 	}
@@ -111,6 +116,7 @@ func (o *Offer) addGPU(gpu *discover.GPU) {
 		if part.uuid, part.mig = mig.UUID, &gpu.MIG[i]; o.settings.MIG != Single {
 			part.resource = "nvidia.com/mig-" + strings.ReplaceAll(mig.Profile, "+", ".")
 		}
+		part.unservable = cmp.Or(whole.unservable, gpu.MIGErr(&mig))
 		if mig.UUID == "" || mig.Profile == "" {
 			unnamed = true
 		} else {

@@ -1,0 +1,71 @@
+{{- /* The plugin's pods lose their rights before they are told to stop, so they cannot take back what they wrote. */}}
+{{- $role := printf "%s:%s" .Release.Namespace (include "nri-nvidia-driver.name" .) }}
+{{- $when := "" }}
+{{- if .Values.cleanup.nodes }}
+{{- else if include "nri-nvidia-driver.writesNodes" . }}
+{{- $when = "post-delete" }}
+{{- else if and .Release.IsUpgrade (contains "nodes/status" (lookup "rbac.authorization.k8s.io/v1" "ClusterRole" "" $role | toJson)) }}
+{{- $when = "post-upgrade" }}
+{{- end }}
+{{- if $when }}
+{{- $name := printf "%s-cleanup-nodes" (include "nri-nvidia-driver.name" . | trunc 49 | trimSuffix "-") }}
+{{- $role = printf "%s:%s" .Release.Namespace $name }}
+{{- $hook := dict "helm.sh/hook" $when "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded,hook-failed" }}
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: {{ $name }}, namespace: {{ quote .Release.Namespace }}, annotations: {{ toJson $hook }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: {{ quote $role }}, annotations: {{ toJson $hook }}}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [list, patch]}
+  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: {{ quote $role }}, annotations: {{ toJson $hook }}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ quote $role }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote .Release.Namespace }}}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: {{ $name }}
+  namespace: {{ quote .Release.Namespace }}
+  annotations: {{ merge (dict "helm.sh/hook-weight" "1") $hook | toJson }}
+spec:
+  # Helm would wait twice as long for an image that cannot be pulled.
+  activeDeadlineSeconds: 150
+  backoffLimit: 2
+  template:
+    metadata:
+      labels: {{ merge (dict "app.kubernetes.io/name" "nri-nvidia-driver-cleanup-nodes") .Values.podLabels | toJson }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
+    spec:
+      restartPolicy: Never
+      serviceAccountName: {{ $name }}
+      enableServiceLinks: false
+      nodeSelector: {kubernetes.io/os: linux}
+      # Not all, or it could go to a node that is down.
+      tolerations:
+        - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+        - {key: node.kubernetes.io/unschedulable, operator: Exists}
+        - {key: nvidia.com/gpu, operator: Exists}
+        {{- with (.Values.nodeStatus | default dict).startupTaint }}
+        - {key: {{ quote . }}, operator: Exists}
+        {{- end }}
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets: {{ toJson . }}
+      {{- end }}
+      containers:
+        - name: cleanup
+          {{- include "nri-nvidia-driver.image" . | nindent 10 }}
+          args: [cleanup-nodes, "--installation={{ .Release.Namespace }}/{{ .Release.Name }}"]
+          resources: {{ toJson .Values.resources }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext: {runAsUser: 65534, allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
+{{- end }}
