@@ -2,6 +2,7 @@ package nri
 
 import (
 	"maps"
+	"strings"
 	"time"
 
 	"nri-nvidia-driver/internal/kube/holders"
@@ -85,4 +86,17 @@ func (p *Plugin) release(sandbox string) {
 
 func (p *Plugin) forgetEnded() {
 	maps.DeleteFunc(p.holders, func(_ slot, h holder) bool { return h.Ended && time.Since(h.endedAt) > endedFor })
+}
+
+// nameGPUs is for the log.
+func nameGPUs(decision inject.Decision) string {
+	var names []string
+	for _, held := range decision.Holds {
+		names = append(names, held.Name())
+	}
+	byPrivilege := decision.Reason == inject.ReasonPrivileged || decision.Reason == inject.ReasonAnnotation
+	if names == nil && byPrivilege && decision.Adjustment != nil && !decision.Declines {
+		return "all"
+	}
+	return strings.Join(names, ",")
 }

@@ -148,12 +148,8 @@ func (p *Plugin) CreateContainer(
 
 	fields, level := c.Names().Fields(), logLevels[outcome]
 	fields["outcome"], fields["reason"] = outcome, decision.Reason
-	if len(decision.Holds) > 0 {
-		var names []string
-		for _, held := range decision.Holds {
-			names = append(names, held.Name())
-		}
-		fields["gpus"] = strings.Join(names, ",")
+	if names := nameGPUs(decision); names != "" {
+		fields["gpus"] = names
 	}
 	if decision.Err != nil {
 		fields[logrus.ErrorKey] = decision.Err

@@ -68,7 +68,7 @@ type Decision struct {
 	ControlOnly bool
 	// Modules are the kernel modules that it needs and the host has not loaded.
 	Modules []discover.ModuleName
-	// Holds are the GPUs and MIG devices that it was passed or is given, other than by its privilege.
+	// Holds are the GPUs and MIG devices that it was passed or is given. A privileged container that asks for all has none.
 	Holds []Hold
 }
 

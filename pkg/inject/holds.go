@@ -40,13 +40,24 @@ func (p Place) String() string {
 	return fmt.Sprintf("MIG device %s of the GPU at %s", p.Instance, p.BusID)
 }
 
-// holds returns the devices whose nodes the container was passed, or is about to get.
+// holds returns the devices whose nodes the container was passed, or is about to get. Privilege brings every node,
+// so there only a device's own name counts. With all, that is a monitor or an allocator.
 func (r *request) holds(catalog *cdi.Catalog, adjustment *api.ContainerAdjustment) (held []Hold) {
+	named := map[string]bool{}
+	if r.privileged && !r.wasPassedGPU() && len(r.annotated)+len(r.visible) <= maxListItems {
+		for _, name := range slices.Concat(r.annotated, r.visible) {
+			if _, id := splitName(name); id != "all" && catalog.Device(id) != nil {
+				for _, node := range catalog.Device(id).Edits.DeviceNodes {
+					named[node.Path] = true
+				}
+			}
+		}
+	}
 	has := func(node discover.Node) bool {
 		is := func(device *api.LinuxDevice) bool {
 			return device.GetMajor() == int64(node.Major) && device.GetMinor() == int64(node.Minor) && device.GetType() == "c"
 		}
-		return slices.ContainsFunc(adjustment.GetLinux().GetDevices(), is) ||
+		return named[node.Path] || (!r.privileged && slices.ContainsFunc(adjustment.GetLinux().GetDevices(), is)) ||
 			slices.ContainsFunc(r.container.GetLinux().GetDevices(), func(device *api.LinuxDevice) bool { return is(device) && r.wasPassed(device) })
 	}
 	for _, gpu := range catalog.Driver().GPUs {

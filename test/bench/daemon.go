@@ -164,9 +164,13 @@ func idleCPUWithNoQuery(n *node.Node) float64 {
 }
 
 func idleCPU(n *node.Node) (percent float64) {
-	const window = 20 * time.Second
+	time.Sleep(quiet)
+	return cpuDuring(n, n.Plugin.Process.Pid, func() { time.Sleep(20 * time.Second) })
+}
+
+func cpuDuring(n *node.Node, pid int, span func()) (percent float64) {
 	used := func() (total time.Duration) {
-		for _, file := range n.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", n.Plugin.Process.Pid)) {
+		for _, file := range n.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", pid)) {
 			content, _ := os.ReadFile(file)
 			nanoseconds, _, _ := strings.Cut(string(content), " ")
 			parsed, _ := strconv.ParseInt(nanoseconds, 10, 64)
@@ -174,10 +178,9 @@ func idleCPU(n *node.Node) (percent float64) {
 		}
 		return total
 	}
-	time.Sleep(quiet)
-	before := used()
-	time.Sleep(window)
-	return 100 * float64(used()-before) / float64(window)
+	before, start := used(), time.Now()
+	span()
+	return 100 * float64(used()-before) / float64(time.Since(start))
 }
 
 // memory creates and removes containers.

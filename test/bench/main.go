@@ -19,22 +19,28 @@ import (
 func main() {
 	rounds := flag.Int("rounds", 100, "interleaved rounds of each comparison")
 	chart := flag.String("chart", "", "write the chart here, relative to the repository")
-	only := flag.String("only", "start,ordinary,daemon,kept-out,stack", "the parts to run")
+	only := flag.String("only", "start,ordinary,daemon,kept-out,stack,large", "the parts to run")
 	other := flag.String("baseline", "", "a directory with another build's two programs, to measure too in start, ordinary and daemon")
 	flag.Parse()
-	// That part has a node of its own, with a kubelet.
-	if parts := strings.Split(*only, ","); slices.Contains(parts, "stack") {
-		if node.Inside() {
-			node.Main(func(reporter node.Reporter) { compareStacks(reporter, max(*rounds/20, 1)) })
+	// These parts each have a node of their own, with a kubelet.
+	parts := strings.Split(*only, ",")
+	for name, part := range map[string]func(node.Reporter){
+		"stack": func(reporter node.Reporter) { compareStacks(reporter, max(*rounds/20, 1)) }, "large": largeNode,
+	} {
+		if !slices.Contains(parts, name) {
+			continue
 		}
-		if err := node.Enter(os.Stdout, os.Stderr, append(os.Args[1:], "-only=stack")...); err != nil {
+		if node.Inside() {
+			node.Main(part)
+		}
+		if err := node.Enter(os.Stdout, os.Stderr, append(os.Args[1:], "-only="+name)...); err != nil {
 			log.Fatal(err)
 		}
-		if len(parts) == 1 {
+		if parts = slices.DeleteFunc(parts, func(other string) bool { return other == name }); len(parts) == 0 {
 			return
 		}
-		os.Args = append(os.Args, "-only="+strings.ReplaceAll(*only, "stack", ""))
 	}
+	os.Args = append(os.Args, "-only="+strings.Join(parts, ","))
 	builds := []build{ours}
 	if *other != "" {
 		builds = []build{baseline, ours}

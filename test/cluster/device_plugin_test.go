@@ -53,16 +53,6 @@ func (c cluster) change(flags ...string) {
 	c.Helm(append([]string{"upgrade", "nri-nvidia-driver", chart, "--reuse-values"}, flags...)...).OK()
 }
 
-// installSteered lets the plugin's pod see what the test tells the simulated NVML, and write what that is told.
-func (c cluster) installSteered(flags ...string) {
-	c.Helper()
-	c.Helm(append([]string{"install", "nri-nvidia-driver", chart, allotting, "--set=nodeSelector.steered=x"}, flags...)...).OK()
-	c.Kubectl("patch", namespace, "daemonset/nri-nvidia-driver", `--patch=spec: {template: {spec: {volumes: [{name: tmp, hostPath: {path: /tmp}}],
-  containers: [{name: plugin, volumeMounts: [{name: tmp, mountPath: /tmp}]}]}}}`).OK()
-	c.Kubectl("label", "node/node", "steered=x").OK()
-	c.Await("1", "get", namespace, "daemonset/nri-nvidia-driver", "--output=jsonpath={.status.numberReady}")
-}
-
 func (c cluster) awaitDoctor(text string) (report node.Result) {
 	c.Helper()
 	c.Eventually("doctor to say "+text, func() bool { report = c.doctor(); return strings.Contains(report.Output, text) })
@@ -72,7 +62,7 @@ func (c cluster) awaitDoctor(text string) (report node.Result) {
 func TestOneInstallHandsOutGPUsAndFailsClosedWithNRIOff(t *testing.T) {
 	test(t, node.Config{NRIOff: true}, func(c cluster) {
 		c.loadCUDAImage()
-		c.installSteered()
+		c.InstallSteered()
 		c.AwaitResource("gpu", 2)
 		c.doctor().OK("nvidia.com/gpu from us: 2 healthy").Lacks("WARN")
 		first, second := holder("first", 1), holder("second", 1)
@@ -201,7 +191,7 @@ func TestDevicePluginSharesCardsAndLimitsEachShare(t *testing.T) {
 		c.Helm("template", chart, allotting, "--set=devicePlugin.replicas=16385").Fails("16,384")
 		c.Helm("template", chart, allotting, "--set=devicePlugin.replicaMemory=512").Fails("none is shared")
 		c.Helm("template", chart, allotting, `--set-json=devicePlugin.replicas=["a/b=2"]`).Fails("replicas")
-		c.installSteered()
+		c.InstallSteered()
 		c.AwaitResource("gpu", 2)
 		whole := c.hold(holder("whole", 1))
 
@@ -261,7 +251,7 @@ func TestDevicePluginOffersMIGDevicesAndKeepsAPodsGPUsClose(t *testing.T) {
 		for minor := range 4 {
 			c.Kernel.Seat(minor, minor/2)
 		}
-		c.installSteered()
+		c.InstallSteered()
 		c.AwaitResource("gpu", 4)
 		c.AwaitResource("mig-1g.2gb.gfx", 1)
 		if got := c.hold(holder("linked", 2)); got != node.UUID(3)+"+"+node.UUID(0) {

@@ -19,7 +19,7 @@ var notOurs = regexp.MustCompile(`gfd\.timestamp|gpu\.machine|gpu\.mode|mps\.cap
 func TestLabelsAreThoseOfNVIDIAsFeatureDiscovery(t *testing.T) {
 	test(t, node.Config{KernelInContainers: true}, func(c cluster) {
 		c.Write(node.NVMLSettings, "")
-		c.installSteered()
+		c.InstallSteered()
 		image := c.Image(func(dir string) {
 			c.Copy(node.Tools+"/device-plugin/gpu-feature-discovery", dir+"/usr/bin/gpu-feature-discovery")
 		})

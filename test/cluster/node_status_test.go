@@ -32,10 +32,10 @@ func (c cluster) nodeYAML() node.Result { return c.Kubectl("get", "node/node", "
 func TestNodeShowsEachFaultKeepsPodsAwayAndClearsByItself(t *testing.T) {
 	test(t, node.Config{NRIOff: true}, func(c cluster) {
 		c.Kernel.Unload()
-		c.Kubectl("taint", "node/node", startupTaint+"=x:NoSchedule", "other=x:PreferNoSchedule").OK()
+		c.Kubectl("taint", "node", "node", startupTaint+"=x:NoSchedule", "other=x:PreferNoSchedule").OK()
 		c.Kubectl("label", "node/node", "nvidia.com/gpu.family=theirs").OK()
 		c.Write(node.NVMLSettings, "")
-		c.installSteered("--set=nodeStatus.startupTaint=" + startupTaint)
+		c.InstallSteered("--set=nodeStatus.startupTaint=" + startupTaint)
 		c.awaitGPUReady("False NoModule").Has("module is not loaded")
 		c.Await("module is not loaded", "describe", "pods", namespace).Has("GPUNotReady").Lacks("503")
 		c.Await("true", "get", "nodes", "--label-columns=nvidia.com/gpu.present")
@@ -100,7 +100,7 @@ func TestPolicyConfinesOurRightsToOurOwnKeysOnOurOwnNode(t *testing.T) {
 		c.awaitGPUReady("True Ready")
 		c.nodeYAML().Lacks("nvidia.com/")
 		c.Apply("{apiVersion: v1, kind: Node, metadata: {name: other}}")
-		c.Kubectl("taint", "node/node", "theirs=x:PreferNoSchedule").OK()
+		c.Kubectl("taint", "node", "node", "theirs=x:PreferNoSchedule").OK()
 		token := c.Read(c.Glob("/var/lib/kubelet/pods/*/volumes/*/*/token")[0])
 		patch := func(name, text string) node.Result {
 			args := []string{"patch", "--kubeconfig=/dev/null", "--server=https://127.0.0.1:6443", "--insecure-skip-tls-verify", "--token=" + token, "node/" + name, "--patch=" + text}

@@ -13,7 +13,7 @@ import (
 	"nri-nvidia-driver/test/node"
 )
 
-func awaitStatus(n *node.Node, text string, flags ...string) (result node.Result) {
+func awaitInventory(n *node.Node, text string, flags ...string) (result node.Result) {
 	n.Helper()
 	n.Eventually("status to say "+text, func() bool {
 		result = n.Command(node.Binary, append([]string{"status"}, flags...)...)
@@ -30,7 +30,7 @@ func TestStatusShowsWhoHoldsEachGPUAndWhatTheyUse(t *testing.T) {
 		n.Kernel.SteerNVML("trace")
 		flags := append([]string{"--usage-metrics", "--shared-gpu-namespace=default"}, node.Listening...)
 		n.Plugin = n.StartPlugin(flags...)
-		awaitStatus(n, "Ready: driver "+node.Version).Has("CUDA 12.4", "MIG 1g.2gb", "No container holds")
+		awaitInventory(n, "Ready: driver "+node.Version).Has("CUDA 12.4", "MIG 1g.2gb", "No container holds")
 
 		whole := n.Background(node.Workload(""))
 		slice := n.Background(node.Container{Env: []string{"NVIDIA_VISIBLE_DEVICES=" + node.MIGUUID(1, 2, 0)}})
@@ -52,7 +52,7 @@ func TestStatusShowsWhoHoldsEachGPUAndWhatTheyUse(t *testing.T) {
 				}
 			}
 		}
-		n.Must(json.Unmarshal([]byte(awaitStatus(n, `"memoryUsedBytes": 536870912`, "-o", "json").Output), &report))
+		n.Must(json.Unmarshal([]byte(awaitInventory(n, `"memoryUsedBytes": 536870912`, "-o", "json").Output), &report))
 		want := fmt.Sprintf("[{0 %v []} {0:0 0 []} {0:1 0 [{%s %[1]v}]} {1 %[3]v [{%s %v}]}]", float64(64<<20), slice, float64(612<<20), whole, float64(512<<20))
 		if got := fmt.Sprint(report.Devices); got != want {
 			t.Errorf("got %s\nwant %s", got, want)
@@ -85,7 +85,7 @@ func TestFatalErrorTakesOnlyItsDeviceOutOfService(t *testing.T) {
 		holding := func(gi int) node.Container {
 			return node.Container{Script: "true", Devices: []string{"/dev/nvidia1", fmt.Sprint("/dev/nvidia-caps/nvidia-cap", 138+9*gi), fmt.Sprint("/dev/nvidia-caps/nvidia-cap", 139+9*gi)}}
 		}
-		awaitStatus(n, "Ready: MIG instance 2 of GPU 0").Lacks("\x1b")
+		awaitInventory(n, "Ready: MIG instance 2 of GPU 0").Lacks("\x1b")
 		n.Run(holding(2)).Fails("Xid 48", "make the instance again")
 		n.Run(holding(1)).OK()
 		n.Run(named(node.MIGUUID(1, 1, 0))).OK()
@@ -95,7 +95,7 @@ func TestFatalErrorTakesOnlyItsDeviceOutOfService(t *testing.T) {
 		// To stop and start a GPU remaps no memory.
 		n.Kernel.SteerNVML("remap 0")
 		n.Kernel.Xid(0, 48)
-		awaitStatus(n, "GPU 1 at")
+		awaitInventory(n, "GPU 1 at")
 		n.Run(node.Workload("true")).Fails("Xid 48", "reset it")
 		n.Kernel.Restart(0)
 		n.Eventually("NVML's look", func() bool { return strings.Contains(n.Read(node.StateDir+"/nvml.json"), "not been remapped") })
@@ -103,7 +103,7 @@ func TestFatalErrorTakesOnlyItsDeviceOutOfService(t *testing.T) {
 		n.Kernel.UnsteerNVML("remap 0")
 		n.Kernel.Restart(0)
 		n.Kernel.Restart(1)
-		awaitStatus(n, "Ready: driver")
+		awaitInventory(n, "Ready: driver")
 		n.Run(node.Workload("cuda-check")).OK()
 		n.Run(holding(2)).OK()
 	})
@@ -112,16 +112,17 @@ func TestFatalErrorTakesOnlyItsDeviceOutOfService(t *testing.T) {
 func TestOlderSwitchesWaitForTheFabricManagersProcess(t *testing.T) {
 	node.Test(t, node.Config{}, func(n *node.Node) {
 		n.Kernel.AddSwitch()
-		awaitStatus(n, "FabricNotReady")
+		awaitInventory(n, "FabricNotReady")
 		n.Run(node.Workload("true")).Fails("error 802")
 		n.Run(node.Validator("nvidia-smi")).OK()
+		n.Plugin.Await("gpus=all")
 		n.Command(node.Binary, "doctor").Fails("fabric manager")
-		n.Write("/tmp/nv-fabricmanager", "#!/bin/sh\nwhile :; do sleep 1; done\n")
+		n.Write("/tmp/nv-fabricmanager", "#!/usr/bin/sh\nwhile :; do sleep 1; done\n")
 		n.Must(syscall.Chmod("/tmp/nv-fabricmanager", 0o755))
 		manager := n.Spawn("/tmp/nv-fabricmanager")
-		awaitStatus(n, "Ready: driver")
+		awaitInventory(n, "Ready: driver")
 		n.Run(node.Workload("cuda-check")).OK()
 		manager.Stop(syscall.SIGKILL)
-		awaitStatus(n, "FabricNotReady")
+		awaitInventory(n, "FabricNotReady")
 	})
 }

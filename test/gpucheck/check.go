@@ -66,6 +66,7 @@ func check(bundle, scratch string, obstacle error) int {
 	}
 	r.step("A container that was granted nothing cannot open the GPU", failed, c.served(c.tenantIsShutOut))
 	r.step("Time added to a container's start", failed, c.served(c.timeStarts))
+	r.step("The status is ready, and has the GPU's use", failed, c.served(c.tryStatus))
 	r.step("The device plugin hands out a GPU on which CUDA runs", failed, c.served(c.tryAllocation))
 	if c.Plugin != nil && r.counts[failed] > 0 {
 		fmt.Printf("\nThe plugin's log ends with:\n%s\n", lastLines(c.Plugin.Log(), 20))

@@ -115,6 +115,16 @@ func (c *Cluster) Install(flags ...string) {
 	c.AwaitPlugin()
 }
 
+// InstallSteered installs the device plugin in a pod that can see what the test tells the simulated NVML, and write what that is told.
+func (c *Cluster) InstallSteered(flags ...string) {
+	c.Helper()
+	c.Helm(append([]string{"install", "nri-nvidia-driver", Chart, "--set=devicePlugin.enabled=true", "--set=nodeSelector.steered=x"}, flags...)...).OK()
+	c.Kubectl("patch", InChart, "daemonset/nri-nvidia-driver", `--patch=spec: {template: {spec: {volumes: [{name: tmp, hostPath: {path: /tmp}}],
+  containers: [{name: plugin, volumeMounts: [{name: tmp, mountPath: /tmp}]}]}}}`).OK()
+	c.Kubectl("label", "node/node", "steered=x").OK()
+	c.Await("1", "get", InChart, "daemonset/nri-nvidia-driver", "--output=jsonpath={.status.numberReady}")
+}
+
 func (c *Cluster) AwaitPlugin() {
 	c.Helper()
 	c.Eventually("the plugin's pod", c.PluginSettled)

@@ -17,6 +17,14 @@ func (n *Node) Write(file, content string) {
 }
 
 // Read returns a file's content.
+func (n *Node) Append(name, content string) {
+	file, err := os.OpenFile(name, os.O_WRONLY|os.O_APPEND, 0)
+	n.Must(err)
+	defer file.Close()
+	_, err = file.WriteString(content)
+	n.Must(err)
+}
+
 func (n *Node) Read(file string) string {
 	n.Helper()
 	content, err := os.ReadFile(file)

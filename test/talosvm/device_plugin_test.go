@@ -48,5 +48,7 @@ func (m *machine) handOutByChart() {
 	m.shell(m.block(devicePlugin, "helm install")).OK("deployed")
 	m.AwaitResource("gpu", 2)
 	m.runWorkload()
-	m.doctorInChart().OK("nvidia.com/gpu from us: 2 healthy", "it is off, which the device plugin's pods can do without")
+	m.Await("Simulated-GPU", "get", "nodes", "--label-columns=nvidia.com/gpu.product")
+	m.Kubectl("wait", "node/node", "--for=condition=GPUReady").OK()
+	m.doctorInChart().OK("nvidia.com/gpu from us: 2 healthy", "it is off, which the device plugin's pods can do without").Lacks("kernel-log")
 }

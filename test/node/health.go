@@ -13,11 +13,7 @@ const KernelLog = "/dev/kmsg"
 
 // Log adds a line of the kernel's.
 func (k *Kernel) Log(text string) {
-	file, err := os.OpenFile(KernelLog, os.O_WRONLY|os.O_APPEND, 0)
-	k.node.Must(err)
-	defer file.Close()
-	_, err = fmt.Fprintf(file, "4,%d,1000000,-;%s\n", k.logged, strings.ReplaceAll(text, "\n", `\x0a`))
-	k.node.Must(err)
+	k.node.Append(KernelLog, fmt.Sprintf("4,%d,1000000,-;%s\n", k.logged, strings.ReplaceAll(text, "\n", `\x0a`)))
 	k.logged++
 }
 
