@@ -92,19 +92,19 @@ func (c *Client) WatchNode(ctx context.Context, name string, each func(*Node)) e
 	for decoder := json.NewDecoder(limited); ; {
 		var event struct {
 			Type   string
-			Object json.RawMessage
+			Object *Node
 		}
-		var node *Node
 		limited.N = maxAnswer
-		if err = decoder.Decode(&event); errors.Is(err, io.EOF) || event.Type == "ERROR" {
+		switch err := decoder.Decode(&event); {
+		case errors.Is(err, io.EOF), event.Type == "ERROR":
 			return nil
-		} else if err == nil && event.Type != "DELETED" {
-			err = json.Unmarshal(event.Object, &node)
-		}
-		if err != nil {
+		case err != nil:
 			return err
+		case event.Type == "DELETED":
+			each(nil)
+		default:
+			each(event.Object)
 		}
-		each(node)
 	}
 }
 

@@ -254,7 +254,7 @@ func cannotRead(what string, err error) error {
 func (n *Node) readNodes(seen *plan.Published, module *discover.Module) {
 	n.published.Path("/dev/char")
 	for _, node := range module.Nodes() {
-		n.published.Path(node.Path)
+		n.published.DeviceNode(node.Path)
 		if publish.MissingPath(n.Dir.Host, node) != "" {
 			seen.MissingNodes = append(seen.MissingNodes, node)
 		}

@@ -230,7 +230,7 @@ func unpin(handles []int) {
 // numbered returns the N of each entry of dir that is named prefixN.
 func (h *Host) numbered(dir, prefix string) []int {
 	var numbers []int
-	for _, name := range h.seen.KernelDir(dir) {
+	for _, name := range h.seen.Subdirs(dir) {
 		digits, ok := strings.CutPrefix(name, prefix)
 		if number, err := strconv.Atoi(digits); ok && err == nil {
 			numbers = append(numbers, number)

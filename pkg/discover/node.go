@@ -165,7 +165,7 @@ func (h *Host) capability(file string, majors majors) []Node {
 func (h *Host) existingNodes(pattern string) []Node {
 	var nodes []Node
 	for _, path := range rootfs.Glob(pattern, h.list) {
-		h.seen.Path(path)
+		h.seen.DeviceNode(path)
 		if info, err := h.root.Stat(path); err == nil && info.Is(unix.S_IFCHR) {
 			nodes = append(nodes, Node{
 				Path: path, Major: info.Rdev_major, Minor: info.Rdev_minor,

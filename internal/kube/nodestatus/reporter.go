@@ -70,8 +70,8 @@ type Reporter struct {
 
 	// last is the Node as it was last seen.
 	last *kube.Node
-	// settledAt is when the readiness was last one that does not just pass.
-	settledAt, remindAt time.Time
+	// passingSince is zero unless the readiness is one that may just pass.
+	passingSince, remindAt time.Time
 	// The limits keep a program that undoes our writes from making a loop of it.
 	conditions, metadata *rate.Limiter
 	failures             int
@@ -80,7 +80,6 @@ type Reporter struct {
 // Run returns when ctx ends, and then takes back a condition that nobody would keep true.
 func (r *Reporter) Run(ctx context.Context) {
 	r.conditions, r.metadata = rate.NewLimiter(rate.Every(passingTime), 10), rate.NewLimiter(rate.Every(time.Minute), 20)
-	r.settledAt = time.Now()
 	defer r.leave()
 	for isClean := false; ctx.Err() == nil; {
 		if wanted := r.Wanted(); !wanted.Elected || (isClean && wanted.Reason == "") {
@@ -135,7 +134,9 @@ func (r *Reporter) follow(ctx context.Context) error {
 		}
 		wanted := r.Wanted()
 		if !wanted.Reason.MayPass() {
-			r.settledAt = time.Now()
+			r.passingSince = time.Time{}
+		} else if r.passingSince.IsZero() {
+			r.passingSince = time.Now()
 		}
 		if node == nil {
 			continue
@@ -171,7 +172,7 @@ func (r *Reporter) sync(ctx context.Context, node *kube.Node, wanted Wanted) (wr
 	}
 	if patch, needed := conditionPatch(node, wanted.Readiness, time.Now()); !needed {
 		r.remind(wanted.Readiness)
-	} else if left := passingTime - time.Since(r.settledAt); wanted.Reason.MayPass() && left > 0 {
+	} else if left := time.Until(r.passingSince.Add(passingTime)); left > 0 {
 		wait = left
 	} else if write(patch, r.conditions); wrote && conditionOf(node).Reason != string(wanted.Reason) {
 		r.announce(node, wanted.Readiness)

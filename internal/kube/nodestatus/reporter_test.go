@@ -170,7 +170,8 @@ func TestConditionFollowsTheNodeAndAHealthyOneCostsNothing(t *testing.T) {
 			t.Errorf("got the Events %v", w.events)
 		}
 
-		w.after(time.Hour, func() { w.down = true; w.wants(status.Ready, true)() }, "True Ready map[a:1] 0")
+		w.after(time.Second, w.wants(status.Ready, true), "True Ready map[a:1] 0")
+		w.after(time.Hour, func() { w.down = true }, "True Ready map[a:1] 0")
 		w.after(time.Hour, w.wants(status.NoUVM, true), "True Ready map[a:1] 0")
 		if w.failure == nil {
 			t.Error("no failure is reported")

@@ -20,7 +20,7 @@ const (
 	// bufferSize is twice the longest record, which the kernel gives only whole.
 	bufferSize = 16 << 10
 	// A flood gets this many records a second, after a burst that covers a full log of 16 MiB.
-	recordRate, recordBurst = 5_000, 200_000
+	recordRate, recordBurst = 20_000, 200_000
 	// levels is how many priorities a facility has. The kernel's facility is 0, and it lets no program use that.
 	levels = 8
 )

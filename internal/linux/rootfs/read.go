@@ -45,6 +45,11 @@ func (r *Root) Has(unsafePath string, fileType uint16) bool {
 	return err == nil && info.Is(fileType)
 }
 
+// StatKernelFile is Stat in one call, for a fixed path of procfs. That has no link which could lead out of the root.
+func (r *Root) StatKernelFile(path string, info *Info) error {
+	return unix.Statx(r.fd, strings.TrimPrefix(path, "/"), unix.AT_SYMLINK_NOFOLLOW, statMask, &info.Statx_t)
+}
+
 func (r *Root) stat(unsafePath string, flags int) (*Info, error) {
 	var info Info
 	err := r.with(unsafePath, unix.O_PATH|flags, func(fd int) error {

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"errors"
 	"io/fs"
+	"path"
 	"strings"
 	"syscall"
 	"time"
@@ -40,6 +41,7 @@ type state struct {
 	id      rootfs.FileID
 	mount   uint64
 	size    uint64
+	links   uint32
 	changed time.Time
 	access  [3]uint32
 	text    string
@@ -49,9 +51,10 @@ type state struct {
 
 // Set is what has been looked at under a root, and how it was then.
 type Set struct {
-	root *rootfs.Root
-	seen map[subject]state
-	racy bool
+	root    *rootfs.Root
+	seen    map[subject]state
+	racy    bool
+	scratch rootfs.Info
 	// Err is the first failure to read a kernel file or directory that may exist.
 	Err error
 }
@@ -60,6 +63,14 @@ func New(root *rootfs.Root) *Set { return &Set{root: root, seen: map[subject]sta
 
 // Path watches a file or directory, which need not exist. Call it before reading.
 func (s *Set) Path(path string) { s.add(subject{path, metadata}) }
+
+// DeviceNode watches one. In a directory of the driver's own, which may have thousands, it watches only that they come and go.
+func (s *Set) DeviceNode(node string) {
+	if dir := path.Dir(node); strings.HasPrefix(dir, "/dev/nvidia-caps") {
+		node = dir
+	}
+	s.Path(node)
+}
 
 // Identity watches which file a path leads to, and its owner and mode.
 func (s *Set) Identity(path string) { s.add(subject{path, identity}) }
@@ -80,6 +91,15 @@ func (s *Set) KernelFileChanged(path string) bool {
 // KernelDir lists and watches a directory whose times mean nothing.
 func (s *Set) KernelDir(path string) []string {
 	return strings.Fields(s.add(subject{path, names}).text)
+}
+
+// Subdirs lists a directory of procfs, and watches only how many directories it has, which is far cheaper.
+// So watch something in each of them too.
+func (s *Set) Subdirs(path string) []string {
+	s.Path(path)
+	now, err := s.observe(subject{path, names})
+	s.Err = cmp.Or(s.Err, err)
+	return strings.Fields(now.text)
 }
 
 func (s *Set) Reset() {
@@ -122,13 +142,21 @@ func (s *Set) observe(subject subject) (state, error) {
 		return state{text: strings.Join(names, " "), failed: unlessAbsent(err) != nil}, unlessAbsent(err)
 	}
 	var now state
-	if info, err := s.root.Stat(subject.path); err == nil {
+	if info, err := s.stat(subject.path); err == nil {
 		now = state{id: info.ID(), mount: info.Mnt_id, access: [3]uint32{uint32(info.Mode), info.Uid, info.Gid}}
 		if subject.aspect == metadata {
-			now.size, now.changed = info.Size, info.Changed()
+			now.size, now.links, now.changed = info.Size, info.Nlink, info.Changed()
 		}
 	}
 	return now, nil
+}
+
+// stat takes a short cut for the module's files, which with MIG are most of a poll.
+func (s *Set) stat(path string) (*rootfs.Info, error) {
+	if strings.HasPrefix(path, "/proc/driver/") {
+		return &s.scratch, s.root.StatKernelFile(path, &s.scratch)
+	}
+	return s.root.Stat(path)
 }
 
 // unlessAbsent drops the errors of a file that is not there. sysfs gives ENODEV for one that is just going.
