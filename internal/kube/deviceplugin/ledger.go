@@ -8,7 +8,7 @@ import (
 
 	"nri-nvidia-driver/internal/backoff"
 	"nri-nvidia-driver/internal/kube/kubelet"
-	"nri-nvidia-driver/internal/linux/rootfs"
+	"nri-nvidia-driver/internal/linux/hostsocket"
 	"nri-nvidia-driver/internal/problem"
 )
 
@@ -25,7 +25,7 @@ var rewritePause = backoff.Policy{First: auditInterval / 2, Factor: 2, Longest: 
 type ledger struct {
 	kubelet  kubelet.Kubelet
 	holdings []kubelet.Holding
-	version  checkpointVersion
+	version  hostsocket.Identity
 	readErr  error
 	// returning has those of ours whose pods the kubelet is not known to have admitted since its start.
 	returning map[kubelet.Device]bool
@@ -40,17 +40,9 @@ type ledger struct {
 	rewritten time.Time
 }
 
-type checkpointVersion struct {
-	file    rootfs.FileID
-	changed time.Time
-}
-
 // read reads the checkpoint if it has changed.
 func (l *ledger) read() {
-	var version checkpointVersion
-	if info, err := l.kubelet.Host.Stat(kubelet.PluginDir + "/" + kubelet.Checkpoint); err == nil {
-		version = checkpointVersion{info.ID(), info.Changed()}
-	}
+	version := l.identify(kubelet.Checkpoint)
 	if version == l.version && l.readErr == nil {
 		return
 	}
@@ -79,8 +71,12 @@ func (l *ledger) meet() {
 }
 
 func (l *ledger) kubeletIsNew() bool {
-	info, err := l.kubelet.Host.Stat(kubelet.PluginDir + "/" + kubeletSocket)
-	return err != nil || time.Since(info.Changed()) < kubeletStart
+	made := l.identify(kubeletSocket).Made
+	return made.IsZero() || time.Since(made) < kubeletStart
+}
+
+func (l *ledger) identify(name string) hostsocket.Identity {
+	return hostsocket.Socket{Host: l.kubelet.Host, Path: kubelet.PluginDir + "/" + name}.Identity()
 }
 
 // audit asks the kubelet which devices are in use, while any is held. It is false if that is not due.
