@@ -19,7 +19,7 @@ type Hold struct {
 }
 
 // Name is its UUID, or else its place.
-func (h Hold) Name() string { return cmp.Or(h.UUID, h.Place.String()) }
+func (h Hold) Name() string { return cmp.Or(h.UUID, h.String()) }
 
 // Place tells a device from the node's others, with or without NVML.
 type Place struct {
