@@ -44,7 +44,7 @@ func printInventory(w io.Writer, inventory *status.Inventory) {
 	case inventory.Reason == "":
 		fmt.Fprintf(w, "Not served: %s\n", inventory.Message)
 	case inventory.Ready:
-		fmt.Fprintf(w, "Ready: %s\n", inventory.Message)
+		fmt.Fprintf(w, "%s: %s\n", inventory.Reason, inventory.Message)
 	default:
 		fmt.Fprintf(w, "Not ready (%s): %s\n", inventory.Reason, inventory.Message)
 	}

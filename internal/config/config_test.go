@@ -78,6 +78,7 @@ func TestWhatIsWrittenOnTheNodeFollowsOtherSettings(t *testing.T) {
 		"kubeconfig: /file\ndevice-plugin: on\nnode-status: off":   "NodeStatus:false NodeLabels:false",
 		"kubeconfig: /file\nstartup-taint: a\nnode-status: off":    "drop one or the other",
 		"kubeconfig: /file\nstartup-taint: a.io/b=true:NoSchedule": "with no value or effect",
+		"startup-taint: node-role.kubernetes.io/control-plane":     "a taint of your own",
 		"node-labels: on":                                          "need the Kubernetes API",
 		"usage-metrics: on\nnvml: off":                             "drop one or the other",
 	} {

@@ -97,9 +97,11 @@ func label(wildcards, fix string) func(string) (string, error) {
 
 var qualifiedName = regexp.MustCompile(`^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?$`)
 
-// taintKey keeps clear of Kubernetes' own, which its controllers would put back.
+// kubernetesTaint matches those that its own controllers put and lift.
+var kubernetesTaint = regexp.MustCompile(`^node(-role|\.cloudprovider)?\.kubernetes\.io/`)
+
 func taintKey(text string) (string, error) {
-	if text != "" && (!qualifiedName.MatchString(text) || strings.HasPrefix(text, "node.kubernetes.io/")) {
+	if text != "" && (!qualifiedName.MatchString(text) || kubernetesTaint.MatchString(text)) {
 		return "", errors.New("give only the key of a taint of your own, such as example.com/gpu-not-ready, with no value or effect")
 	}
 	return text, nil

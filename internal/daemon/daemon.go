@@ -80,13 +80,17 @@ func Run(ctx context.Context, cfg *config.Config, process Process) error {
 		defer server.Close()
 	}
 	serving.Go(func() { settings.follow(ctx) })
-	cluster := &cluster{cfg: cfg, api: api, holders: gpus.holders, monitor: monitor, outcomes: make(chan struct{}, 1)}
+	onNode := &nodeStatus{cfg: cfg, node: node, monitor: monitor}
+	faults := &faultEvents{
+		record: api.Record, nodeName: onNode.name, holders: gpus.holders, modules: make(chan *discover.Module, 1),
+		connected: func() bool { return monitor.Report().Link.Connected },
+	}
 	if api != nil {
-		serving.Go(func() { cluster.announceFaults(ctx) })
+		serving.Go(func() { faults.run(ctx) })
 	}
 	if cfg.NodeStatus {
 		monitor.SetNodeStatus(nil)
-		serving.Go(func() { cluster.report(ctx) })
+		serving.Go(func() { onNode.run(ctx, api) })
 	}
 	calls := hookCalls{
 		outcome: loop.Outcome, limiter: nvml.Limiter{Host: node.Dir.Host, Lock: node.Dir.LockNVML, Timeout: cfg.Discover.NVMLTimeout},
@@ -141,8 +145,12 @@ func Run(ctx context.Context, cfg *config.Config, process Process) error {
 
 	display, start := &display{monitor: monitor, log: log}, time.Now()
 	err = loop.Run(ctx, func() { monitor.Beat(status.Watcher) }, allowRegistering, func(outcome *plan.Outcome) {
-		cluster.follow(outcome, node.Reports())
+		onNode.outcome.Store(outcome)
 		display.show(outcome)
+		// Of several daemons, the one that writes the Node does.
+		if node.Reports.Load() || !cfg.NodeStatus {
+			faults.follow(outcome.Module)
+		}
 		if gpus.sampler != nil {
 			gpus.sampler.Follow(outcome.Module, outcome.NVMLLibrary, outcome.NVML)
 		}

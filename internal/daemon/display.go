@@ -37,6 +37,9 @@ func (d *display) show(outcome *plan.Outcome) {
 func summarize(outcome *plan.Outcome) status.Driver {
 	driver := status.Driver{Loaded: outcome.Module != nil, Absent: errors.Is(outcome.Err, discover.ErrNoModule)}
 	driver.Readiness, driver.PeerServes = readinessOf(outcome), outcome.PeerServes
+	if outcome.Overlooked != nil {
+		driver.Overlooked = outcome.Overlooked.Error()
+	}
 	driver.Healthy, driver.Faulty = outcome.CountGPUs()
 	if outcome.Catalog != nil {
 		driver.Version = outcome.Module.Version

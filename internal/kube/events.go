@@ -17,9 +17,10 @@ import (
 const (
 	maxQueued = 1000
 	// One reason is sent for a container so many times at once, and then at this interval.
-	eventBurst    = 3
-	eventInterval = 5 * time.Minute
-	maxRemembered = 512
+	eventBurst     = 3
+	eventInterval  = 5 * time.Minute
+	nodeEventBurst = 30
+	maxRemembered  = 512
 	// maxMessage is what the API's newer Events allow.
 	maxMessage = 1024
 	// maxTries makes about two minutes.
@@ -93,6 +94,10 @@ func (c *Client) sendEvents(ctx context.Context) {
 				clear(sent)
 			}
 			sent[subject] = &series{limiter: rate.NewLimiter(rate.Every(eventInterval), eventBurst)}
+			if e.Node != "" {
+				// Those tell of changes, so a lost one would leave the wrong last word.
+				sent[subject].limiter = rate.NewLimiter(rate.Every(time.Minute), nodeEventBurst)
+			}
 		}
 		last := sent[subject]
 		if last.message != e.Message {

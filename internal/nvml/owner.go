@@ -44,8 +44,8 @@ type load struct {
 	answer, lastSaved *Answer
 	// inherited is set for an answer from before our start that lacks a MIG device.
 	inherited, unsaved, asked, foundNone bool
-	// doubted are the bus IDs of the GPUs that it is yet to find in order.
-	doubted []string
+	// doubted are the bus IDs of the GPUs that it is yet to find in order, and suspects those of them that have failed.
+	doubted, suspects []string
 
 	// cancel and results are set while a query runs.
 	cancel             context.CancelFunc
@@ -110,10 +110,13 @@ func (o *Owner) Update(kernel *discover.Module, withheld error) (*discover.Modul
 }
 
 // Doubt has a GPU looked at anew, after a wait. A query that runs has begun too early.
-func (o *Owner) Doubt(busID string, wait time.Duration) {
+func (o *Owner) Doubt(busID string, hasFailed bool, wait time.Duration) {
 	o.Stop()
 	if !o.Doubts(busID) {
 		o.doubted = append(o.doubted, busID)
+	}
+	if hasFailed && !slices.Contains(o.suspects, busID) {
+		o.suspects = append(o.suspects, busID)
 	}
 	o.failures, o.retryAt = 0, time.Now().Add(wait)
 }
@@ -122,7 +125,7 @@ func (o *Owner) Doubt(busID string, wait time.Duration) {
 func (o *Owner) Doubts(busID string) bool { return slices.Contains(o.doubted, busID) }
 
 func (o *Owner) options(library string) discover.NVMLOptions {
-	return discover.NVMLOptions{Library: library, Timeout: o.timeout(), Suspects: slices.Clone(o.doubted)}
+	return discover.NVMLOptions{Library: library, Timeout: o.timeout(), Suspects: slices.Clone(o.suspects)}
 }
 
 // vet returns the GPUs that NVML has yet to look at. Until it has looked again, an emptied one stays in MIG mode.
@@ -208,6 +211,7 @@ func (o *Owner) take(r result) {
 			// One that it could not judge has no facts.
 			return !slices.ContainsFunc(r.module.GPUs, func(gpu discover.GPU) bool { return gpu.BusID == busID && (gpu.Fault != "" || gpu.Arch == "") })
 		})
+		o.suspects = slices.DeleteFunc(o.suspects, func(busID string) bool { return !o.Doubts(busID) })
 	}
 	if r.err != nil || incomplete(r.module) || o.doubtsMIG() || len(o.doubted) > 0 {
 		o.backOff()

@@ -125,6 +125,8 @@ func (s *Sampler) request() (request probe.Request, err error) {
 	for _, gpu := range s.module.GPUs {
 		if gpu.Fault == "" {
 			request.GPUs[gpu.BusID] = gpu.Node.Path
+		} else {
+			delete(request.Nodes, gpu.Node.Path)
 		}
 	}
 	request.Library, err = s.Host.RealPath(s.library)

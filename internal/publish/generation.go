@@ -80,6 +80,13 @@ func (g *Generation) Tree() string { return path.Join(g.Dir, "usr") }
 // NVML returns the host path of the published libnvidia-ml.
 func (g *Generation) NVML() string { return path.Join(g.Tree(), layout.Lib, g.Install.NVML().Name) }
 
+// HostHasNVML reports whether the very file that was published is still where it was found.
+func (g *Generation) HostHasNVML(host *rootfs.Root) bool {
+	published, err := host.Stat(g.NVML())
+	found, foundErr := host.Stat(g.Install.NVML().Source)
+	return err == nil && foundErr == nil && found.ID() == published.ID()
+}
+
 // Contents maps paths in a generation to the files that belong there.
 func Contents(install *discover.Install) map[string]discover.File {
 	files := map[string]discover.File{}

@@ -48,15 +48,20 @@ func TestFatalErrorMarksADeviceUntilItIsReset(t *testing.T) {
 		marked   = healthStep{fatal, 0, "bus0:48", 0}
 	)
 	for name, steps := range map[string][]healthStep{
-		"and NVML stays out of the reset's way":  {marked, {all(), hour, "bus0:48", 0}, {reset, second, "bus0:48", 0}, {all(), 6 * second, "", 1}, {all(), hour, "", 0}},
-		"for its first cause":                    {marked, {logs(xid.Fatal, xid.WholeGPU, 119), hour, "bus0:48", 0}},
-		"or its last user has ended":             {marked, {stops, hour, "", 1}},
-		"and NVML finds it in order":             {marked, {all(nvmlSays("fault"), reset), time.Minute, "bus0:48", 3}, {all(nvmlSays(""), reset), 7 * second, "", 1}},
-		"not just busy":                          {marked, {all(nvmlSays("busy"), reset), time.Minute, "bus0:48", 3}, {nvmlSays(""), hour, "", 1}},
-		"and does not fail again":                {marked, {all(nvmlSays("relapse"), stops), hour, "bus0:119", 11}},
-		"or the module is reloaded":              {marked, {func(w *world) { w.loadModule(oldVersion) }, 0, "", 0}},
-		"as the log alone may show":              {{all(leaves, fatal, logs(xid.Loaded, 0, 0), comes), hour, "", 0}},
-		"or the card is bound again":             {{all(fatal, func(w *world) { w.log[0].BusID = "bus1" }), 0, "bus1:48", 0}, {func(w *world) { w.gpus = 1 }, 0, "", 0}, {func(w *world) { w.gpus = 2 }, hour, "", 1}},
+		"and NVML stays out of the reset's way": {marked, {all(), hour, "bus0:48", 0}, {reset, second, "bus0:48", 0}, {all(), 6 * second, "", 1}, {all(), hour, "", 0}},
+		"for its first cause":                   {marked, {logs(xid.Fatal, xid.WholeGPU, 119), hour, "bus0:48", 0}},
+		"or its last user has ended":            {marked, {stops, hour, "", 1}},
+		"and NVML finds it in order":            {marked, {all(nvmlSays("fault"), reset), time.Minute, "bus0:48", 3}, {all(nvmlSays(""), reset), 7 * second, "", 1}},
+		"not just busy":                         {marked, {all(nvmlSays("busy"), reset), time.Minute, "bus0:48", 3}, {nvmlSays(""), hour, "", 1}},
+		"and does not fail again":               {marked, {all(nvmlSays("relapse"), stops), hour, "bus0:119", 11}},
+		"or the module is reloaded":             {marked, {func(w *world) { w.loadModule(oldVersion) }, 0, "", 0}},
+		"as the log alone may show":             {{all(leaves, fatal, logs(xid.Loaded, 0, 0), comes), hour, "", 0}},
+		"or the card is bound again":            {{all(fatal, func(w *world) { w.log[0].BusID = "bus1" }), 0, "bus1:48", 0}, {func(w *world) { w.gpus = 1 }, 0, "", 0}, {func(w *world) { w.gpus = 2 }, hour, "", 1}},
+		"a card that leaves the bus is lost": {
+			{all(logs(xid.Fatal, xid.WholeGPU, xid.OffTheBus), func(w *world) { w.log[0].BusID, w.gpus = "bus1", 1 }), 0, "bus1:lost", 0},
+			{all(logs(xid.Loaded, 0, 0), func(w *world) { w.loadModule(oldVersion) }), hour, "bus1:lost", 1},
+			{all(leaves, comes), hour, "bus1:lost", 0}, {func(w *world) { w.gpus = 2 }, 0, "", 0},
+		},
 		"or the driver retracts its verdict":     {{logs(xid.Fatal, xid.WholeGPU, xid.Verdict), 0, "bus0:154", 0}, {logs(xid.Retracted, xid.WholeGPU, xid.Verdict), 0, "", 0}},
 		"which ends no other mark":               {marked, {logs(xid.Retracted, xid.WholeGPU, xid.Verdict), hour, "bus0:48", 0}},
 		"across our restart and the log's wrap":  {marked, {all(leaves, wraps, comes), hour, "bus0:48", 0}, {all(leaves, reset, comes), hour, "", 1}},
@@ -97,6 +102,9 @@ func faultsOf(w *world) string {
 		if uuid != "" && strings.Contains(string(w.specs[cdi.KindGPU].Content), `"`+uuid+`"`) != served {
 			w.Errorf("the spec is wrong about %s", uuid)
 		}
+	}
+	for _, busID := range w.instances[0].loop.Outcome().Module.Lost {
+		note(busID, "", "lost", false)
 	}
 	for _, gpu := range w.instances[0].loop.Outcome().Module.GPUs {
 		note(gpu.BusID, gpu.UUID, gpu.Fault, gpu.Fault == "")

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -48,12 +49,14 @@ type Node struct {
 	Dir    state.Dir
 	// OnJoin is called each time that a daemon has locked the state directory.
 	OnJoin func()
+	// Reports is set while this daemon is the one to write its Node. With CannotReport it tries on, and lets another take over.
+	Reports, CannotReport atomic.Bool
 
 	role                        Role
 	writer, allocator, reporter state.Election
-	// wouldReport is set for a daemon that may write its Node, and reports while it is the one to.
-	wouldReport, reports bool
-	kernel               health.HostKernel
+	// wouldReport is set for a daemon that may write its Node, and stoodDown is CannotReport as it was last seen.
+	wouldReport, stoodDown bool
+	kernel                 health.HostKernel
 	// runtimesView is the state directory as the runtime sees it. A pod's mounts have flags of their own.
 	runtimesView state.Dir
 	hookNoexec   bool
@@ -131,9 +134,6 @@ func allottedLimits(cfg *config.Config, host *rootfs.Root) (limits []uint64) {
 // StopAllotting lets another daemon become the device plugin, once the loop has ended.
 func (n *Node) StopAllotting() { n.allocator.Stand(nil, false) }
 
-// Reports tells whether this daemon is the one to write its Node.
-func (n *Node) Reports() bool { return n.reports }
-
 // Close releases the host. What is published stays.
 func (n *Node) Close() {
 	if n.runtimesView != n.Dir {
@@ -152,8 +152,9 @@ func (n *Node) Begin() (seen plan.Driver) {
 	dirs := state.Mounted(n.Dir.Host)
 	seen.Writer, seen.PeerAllots = n.role != Daemon || n.writer.IsOpen(dirs), !n.allocator.IsOpen(dirs)
 	if n.wouldReport {
-		n.reports = n.reporter.IsOpen(dirs)
-		n.reporter.Stand(n.publisher.State, true)
+		n.stoodDown = n.CannotReport.Load()
+		n.Reports.Store(n.reporter.IsOpen(dirs))
+		n.reporter.Stand(n.publisher.State, !n.stoodDown)
 	}
 	if seen.Module, seen.ModuleErr = n.Driver.Module(); seen.Module != nil {
 		seen.Install, seen.InstallErr = n.Driver.Install(seen.Module.Version)
@@ -215,7 +216,7 @@ func (n *Node) End() {
 
 func (n *Node) Changed() bool {
 	return n.Driver.Changed() || n.published.Changed() || n.writer.HolderLeft() || n.allocator.HolderLeft() || n.reporter.HolderLeft() ||
-		publish.HookIsNoexec(n.runtimesView) != n.hookNoexec
+		n.stoodDown != n.CannotReport.Load() || publish.HookIsNoexec(n.runtimesView) != n.hookNoexec
 }
 
 func (n *Node) Published(driver plan.Driver) (seen plan.Published) {
@@ -295,6 +296,8 @@ func (n *Node) readGeneration(dir string, driver plan.Driver, root publish.Opera
 	g.Usable, g.Outdated = true, n.publisher.Outdated(g.Record)
 	if driver.Install != nil {
 		g.Superseded, g.FilesErr = n.publisher.Supersedes(driver.Install, g.Record)
+	} else {
+		g.HostHasIt = g.Record.HostHasNVML(n.Dir.Host)
 	}
 	if root.Tree == g.Record.TreeID {
 		err = g.Record.Check(n.Dir.Host, layout.OperatorRoot)

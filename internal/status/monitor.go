@@ -29,6 +29,8 @@ type Driver struct {
 	Readiness Readiness
 	// PeerServes is set while another daemon has the driver that we lack.
 	PeerServes bool
+	// Overlooked says why it would serve no driver after the next reboot, though an earlier daemon has found one.
+	Overlooked string
 }
 
 // Monitor is safe for concurrent use.
@@ -137,7 +139,7 @@ func (m *Monitor) read() (Driver, Report) {
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
 	report := m.report
-	report.Readiness = readiness(m.driver, report)
+	report.Readiness, report.Overlooked = readiness(m.driver, report), m.driver.Overlooked
 	return m.driver, report
 }
 

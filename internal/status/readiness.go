@@ -14,7 +14,7 @@ const (
 	SomeGPUsFaulty Reason = "SomeGPUsFaulty"
 	Starting       Reason = "Starting"
 
-	// These are the node's own trouble, which no release of ours would mend.
+	// These are the node's own trouble, unless another daemon does better there.
 	NoModule       Reason = "NoModule"
 	DriverUnusable Reason = "DriverUnusable"
 	NoUVM          Reason = "NoUVM"

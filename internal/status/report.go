@@ -24,9 +24,11 @@ type Report struct {
 	// ID tells daemons apart.
 	ID        string    `json:"id"`
 	Readiness Readiness `json:"readiness"`
-	Link      Link      `json:"link"`
-	Missed    []Missed  `json:"missed"`
-	Skipped   []Skipped `json:"skipped"`
+	// Overlooked is the Driver's.
+	Overlooked string    `json:"overlooked"`
+	Link       Link      `json:"link"`
+	Missed     []Missed  `json:"missed"`
+	Skipped    []Skipped `json:"skipped"`
 	// API is nil if the daemon does not use the Kubernetes API, and empty while that works.
 	API *problem.Error `json:"api"`
 	// NodeStatus is the same for writing the Node.

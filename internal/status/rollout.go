@@ -42,7 +42,7 @@ func (r *rollout) obstacle() (why string) {
 	case own.unready() != "" && own.Readiness.Reason == RuntimeNotConnected:
 		why = own.Readiness.Message
 	default:
-		why = own.unready()
+		why = cmp.Or(own.unready(), own.Overlooked)
 	}
 	switch {
 	case r.excused, r.passed && why == "":
@@ -56,7 +56,7 @@ func (r *rollout) obstacle() (why string) {
 			(why != "" && peer.Link.Connected && !own.Link.Connected)
 	}
 	hasTheSame := func(peer *Report) bool {
-		return (own.unready() != "" && peer.unready() == own.unready()) || (own.Readiness.Reason.IsFailure() && peer.Readiness == own.Readiness)
+		return peer.unready() == own.unready() && peer.Overlooked == own.Overlooked && peer.Readiness.Reason == own.Readiness.Reason
 	}
 	switch {
 	case driver.PeerServes, slices.ContainsFunc(peers, doesBetter):

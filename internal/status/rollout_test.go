@@ -33,6 +33,7 @@ func TestRolloutStopsOnlyWhereAnotherReleaseMightDoBetter(t *testing.T) {
 		"only it finds no files":      {noFiles, connected, report(serving, connected), "would not: reboot"},
 		"only it finds no module":     {noModule, Link{}, report(serving, connected), "would not: load it"},
 		"the node has no module":      {noModule, Link{}, nil, ""},
+		"only the published are left": {Driver{Readiness: serving.Readiness, Overlooked: "wrong root"}, connected, report(serving, connected), "wrong root"},
 		"it cannot publish":           {noHook, connected, nil, "no hook"},
 		"as the last one could not":   {noHook, connected, report(noHook, connected), ""},
 		"NRI is off at an install":    {serving, noNRI, nil, "NRI is off"},

@@ -57,10 +57,16 @@ func (g *GPU) Err() error {
 	if g.Fault == "" {
 		return nil
 	}
-	return &Error{
-		Cause: fmt.Sprintf("GPU %d at %s is unusable (%s)", g.Index, g.BusID, g.Fault),
-		Fix:   "reset it or reboot the node, and " + probe.WhereToLook,
+	fix := "reset it or reboot the node"
+	if !strings.HasPrefix(g.Fault, "Xid") {
+		fix += ", and " + probe.WhereToLook
 	}
+	return &Error{Cause: fmt.Sprintf("GPU %d at %s is unusable (%s)", g.Index, g.BusID, g.Fault), Fix: fix}
+}
+
+// LostErr returns the [*Error] of one of a module's Lost cards.
+func LostErr(busID string) error {
+	return &Error{Cause: "the GPU at " + busID + " has left the bus", Fix: "reboot the node, and check the card's seat and power"}
 }
 
 // MIGErr returns the Fault of one of its MIG devices as an [*Error], or nil if that has none.

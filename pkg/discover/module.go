@@ -47,6 +47,8 @@ type Module struct {
 	// UVM reports whether nvidia_uvm, which CUDA needs, is loaded.
 	UVM  bool  `json:"uvm"`
 	GPUs []GPU `json:"gpus"`
+	// Lost has the bus IDs of cards that have fallen off the bus, and that the module no longer lists.
+	Lost []string `json:"lost,omitempty"`
 	// Control holds the nodes that every GPU container gets.
 	Control []Node `json:"control"`
 	// Classes holds the nodes that reach past one GPU.

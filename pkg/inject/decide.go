@@ -37,8 +37,8 @@ type Snapshot struct {
 	Err     error
 	// NamingMIG is set while NVML has yet to report the UUIDs and profiles of some MIG devices.
 	NamingMIG bool
-	// NoneFound is set while CUDA would find no GPU, as NVML finds none or their fabric is not ready. An allotted container then waits, and any other is served.
-	NoneFound error
+	// CUDAErr is set while CUDA would find no GPU, as NVML finds none or their fabric is not ready. An allotted container then waits, and any other is served.
+	CUDAErr error
 	// MissingModules has the kernel modules that are not loaded, each with the reason why it will stay so.
 	// With a nil error, one is loaded when a Decision asks for it, and containers wait for that.
 	MissingModules map[discover.ModuleName]error

@@ -222,7 +222,7 @@ func TestWhatANodeLacksIsNeverHidden(t *testing.T) {
 		})
 	}
 	noUVM, unfound := changed(func(d *discover.Driver) { d.UVM = false }), serving
-	unfound.NoneFound = errors.New("unfound")
+	unfound.CUDAErr = errors.New("unfound")
 	for _, c := range []struct {
 		snapshot        Snapshot
 		container, want string

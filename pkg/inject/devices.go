@@ -61,11 +61,11 @@ func (s *selection) selectDevices() error {
 		// Many images ask for all capabilities, and use none but compute.
 		s.notes = append(s.notes, s.lacks(discover.ModuleModeset, "Vulkan and EGL may fail").Error())
 	}
-	if len(s.gpus) > 0 && s.NoneFound != nil {
+	if len(s.gpus) > 0 && s.CUDAErr != nil {
 		if s.allotted {
-			return s.NoneFound
+			return s.CUDAErr
 		}
-		s.warnPod(s.NoneFound.Error())
+		s.warnPod(s.CUDAErr.Error())
 	}
 	return nil
 }

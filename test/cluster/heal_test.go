@@ -131,8 +131,8 @@ func TestChartGrantsTheLeastAndKeepsUsFromTheOOMKiller(t *testing.T) {
 			return granted
 		}
 		for _, step := range []struct{ value, want string }{
-			{"logLevel=info", "events [] [] [create patch], pods [] [] [get]"},
-			{"restartMissed=false", "events [] [] [create patch]"},
+			{"logLevel=info", "events [] [] [create patch], pods [] [] [get], nodes/status [] [] [patch], nodes [] [] [watch patch]"},
+			{"restartMissed=false,nodeStatus.enabled=false", "events [] [] [create patch]"},
 			{"kubernetesAPI=false", ""},
 		} {
 			c.Helm("upgrade", "--install", "nri-nvidia-driver", chart, "--set="+step.value).OK()

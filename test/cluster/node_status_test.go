@@ -4,6 +4,8 @@ package cluster
 
 import (
 	"fmt"
+	"os"
+	"path"
 	"strings"
 	"testing"
 	"time"
@@ -88,7 +90,8 @@ func TestNodeShowsEachFaultKeepsPodsAwayAndClearsByItself(t *testing.T) {
 		c.awaitGPUReady("Unknown PluginStopped")
 		c.Kubectl("label", "node/node", "nri-nvidia-driver/chart-").OK()
 		c.awaitGPUReady("True Ready")
-		c.Helm("uninstall", "nri-nvidia-driver").OK()
+		c.Kubectl("taint", "node", "node", "dedicated=gpu:NoSchedule").OK()
+		c.Helm("uninstall", "nri-nvidia-driver", "--timeout=60s").OK()
 		c.nodeYAML().Has("nvidia.com/gpu.family: theirs").Lacks("GPUReady", "gpu.present", "cuda.", "nri-nvidia-driver/written")
 		c.Kubectl("get", "clusterroles,clusterrolebindings,validatingadmissionpolicies,jobs", namespace).OK().Lacks("nri-nvidia-driver")
 	})
@@ -140,6 +143,10 @@ func TestPolicyConfinesOurRightsToOurOwnKeysOnOurOwnNode(t *testing.T) {
 		c.awaitGPUReady("True Ready")
 		c.change("--set=nodeStatus.enabled=false,nodeStatus.startupTaint=")
 		c.nodeYAML().Lacks("GPUReady")
+		c.Helm("rollback", "nri-nvidia-driver").OK()
+		c.awaitGPUReady("True Ready")
+		c.Helm("rollback", "nri-nvidia-driver", "2").OK()
+		c.nodeYAML().Lacks("GPUReady")
 		c.Helm("template", chart, "--kube-version=1.29.0").OK().Lacks("nodes/status", "AdmissionPolicy")
 		c.Helm("template", chart, "--kube-version=1.29.0", "--set=nodeStatus.labels=true").Fails("1.30")
 	})
@@ -156,7 +163,7 @@ func TestBrokenNodeLetsAnUpgradePassAndABrokenReleaseDoesNot(t *testing.T) {
 		c.awaitGPUReady("True Ready")
 
 		good := c.Kubectl("get", "pods", namespace, "--output=name").OK().Output
-		for setting, cause := range map[string]string{"nriSocket=/run/wrong.sock": "wrong.sock", "cdiDir=/run/unread": "/run/unread"} {
+		for setting, cause := range map[string]string{"nriSocket=/run/wrong.sock": "wrong.sock", "cdiDir=/run/unread": "/run/unread", "driverRoots={/nope}": "/nope"} {
 			c.Helm("upgrade", "nri-nvidia-driver", chart, allotting, "--set="+setting).OK()
 			c.Eventually("the probe's cause", func() bool {
 				events := c.Kubectl("get", "events", namespace, "--field-selector=reason=Unhealthy").Lacks("503").Output
@@ -174,5 +181,24 @@ func TestBrokenNodeLetsAnUpgradePassAndABrokenReleaseDoesNot(t *testing.T) {
 		c.Await("reboot the node", "describe", "pods", namespace).Lacks("503")
 		c.awaitGPUReady("False DriverUnusable")
 		c.Kubectl(eventsOf("node")...).OK().Lacks("PluginStopped")
+	})
+}
+
+func TestInstanceThatCanWriteTheNodeDoesAndTellsPodsOfEarlierFaults(t *testing.T) {
+	test(t, node.Config{}, func(c cluster) {
+		c.Write("/tmp/unusable", "")
+		c.Plugin = c.StartPlugin("--kubeconfig=/tmp/unusable")
+		c.hold(pod{name: "early", privileged: true, env: map[string]string{"NVIDIA_VISIBLE_DEVICES": gpu0}}.recording())
+		c.Kernel.Xid(0, 79)
+		c.Install()
+		c.awaitGPUReady("True SomeGPUsFaulty")
+		c.awaitEvent("early", "GPUFailed")
+
+		// A card that leaves the bus altogether is not made well by that.
+		c.Must(os.RemoveAll(path.Dir(node.Information(0))))
+		c.Await("has left the bus", "get", "node/node", ofGPUReady).Has("SomeGPUsFaulty")
+		c.Kernel.Unload()
+		c.Kernel.Load(node.Version)
+		c.awaitGPUReady("True Ready")
 	})
 }

@@ -85,7 +85,7 @@ func TestFatalErrorTakesOnlyItsDeviceOutOfService(t *testing.T) {
 		holding := func(gi int) node.Container {
 			return node.Container{Script: "true", Devices: []string{"/dev/nvidia1", fmt.Sprint("/dev/nvidia-caps/nvidia-cap", 138+9*gi), fmt.Sprint("/dev/nvidia-caps/nvidia-cap", 139+9*gi)}}
 		}
-		awaitInventory(n, "Ready: MIG instance 2 of GPU 0").Lacks("\x1b")
+		awaitInventory(n, "SomeGPUsFaulty: MIG instance 2 of GPU 0").Lacks("\x1b")
 		n.Run(holding(2)).Fails("Xid 48", "make the instance again")
 		n.Run(holding(1)).OK()
 		n.Run(named(node.MIGUUID(1, 1, 0))).OK()
@@ -117,9 +117,8 @@ func TestOlderSwitchesWaitForTheFabricManagersProcess(t *testing.T) {
 		n.Run(node.Validator("nvidia-smi")).OK()
 		n.Plugin.Await("gpus=all")
 		n.Command(node.Binary, "doctor").Fails("fabric manager")
-		n.Write("/tmp/nv-fabricmanager", "#!/usr/bin/sh\nwhile :; do sleep 1; done\n")
-		n.Must(syscall.Chmod("/tmp/nv-fabricmanager", 0o755))
-		manager := n.Spawn("/tmp/nv-fabricmanager")
+		n.Link(node.Binary, "/tmp/nv-fabricmanager")
+		manager := n.Spawn("/tmp/nv-fabricmanager", "idle")
 		awaitInventory(n, "Ready: driver")
 		n.Run(node.Workload("cuda-check")).OK()
 		manager.Stop(syscall.SIGKILL)

@@ -45,7 +45,7 @@ func Describe(module *discover.Module, settings *offer.Settings) *Labels {
 		return gpu.Arch == "" || slices.ContainsFunc(gpu.MIG, func(mig discover.MIGDevice) bool { return mig.Profile == "" })
 	})
 	l.setVersions(module)
-	l.describeCards(module.GPUs, settings)
+	l.describeCards(module.GPUs, len(module.Lost), settings)
 	if settings != nil {
 		l.set("mig.strategy", string(settings.MIG))
 		l.describeMIG(module.GPUs, settings)
@@ -76,10 +76,10 @@ func (l *Labels) setVersions(module *discover.Module) {
 }
 
 // describeCards goes by one model, as a label has one value. It is that of the first GPU that is offered whole, if there is one.
-func (l *Labels) describeCards(gpus []discover.GPU, settings *offer.Settings) {
+func (l *Labels) describeCards(gpus []discover.GPU, lost int, settings *offer.Settings) {
 	rank := func(gpu discover.GPU) int { return 2*number(gpu.Arch == "") + number(gpu.MIGMode) }
 	card := slices.MinFunc(gpus, func(a, b discover.GPU) int { return cmp.Or(rank(a)-rank(b), a.Index-b.Index) })
-	count, replicas := 0, 0
+	count, replicas := lost, 0
 	for _, gpu := range gpus {
 		// The kernel's name of a GPU that does not start may differ from NVML's of the others.
 		count += number(gpu.Model == card.Model || (gpu.Fault != "" && gpu.Arch == "" && gpu.Model == "Unknown"))

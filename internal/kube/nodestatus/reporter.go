@@ -192,17 +192,19 @@ func (r *Reporter) sync(ctx context.Context, node *kube.Node, wanted Wanted) (wr
 func (r *Reporter) announce(node *kube.Node, now status.Readiness) {
 	r.remindAt = time.Time{}
 	if now.Reason.Serves() {
-		r.API.Record(kube.Event{Node: node.Metadata.Name, Normal: now.Reason == status.Ready, Reason: "GPUReady", Topic: string(now.Reason), Message: now.Message})
+		r.API.Record(kube.Event{Node: node.Metadata.Name, Normal: true, Reason: "GPUReady", Topic: string(now.Reason), Message: describe(now)})
 	} else if now.Reason.IsFailure() {
-		r.API.Record(kube.Event{Node: node.Metadata.Name, Reason: "GPUNotReady", Topic: string(now.Reason), Message: now.Message})
+		r.API.Record(kube.Event{Node: node.Metadata.Name, Reason: "GPUNotReady", Topic: string(now.Reason), Message: describe(now)})
 	}
 }
+
+func describe(now status.Readiness) string { return string(now.Reason) + ": " + now.Message }
 
 // remind keeps the cause on our own pod, which may well be ready.
 func (r *Reporter) remind(now status.Readiness) {
 	if now.Reason.IsFailure() && r.Pod.UID != "" && !time.Now().Before(r.remindAt) {
 		r.remindAt = time.Now().Add(reminderInterval - time.Minute)
-		r.API.Record(kube.Event{Pod: r.Pod, Reason: "GPUNotReady", Topic: string(now.Reason), Message: now.Message})
+		r.API.Record(kube.Event{Pod: r.Pod, Reason: "GPUNotReady", Topic: string(now.Reason), Message: describe(now)})
 	}
 }
 

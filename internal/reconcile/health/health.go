@@ -29,7 +29,7 @@ type Kernel interface {
 
 // NVML is who judges a GPU.
 type NVML interface {
-	Doubt(busID string, wait time.Duration)
+	Doubt(busID string, hasFailed bool, wait time.Duration)
 	// Doubts is true from Doubt until NVML has found that GPU in order.
 	Doubts(busID string) bool
 	Asking() bool
@@ -46,6 +46,8 @@ type Mark struct {
 	Stopped bool `json:"stopped"`
 	// Past is set for one from before our start. Its GPU may have been reset since.
 	Past bool `json:"past"`
+	// Absent is set for a card that is off the bus, and that holds only while the module does not list it.
+	Absent bool `json:"absent"`
 
 	// placed is set once its device has been looked up, and tried once NVML has been told to look.
 	placed, tried bool
@@ -106,7 +108,7 @@ func (w *Watcher) Update(module *discover.Module, canAsk bool) *discover.Module 
 	if w.overrun && canAsk {
 		// Only a newer driver's own verdict can make up for the lines.
 		for _, gpu := range module.GPUs {
-			w.NVML.Doubt(gpu.BusID, trialPause.First)
+			w.NVML.Doubt(gpu.BusID, false, trialPause.First)
 		}
 	}
 	if w.Marks, w.overrun, w.ownQuery = kept, false, w.NVML.Asking(); !slices.Equal(w.Marks, w.saved) {
@@ -124,11 +126,11 @@ func (w *Watcher) followLoad(load uint64) {
 	if w.following && load == w.Load {
 		return
 	}
-	w.Marks = slices.DeleteFunc(w.Marks, func(m Mark) bool { return m.placed })
+	w.forget(func(m Mark) bool { return m.placed })
 	if saved := w.Saved.Load(); saved != nil && saved.Load == load && !w.following {
 		w.Record = *saved
-		for i := range w.Marks {
-			w.Marks[i].placed = true
+		for i, mark := range w.Marks {
+			w.Marks[i].placed = !mark.Absent
 		}
 		w.saved = slices.Clone(w.Marks)
 	}
@@ -138,9 +140,16 @@ func (w *Watcher) followLoad(load uint64) {
 // review brings a mark up to date, and is false once it is over.
 func (w *Watcher) review(mark *Mark, module *discover.Module, canAsk bool) bool {
 	gpu := findGPU(module, mark.BusID)
-	if gpu == nil {
-		// To bind a card again starts it afresh. One whose files block is still there.
-		return len(module.Unreadable) > 0
+	switch {
+	case gpu == nil && len(module.Unreadable) > 0:
+		// One whose files block is still there.
+		return true
+	case gpu == nil:
+		mark.Absent, mark.placed = mark.Code == xid.OffTheBus, false
+		return mark.Absent
+	case mark.Absent:
+		// To bind a card again starts it afresh.
+		return false
 	}
 	run, instance := w.Kernel.Run(mark.BusID), findInstance(gpu, mark.GPUInstance)
 	if !mark.placed {
@@ -170,7 +179,7 @@ func (w *Watcher) isCleared(mark *Mark, gpu *discover.GPU) bool {
 	case !mark.tried:
 		mark.tried = true
 		w.trials[mark.BusID]++
-		w.NVML.Doubt(mark.BusID, trialPause.After(w.trials[mark.BusID]))
+		w.NVML.Doubt(mark.BusID, true, trialPause.After(w.trials[mark.BusID]))
 	case w.NVML.Doubts(mark.BusID):
 	case mark.Stopped || gpu.Cleared:
 		delete(w.trials, mark.BusID)

@@ -32,17 +32,30 @@ func (w *Watcher) take(event xid.Event) {
 	mark := Mark{Place: event.Place, Code: event.Code, Past: !w.following}
 	switch {
 	case event.Kind == xid.Loaded && len(w.Marks) > 0:
-		w.Marks = nil
+		w.forget(func(Mark) bool { return true })
 	case event.Kind == xid.Retracted && same >= 0:
 		w.Marks = slices.Delete(w.Marks, same, same+1)
 	case event.Kind == xid.Fatal && same < 0 && len(w.Marks) < maxMarks:
 		w.Marks = append(w.Marks, mark)
-	case event.Kind == xid.Fatal && same >= 0 && (w.Marks[same].Stopped || w.Marks[same].Past != mark.Past):
+	case event.Kind == xid.Fatal && same >= 0 && (w.Marks[same].Stopped || w.Marks[same].Absent || w.Marks[same].Past != mark.Past):
+		w.Marks[same] = mark
+	case event.Code == xid.OffTheBus && same >= 0 && w.Marks[same].Code != xid.OffTheBus:
+		// It calls for more than the error that led to it.
 		w.Marks[same] = mark
 	default:
 		return
 	}
 	w.news = true
+}
+
+// forget ends the marks of an earlier load. A card that is off the bus may be missing from the next, which probes before it logs its start.
+func (w *Watcher) forget(isOld func(Mark) bool) {
+	for i, mark := range w.Marks {
+		if isOld(mark) && mark.Code == xid.OffTheBus {
+			w.Marks[i] = Mark{Place: mark.Place, Code: mark.Code, Absent: true}
+		}
+	}
+	w.Marks = slices.DeleteFunc(w.Marks, func(m Mark) bool { return isOld(m) && !m.Absent })
 }
 
 // withFaults gives each device its first error, which is the cause of the others.
@@ -54,6 +67,9 @@ func withFaults(module *discover.Module, marks []Mark) *discover.Module {
 	marked.GPUs = slices.Clone(module.GPUs)
 	for _, mark := range slices.Backward(marks) {
 		gpu := findGPU(&marked, mark.BusID)
+		if mark.Absent && len(module.Unreadable) == 0 {
+			marked.Lost = append(marked.Lost, mark.BusID)
+		}
 		if gpu == nil {
 			continue
 		}

@@ -50,7 +50,7 @@ func (p *pass) whyNoCUDA() error {
 	case !next.Module.UVM:
 		return cmp.Or[error](next.Problems[PartUVM], errNoUVM)
 	default:
-		return next.Snapshot().NoneFound
+		return next.Snapshot().CUDAErr
 	}
 }
 

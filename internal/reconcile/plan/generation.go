@@ -41,6 +41,9 @@ func (p *pass) chooseGeneration() {
 			return
 		}
 		next.Generation, next.Install, next.shares = adopted.Record, &adopted.Record.Install, adopted.Shares
+		if adopted.HostHasIt && !rootfs.IsTransient(err) {
+			next.Overlooked = err
+		}
 		if stale := adopted.StaleRelays; stale != nil {
 			p.ensure(PartSockets, fmt.Sprint(stale), func(host Publisher) error { return each(stale, host.UpdateRelay) })
 		}

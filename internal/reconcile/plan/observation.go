@@ -84,8 +84,10 @@ type Generation struct {
 	// Exposed is set if the operator's driver root shows it whole.
 	Exposed bool
 	// Superseded is set if the host has newer files, and FilesErr if those no longer fit the module.
-	Superseded  bool
-	FilesErr    error
+	Superseded bool
+	FilesErr   error
+	// HostHasIt is set if no files are found, though the host still has those that it was made of.
+	HostHasIt   bool
 	Shares      []discover.Share
 	StaleRelays []publish.Relay
 }

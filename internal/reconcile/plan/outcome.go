@@ -64,6 +64,8 @@ type Outcome struct {
 	Err     error
 	// NoFiles is set if that is for want of files that fit the module.
 	NoFiles bool
+	// Overlooked says why we do not find files that an earlier daemon did, and that are still there.
+	Overlooked error
 	// FabricErr is set while the GPUs wait for the fabric manager.
 	FabricErr error
 	// Specs are those in force before the work is done.
@@ -89,7 +91,7 @@ func (o *Outcome) Pending(part Part) bool {
 
 // Snapshot is what containers are decided on.
 func (o *Outcome) Snapshot() inject.Snapshot {
-	snapshot := inject.Snapshot{Catalog: o.Catalog, Err: o.Err, NamingMIG: o.NVML.NamingMIG, NoneFound: o.FabricErr}
+	snapshot := inject.Snapshot{Catalog: o.Catalog, Err: o.Err, NamingMIG: o.NVML.NamingMIG, CUDAErr: o.FabricErr}
 	if o.Module == nil || o.Catalog != nil {
 		snapshot.MissingModules = o.Modules.Missing
 	} else if o.Modules.Requested && errors.Is(o.Err, ErrNotYet) {
@@ -97,7 +99,7 @@ func (o *Outcome) Snapshot() inject.Snapshot {
 		snapshot.MissingModules = map[discover.ModuleName]error{discover.ModuleMain: nil}
 	}
 	if o.NVML.FoundNone {
-		snapshot.NoneFound = &problem.Error{
+		snapshot.CUDAErr = &problem.Error{
 			Cause: "CUDA cannot work, as NVML finds no GPU on this node",
 			Fix:   probe.WhereToLook + "; if nvidia-smi finds them on the host, set --nvml=off",
 		}
@@ -107,7 +109,8 @@ func (o *Outcome) Snapshot() inject.Snapshot {
 
 // CountGPUs counts those of the driver that is served, and as faulty any that procfs cannot describe.
 func (o *Outcome) CountGPUs() (healthy, faulty int) {
-	faulty = unreadableGPUs(cmp.Or(o.Module, &discover.Module{}))
+	module := cmp.Or(o.Module, &discover.Module{})
+	faulty = unreadableGPUs(module) + len(module.Lost)
 	if o.Catalog == nil {
 		return 0, faulty
 	}
@@ -119,7 +122,11 @@ func (o *Outcome) CountGPUs() (healthy, faulty int) {
 
 // Faults has an error for each GPU and MIG instance that is refused to containers.
 func (o *Outcome) Faults() (faults []error) {
-	for _, gpu := range cmp.Or(o.Module, &discover.Module{}).GPUs {
+	module := cmp.Or(o.Module, &discover.Module{})
+	for _, busID := range module.Lost {
+		faults = append(faults, discover.LostErr(busID))
+	}
+	for _, gpu := range module.GPUs {
 		if gpu.Fault != "" {
 			faults = append(faults, gpu.Err())
 			continue

@@ -1,16 +1,21 @@
 {{- /* The plugin's pods lose their rights before they are told to stop, so they cannot take back what they wrote. */}}
-{{- $role := printf "%s:%s" .Release.Namespace (include "nri-nvidia-driver.name" .) }}
-{{- $when := "" }}
+{{- $when := list }}
 {{- if .Values.cleanup.nodes }}
 {{- else if include "nri-nvidia-driver.writesNodes" . }}
-{{- $when = "post-delete" }}
-{{- else if and .Release.IsUpgrade (contains "nodes/status" (lookup "rbac.authorization.k8s.io/v1" "ClusterRole" "" $role | toJson)) }}
-{{- $when = "post-upgrade" }}
+{{- $when = list "post-delete" }}
+{{- else }}
+{{- if contains "NRI_NVIDIA_DRIVER_INSTALLATION" (lookup "apps/v1" "DaemonSet" .Release.Namespace (include "nri-nvidia-driver.name" .) | toJson) }}
+{{- $when = list "post-upgrade" }}
+{{- end }}
+{{- /* A rollback runs the hooks of the revision that it goes back to. */}}
+{{- if and (include "nri-nvidia-driver.usesAPI" .) (eq (toString (.Values.nodeStatus | default dict).enabled) "false") }}
+{{- $when = append $when "post-rollback" }}
+{{- end }}
 {{- end }}
 {{- if $when }}
 {{- $name := printf "%s-cleanup-nodes" (include "nri-nvidia-driver.name" . | trunc 49 | trimSuffix "-") }}
-{{- $role = printf "%s:%s" .Release.Namespace $name }}
-{{- $hook := dict "helm.sh/hook" $when "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded,hook-failed" }}
+{{- $role := printf "%s:%s" .Release.Namespace $name }}
+{{- $hook := dict "helm.sh/hook" (join "," $when) "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded,hook-failed" }}
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: {{ $name }}, namespace: {{ quote .Release.Namespace }}, annotations: {{ toJson $hook }}}
@@ -50,14 +55,12 @@ spec:
       serviceAccountName: {{ $name }}
       enableServiceLinks: false
       nodeSelector: {kubernetes.io/os: linux}
-      # Not all, or it could go to a node that is down.
       tolerations:
-        - {key: node-role.kubernetes.io/control-plane, operator: Exists}
-        - {key: node.kubernetes.io/unschedulable, operator: Exists}
-        - {key: nvidia.com/gpu, operator: Exists}
-        {{- with (.Values.nodeStatus | default dict).startupTaint }}
-        - {key: {{ quote . }}, operator: Exists}
-        {{- end }}
+        - {operator: Exists, effect: NoSchedule}
+        - {operator: Exists, key: CriticalAddonsOnly}
+        # These match no taint. They keep Kubernetes from adding its own, with which it could go to a node that is down.
+        - {key: node.kubernetes.io/unreachable, value: never, effect: NoExecute}
+        - {key: node.kubernetes.io/not-ready, value: never, effect: NoExecute}
       {{- with .Values.imagePullSecrets }}
       imagePullSecrets: {{ toJson . }}
       {{- end }}
