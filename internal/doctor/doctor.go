@@ -70,6 +70,8 @@ func Examine(ctx context.Context, cfg *config.Config) (Report, error) {
 	if e.system.confined {
 		e.warn("nri", "SELinux keeps pods from the plugin's socket and the runtime's, so neither can be asked about containers",
 			"to see which were served, look for nri-nvidia-driver's lines in "+e.system.runtimeLog)
+		e.warn("kernel-log", "SELinux keeps the plugin from the kernel's log, so a GPU that fails in use goes unseen",
+			"watch talosctl dmesg for lines with Xid")
 	} else {
 		e.checkRuntime()
 		e.checkCRI(ctx)
