@@ -72,7 +72,11 @@ func TestFatalErrorMarksADeviceUntilItIsReset(t *testing.T) {
 		"with NVML off, only by a reload":        {{all(func(w *world) { w.instances[0].withheld = errors.New("off") }, fatal, stops), hour, "bus0:48", 0}},
 		"one MIG instance, until it is remade":   {sliced, {logs(xid.Fatal, 2, 48), hour, "bus0/2:48", 0}, {func(w *world) { w.remade++ }, 0, "", 0}},
 		"or its GPU is reset":                    {sliced, {logs(xid.Fatal, 2, 48), 0, "bus0/2:48", 0}, {reset, hour, "", 1}},
-		"lost lines have NVML look, but seldom":  {{all(nvmlSays("advises"), fatal, wraps), time.Minute, "", 1}, {all(fatal, wraps), time.Minute, "", 0}},
+		"an idle GPU that no longer starts": {
+			{logs(xid.Unstarted, xid.WholeGPU, 0), 10 * second, "", 1}, {logs(xid.Unstarted, xid.WholeGPU, 0), hour, "", 0},
+			{all(nvmlSays("fault"), logs(xid.Unstarted, xid.WholeGPU, 0)), 7 * second, "bus0:lost", 1}, {nvmlSays(""), hour, "", 1},
+		},
+		"lost lines have NVML look, but seldom": {{all(nvmlSays("advises"), fatal, wraps), time.Minute, "", 1}, {all(fatal, wraps), time.Minute, "", 0}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

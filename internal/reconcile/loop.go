@@ -74,7 +74,7 @@ func (l *Loop) Reconcile(applied func(*plan.Outcome)) *plan.Outcome {
 	defer l.Host.End()
 	if seen.IsKnown() {
 		seen.Module, seen.NVML = l.NVML.Update(seen.Module, seen.NVMLWithheld)
-		seen.Module = l.Health.Update(seen.Module, seen.NVMLWithheld == nil)
+		seen.Module = l.Health.Update(seen.Module, seen.NVML)
 		seen.FabricErr = l.Host.Fabric(seen.Module)
 		seen.Modules = l.Modules.Update(seen.Module, seen.InTransit(), seen.Modprobe)
 	}

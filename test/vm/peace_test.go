@@ -112,3 +112,15 @@ func TestHandleOfAProcfsEntryKeepsItsTimeAndHoldsNoModule(t *testing.T) {
 		}
 	})
 }
+
+// The poll counts MIG instances so.
+func TestProcfsDirectoryCountsItsSubdirectories(t *testing.T) {
+	Test(t, node.Config{NoPlugin: true}, func(n *node.Node) {
+		var loaded, unloaded unix.Stat_t
+		n.Must(unix.Stat("/proc/driver", &loaded))
+		Unload(n)
+		if n.Must(unix.Stat("/proc/driver", &unloaded)); unloaded.Nlink >= loaded.Nlink {
+			t.Errorf("it has %d links with the module, and %d without", loaded.Nlink, unloaded.Nlink)
+		}
+	})
+}

@@ -48,6 +48,8 @@ const (
 	Fatal
 	// Retracted takes back an earlier Verdict.
 	Retracted
+	// Unstarted is a GPU that did not initialise, which a lack of memory may cause too.
+	Unstarted
 	// Loaded is a new load of the module, for all GPUs.
 	Loaded
 )
@@ -74,6 +76,7 @@ var (
 	xidLine  = regexp.MustCompile(`^NVRM: Xid \(PCI:` + slot + `(?: GPU-I:(\d{1,3})(?: GPU-CI:\d{1,3})?)?\): (\d{1,4}), `)
 	lostLine = regexp.MustCompile(`^NVRM: (?:GPU ` + slot + `\.0: GPU has|The NVIDIA GPU ` + slot +
 		`\.0\\x0aNVRM: \(PCI ID: [0-9a-f:]{9}\) installed in this system has\\x0aNVRM:) fallen off the bus`)
+	initLine   = regexp.MustCompile(`^NVRM: GPU ` + slot + `\.0: RmInitAdapter failed!`)
 	loadLine   = regexp.MustCompile(`^NVRM: loading NVIDIA UNIX `)
 	verdictEnd = regexp.MustCompile(`GPU recovery action changed from 0x[0-9a-f]+ \([\w ]+\) to 0x([0-9a-f]+) \([\w ]+\)$`)
 	resetEnd   = regexp.MustCompile(`RST: (?:Yes, D-RST: \w+|No, D-RST: Yes)$`)
@@ -104,6 +107,9 @@ func parseDriverLine(text []byte) Event {
 	}
 	if match := lostLine.FindSubmatch(text); match != nil {
 		return Event{Fatal, Place{string(match[1]) + string(match[2]) + ".0", WholeGPU}, OffTheBus}
+	}
+	if match := initLine.FindSubmatch(text); match != nil {
+		return Event{Kind: Unstarted, Place: Place{string(match[1]) + ".0", WholeGPU}}
 	}
 	if loadLine.Match(text) {
 		return Event{Kind: Loaded}

@@ -19,6 +19,7 @@ var lines = map[string]Event{
 	"NVRM: Xid (PCI:0000:3b:00 GPU-I:09 GPU-CI:00): 48, pid=7, name=a, An uncorrectable error":                                    {Fatal, Place{"0000:3b:00.0", 9}, 48},
 	"NVRM: Xid (PCI:10000:3b:00): 48, An uncorrectable error":                                                                     {Fatal, Place{"10000:3b:00.0", WholeGPU}, 48},
 	"NVRM: GPU 0000:3b:00.0: GPU has fallen off the bus.":                                                                         whole(Fatal, 79),
+	"NVRM: GPU 0000:3b:00.0: RmInitAdapter failed! (0x22:0x56:762)":                                                               whole(Unstarted, 0),
 	"NVRM: loading NVIDIA UNIX Open Kernel Module for x86_64  580.95.05  Release Build":                                           {Kind: Loaded},
 	`NVRM: The NVIDIA GPU 0000:3b:00.0\x0aNVRM: (PCI ID: 10de:20b0) installed in this system has\x0aNVRM: fallen off the bus and`: whole(Fatal, 79),
 

@@ -10,11 +10,12 @@ import (
 
 	"nri-nvidia-driver/internal/backoff"
 	"nri-nvidia-driver/internal/driver/xid"
+	"nri-nvidia-driver/internal/nvml"
 	"nri-nvidia-driver/pkg/discover"
 )
 
-// overrunPause keeps a flood of lines from having NVML asked all the time.
-const overrunPause = 10 * time.Minute
+// These keep lines that were lost, and GPUs that did not start, from having NVML asked all the time.
+const overrunPause, unstartedPause = 10 * time.Minute, time.Minute
 
 // trialPause lets a reset end, and grows for a GPU that fails again each time that NVML starts it.
 var trialPause = backoff.Policy{First: 5 * time.Second, Factor: 2, Longest: 10 * time.Minute}
@@ -75,10 +76,11 @@ type Watcher struct {
 	// following is set once the lines from before our start have been read, and news while Update has yet to see one.
 	following, news bool
 	// ownQuery is set if NVML ran at the last look. It starts GPUs too.
-	ownQuery    bool
-	trials      map[string]int
-	overrun     bool
-	lastOverrun time.Time
+	ownQuery bool
+	trials   map[string]int
+	// doubts is set when the log gives a reason to look at the GPUs, and none to mark one.
+	doubts                     bool
+	lastOverrun, lastUnstarted time.Time
 }
 
 // Changed reads the log, and reports whether Update may have something new.
@@ -90,8 +92,8 @@ func (w *Watcher) Changed() bool {
 	return w.news || (!w.NVML.Asking() && slices.ContainsFunc(w.Marks, func(m Mark) bool { return m.placed && w.Kernel.Run(m.BusID) != m.Run }))
 }
 
-// Update returns the module with a Fault on each marked device. canAsk is false while NVML is withheld.
-func (w *Watcher) Update(module *discover.Module, canAsk bool) *discover.Module {
+// Update returns the module with a Fault on each marked device.
+func (w *Watcher) Update(module *discover.Module, status nvml.Status) *discover.Module {
 	if module == nil {
 		w.news = false
 		return nil
@@ -101,17 +103,17 @@ func (w *Watcher) Update(module *discover.Module, canAsk bool) *discover.Module 
 	w.following, w.news = true, false
 	var kept []Mark
 	for _, mark := range w.Marks {
-		if w.review(&mark, module, canAsk) {
+		if w.review(&mark, module, status.Withheld == nil) {
 			kept = append(kept, mark)
 		}
 	}
-	if w.overrun && canAsk {
-		// Only a newer driver's own verdict can make up for the lines.
-		for _, gpu := range module.GPUs {
+	for _, gpu := range module.GPUs {
+		// Otherwise NVML is to be asked anyway, or not at all.
+		if w.doubts && status.Answered && status.Err == nil && gpu.Fault == "" && !w.NVML.Doubts(gpu.BusID) {
 			w.NVML.Doubt(gpu.BusID, false, trialPause.First)
 		}
 	}
-	if w.Marks, w.overrun, w.ownQuery = kept, false, w.NVML.Asking(); !slices.Equal(w.Marks, w.saved) {
+	if w.Marks, w.doubts, w.ownQuery = kept, false, w.NVML.Asking(); !slices.Equal(w.Marks, w.saved) {
 		w.saved = slices.Clone(w.Marks)
 		w.Saved.Save(new(w.Record))
 	}

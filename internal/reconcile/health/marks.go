@@ -20,7 +20,7 @@ func (w *Watcher) read() {
 		}
 	})
 	if overrun && time.Since(w.lastOverrun) > overrunPause {
-		w.overrun, w.news, w.lastOverrun = true, true, time.Now()
+		w.doubts, w.news, w.lastOverrun = true, true, time.Now()
 	}
 }
 
@@ -31,6 +31,8 @@ func (w *Watcher) take(event xid.Event) {
 	})
 	mark := Mark{Place: event.Place, Code: event.Code, Past: !w.following}
 	switch {
+	case event.Kind == xid.Unstarted && w.following && !w.ownQuery && time.Since(w.lastUnstarted) > unstartedPause:
+		w.doubts, w.lastUnstarted = true, time.Now()
 	case event.Kind == xid.Loaded && len(w.Marks) > 0:
 		w.forget(func(Mark) bool { return true })
 	case event.Kind == xid.Retracted && same >= 0:
