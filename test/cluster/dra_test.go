@@ -77,7 +77,7 @@ func (c cluster) runClaimant(run string) {
 	c.Helper()
 	c.Apply(fmt.Sprintf(claimingPod, run))
 	c.requireOne("GPU-", c.finish("claimant").Has("CUDA works on 1 GPUs"))
-	c.Await("container=main namespace=default outcome=skipped pod=claimant reason=has-driver", "logs", namespace, "daemonset/nri-nvidia-driver")
+	c.Await("namespace=default outcome=skipped pod=claimant reason=has-driver", "logs", namespace, "daemonset/nri-nvidia-driver").Has("container=main gpus=GPU-")
 }
 
 // With NVIDIA's own hook, the spec and our root are all that the workload has.

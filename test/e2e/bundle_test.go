@@ -49,7 +49,7 @@ func TestGPUBundlePassesEveryStep(t *testing.T) {
 		t.Run(config.Host.Name, func(t *testing.T) {
 			node.Test(t, config, func(n *node.Node) {
 				checkGPU(n, 0).Has("nvidia-smi in "+config.Host.Bin, `exec: "nvidia-smi"`, "CUDA works on 1 GPUs through "+libDir,
-					"The plugin adds", "not tried: PyTorch, Triton, Vulkan, EGL.", "PASSED: The device plugin", "11 passed, 0 failed, 0 not allowed")
+					"The plugin adds", "not tried: PyTorch, Triton, Vulkan, EGL.", "PASSED: The device plugin", "12 passed, 0 failed, 0 not allowed")
 			})
 		})
 	}

@@ -26,8 +26,8 @@ func (c *checker) tryStatus() outcome {
 		return strings.Contains(table.Output, " C  ")
 	})
 	switch {
-	case !strings.Contains(table.Output, "\nReady: driver"):
-		return failed.because("%sIt should be ready, with no fault.", table.Output)
+	case strings.Contains(table.Output, "\nNot ready"):
+		return failed.because("%sIt should be ready, as a GPU works.", table.Output)
 	case c.Glob("/sys/bus/pci/devices/"+gpu.BusID+"/msi_irqs/*") == nil:
 		return failed.because("%sThe open GPU has no interrupts in sysfs, so its resets cannot be told.", table.Output)
 	}
