@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"strings"
 	"syscall"
 
@@ -14,7 +15,8 @@ func (c *checker) tryStatus() outcome {
 		return notAllowed.because("The machine has no GPU that works.")
 	}
 	held, err := syscall.Open(gpu.Node.Path, syscall.O_RDWR|syscall.O_CLOEXEC, 0)
-	if err != nil {
+	// That is how a simulated GPU's node answers.
+	if err != nil && !errors.Is(err, syscall.ENXIO) {
 		return notAllowed.because("%s cannot be opened: %v", gpu.Node.Path, err)
 	}
 	defer syscall.Close(held)
