@@ -24,11 +24,14 @@ type holder struct {
 	holders.Holding
 	// ours is set if our device plugin has allotted them.
 	allotted, ours bool
-	endedAt        time.Time
+	// ran is set once any of its containers has started, and created has the ID of the latest.
+	ran     bool
+	created string
+	endedAt time.Time
 }
 
 func holderOf(c missed.Container, decision inject.Decision) holder {
-	h := holder{allotted: decision.Allotted, ours: decision.Reason == inject.ReasonDevicePlugin}
+	h := holder{created: c.Spec.GetId(), allotted: decision.Allotted, ours: decision.Reason == inject.ReasonDevicePlugin}
 	h.Holder = status.Holder{Names: c.Names(), PodUID: c.Pod.GetUid()}
 	for _, held := range decision.Holds {
 		h.Places = append(h.Places, held.Place)
@@ -59,7 +62,7 @@ func (p *Plugin) started(c missed.Container, decision inject.Decision) {
 	if !created {
 		h = holderOf(c, decision)
 	}
-	h.ID = c.Spec.GetId()
+	h.ID, h.ran = c.Spec.GetId(), true
 	p.holders[slotOf(c)] = h
 }
 
@@ -69,6 +72,13 @@ func (p *Plugin) stopped(c missed.Container) {
 	if h, holds := p.holders[slotOf(c)]; holds && h.ID == c.Spec.GetId() {
 		h.ID = ""
 		p.holders[slotOf(c)] = h
+	}
+}
+
+// removed forgets one that has never run, and so never had its GPUs. It needs the mutex.
+func (p *Plugin) removed(c missed.Container) {
+	if h := p.holders[slotOf(c)]; !h.ran && h.created == c.Spec.GetId() {
+		delete(p.holders, slotOf(c))
 	}
 }
 

@@ -39,6 +39,7 @@ func (p *Plugin) hold(c missed.Container, decision inject.Decision) error {
 			})
 		}
 	}
+	comer.ran = p.holders[slotOf(c)].ran
 	p.holders[slotOf(c)] = comer
 	return nil
 }

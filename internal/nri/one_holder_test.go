@@ -55,3 +55,17 @@ func TestGPUIsInOneAllocatorsContainersAtATime(t *testing.T) {
 		}
 	}
 }
+
+func TestContainerThatNeverRanIsForgottenWithItsRemoval(t *testing.T) {
+	for starts, want := range map[bool]int{false: 0, true: 1} {
+		p, _ := newConnector(t, &node{}, t.TempDir())
+		pod, container := &api.PodSandbox{Id: "pod"}, nritest.Holder("holder")
+		_, _, err := p.CreateContainer(t.Context(), pod, container)
+		if roottest.Must(t, err); starts {
+			_ = p.StartContainer(t.Context(), pod, container)
+		}
+		if roottest.Must(t, p.RemoveContainer(t.Context(), pod, container)); len(p.holders) != want {
+			t.Errorf("%d holders are left, want %d", len(p.holders), want)
+		}
+	}
+}

@@ -219,6 +219,7 @@ func (p *Plugin) RemoveContainer(ctx context.Context, pod *api.PodSandbox, spec 
 	p.mutex.Lock()
 	delete(p.known, spec.GetId())
 	delete(p.askers, spec.GetId())
+	p.removed(missed.Container{Pod: pod, Spec: spec})
 	p.mutex.Unlock()
 	_, err := p.StopContainer(ctx, pod, spec)
 	return err
