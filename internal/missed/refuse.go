@@ -20,7 +20,8 @@ const (
 	causeChanged = "as an NRI plugin after us changed it"
 )
 
-// Starting returns an error if a container must not start.
+// Starting returns an error if a container must not start. containerd then ends it with exit code 128.
+// CRI-O ignores the error, so there the container is judged once it runs.
 func (h *Healer) Starting(c Container, decision inject.Decision) error {
 	h.mutex.Lock()
 	decided, seen := h.created[c.Spec.GetId()]

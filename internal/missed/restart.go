@@ -46,6 +46,8 @@ func (h *Healer) restartAll(ctx context.Context, suspects []*suspect) {
 	}
 }
 
+// restart kills a container with no grace period, since a clean exit would let a Job succeed without its GPU.
+// The kill counts towards the Job's backoffLimit.
 func (h *Healer) restart(ctx context.Context, s *suspect) error {
 	check, err := h.CheckRestart(ctx, s.KubePod(), s.Spec.GetName())
 	switch {

@@ -55,7 +55,8 @@ type Connector struct {
 		Load() *SyncBackoff
 		Save(*SyncBackoff)
 	}
-	// KeepConnected asks the runtime not to drop us for a slow answer.
+	// KeepConnected asks the runtime not to drop us for a slow answer. containerd 2.4.3 honours that.
+	// Otherwise it drops a plugin that takes 2 s.
 	KeepConnected bool
 	// Optional is set where GPU pods are served through CDI, so that a runtime with NRI off is no failure.
 	Optional bool

@@ -150,7 +150,8 @@ func decodeFile[T any](name string, into *T) error {
 	return decode(file, into)
 }
 
-// Getenv returns the last value of one of the container's variables.
+// Getenv returns the last value of one of the container's variables. Those are the pod's and
+// the image's: the hook cannot see what an entry point sets later.
 func (c *Container) Getenv(name string) string { return c.Spec.Getenv(name) }
 
 // Getenv returns the last value of a variable.

@@ -30,7 +30,8 @@ type compatNote struct {
 }
 
 // PreferCompat puts the image's forward-compatibility libraries into a set, if they win over
-// the host's. Those in LD_LIBRARY_PATH are tried first.
+// the host's. Those in LD_LIBRARY_PATH are tried first. The cache then leads to them, so an entry point
+// that deletes their directory must run ldconfig afterwards.
 func (l *Loader) PreferCompat(set *Libraries, hostDriver string) {
 	named := l.EnvPaths("LD_LIBRARY_PATH")
 	for i, dir := range append(named, DefaultCompatDir) {

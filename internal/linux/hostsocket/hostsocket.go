@@ -43,7 +43,8 @@ func (s Socket) Identity() Identity {
 	return Identity{info.ID(), info.Changed()}
 }
 
-// Listens reports whether the server that made a socket still lives.
+// Listens reports whether the server that made a socket still lives. It connects and hangs up,
+// which on the NRI socket makes containerd log a harmless "failed to register plugin, connection closed".
 func (s Socket) Listens(known Identity) bool {
 	conn, err := s.Dial()
 	if err != nil {
