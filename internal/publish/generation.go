@@ -1,5 +1,9 @@
 // Package publish puts a discovered driver where containers can mount it, with the hook, the device nodes
 // and the CDI specs. It reads and changes the host as it is told; package plan decides.
+//
+// Each driver becomes a generation: usr/bin, usr/lib64, usr/share and perhaps usr/lib32, with a read-only
+// bind mount for each file, relative links, and a record of what was bound. A copy of the files would
+// take their size in memory, where all the mounts cost a container's start about 2 ms.
 package publish
 
 import (

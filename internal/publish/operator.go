@@ -18,6 +18,7 @@ import (
 
 // OperatorTree is where a generation's usr is mounted for the operator. Its
 // parent stays a plain directory, so that pods which mount that see each change.
+// The parent has no dev directory, which makes the operator use the host's.
 const OperatorTree = layout.OperatorRoot + "/usr"
 
 // OperatorRoot is what the operator's driver root holds.

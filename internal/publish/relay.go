@@ -16,6 +16,7 @@ import (
 )
 
 // Relay is what a daemon's relays should be.
+// They hold binds of its socket, as a proxy would hide the client's user from the daemon.
 type Relay struct {
 	Daemon string
 	// Source is the daemon's directory. It is empty while the daemon is away, and the relays then stay, with no socket.

@@ -1,5 +1,9 @@
 // Package reconcile keeps what is published in step with the host's driver: it observes, has package plan
 // decide, and does the work. All that is slow happens here, apart from any container.
+//
+// Only what has been observed is offered, so a new generation takes one round to build and another to be served.
+// The tests run the real loop on a model of a host, under a simulated clock and without root. Add a scenario
+// to cases in cases_test.go, and a new kind of change to events in history_test.go, for the random histories.
 package reconcile
 
 import (

@@ -1,6 +1,7 @@
 package main
 
 // What the chart's pod costs on a large node with all that it shows turned on, and how soon a fault shows.
+// The kernel's log and procfs are plain files here, which are cheaper to read than the real ones.
 
 import (
 	"fmt"

@@ -1,5 +1,14 @@
 // Command bench measures the plugin on real containerd, beside NVIDIA's toolkit.
 // Both serve the same driver files, from Debian's packages.
+//
+// Its parts, for -only:
+//
+//   - start: the time added to a GPU container's start. Its targets need -rounds 400, which takes about 22 minutes.
+//   - ordinary: a container with no GPU, with the plugin connected and not, in three pairs a round.
+//   - daemon: the time until it serves, its idle CPU and its memory, without NVML's short-lived process.
+//   - kept-out: ordinary containers while large pods keep the plugin from connecting.
+//   - stack: our device plugin beside the GPU Operator over power cuts, in about 6 minutes.
+//   - large: the chart on a node with 8 GPUs and 56 MIG devices, in about 4 minutes.
 package main
 
 import (

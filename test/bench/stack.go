@@ -1,6 +1,13 @@
 package main
 
 // What it takes to hand out a GPU: our device plugin in an OS package and in the chart, beside the real GPU Operator.
+//
+// Two Deployments run, one with a GPU and one without, and the delay is how much later the first is back after a
+// power cut. No plugin in a pod can do well: the kubelet rejects the old GPU pod before that plugin runs, and
+// tells the API only about 10 s after its start, so the Deployment makes no new one sooner.
+//
+// The operator is at its best. Only its validator, device plugin and feature discovery count, and not its
+// controller, Node Feature Discovery, DCGM or the pods' shims. Its images are smaller than NVIDIA's.
 
 import (
 	"fmt"

@@ -1,5 +1,18 @@
 package main
 
+// What each way of serving adds to CreateContainer plus StartContainer through CRI, in a pod that already runs.
+//
+// Each round starts one container of each kind in a shuffled order, and "adds" is the difference from that
+// round's plain container. A served one must then load libcuda and NVML, find nvidia-smi and be allowed its
+// device nodes. A start waits for several RCU grace periods, which spreads every row by about 13 ms.
+//
+// The toolkit's spec runs its own hooks, and lacks the graphics manifests that we write. Neither side places
+// Xorg's files, or runs the hook for memory limits. Our hook's covers in /proc need a real module.
+//
+// The row with an idle hook is the least that a Go hook can cost. The rest is our hook's making of about 100
+// links, files and directories through overlayfs, and its listing of the image's libraries. Work done once for
+// each image would save only that listing. More threads or a longer timer slack gain nothing.
+
 import (
 	"fmt"
 	"math/rand/v2"

@@ -1,6 +1,11 @@
 // Command gpucheck is the "run" of the GPU bundle. It tries the product on the
 // machine's own GPU, and prints a report. It exits with 0 if every step passed,
 // 1 if one failed, and 3 if there is no GPU or the machine did not allow them all.
+//
+// It works in mount, PID, network and cgroup namespaces of its own, where the machine's files are read-only
+// and its containerd, kubelet and plugin are out of sight. Only SIGKILL leaves something: an empty cgroup.
+// Where namespaces are not allowed, the driver's own programs run in place, and do what they always do:
+// they make missing device nodes and reset the modes of others.
 package main
 
 import (

@@ -4,6 +4,12 @@
 // The calling program runs itself again inside new mount, PID, network and
 // cgroup namespaces, with a read-only root of its own. There it uses ordinary
 // paths and commands, and when it ends the kernel takes everything away.
+//
+// test/sim has nvidia-smi, NVML and libcuda, and the driver's procfs entries and /dev/kmsg are plain files.
+// Opening a device node gives ENXIO if the container was granted it, and EPERM if not. Where package vm
+// shows the real driver to differ, correct the simulation.
+//
+// A test's file needs the build tag node, and only Node.Logf reaches its log.
 package node
 
 import (

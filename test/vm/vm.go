@@ -3,6 +3,13 @@
 // initialise. Nothing is loaded into the kernel of the machine outside.
 //
 // Cases share a boot, and each leaves the machine as it found it.
+// Inside, /tmp, /run and /var are writable, and the rest only within Node.Change.
+//
+// The modules are Debian 12's proprietary 535, and guest/emulated_gpu.c makes two display adapters pass
+// their probe. Opening a granted GPU gives EIO and any other EPERM, nvidia-smi finds no devices and exits
+// with 6, and cuInit gives error 999.
+//
+// To run one case, as root: make vm gpu-bundle && go test -tags node -v -run NAME ./test/vm
 package vm
 
 import (
