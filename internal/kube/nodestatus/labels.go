@@ -1,6 +1,8 @@
 package nodestatus
 
-// The names and formats are those of NVIDIA's GPU feature discovery.
+// The names and formats are those of NVIDIA's GPU feature discovery, so charts that select on them need neither
+// that nor Node Feature Discovery. Left out are gpu.machine, gpu.mode, gpu.clique, mps.capable, vgpu.*, and a MIG
+// device's engines, slices and multiprocessors.
 
 import (
 	"cmp"

@@ -2,6 +2,7 @@
 //
 // A reset leaves no line in that log, and to keep asking NVML would make it fail. But the driver must stop
 // a GPU for one, which shows in sysfs. So NVML is asked only after that, and its word ends the mark.
+// Without persistence mode the driver also stops a GPU when its last user ends, so one that then starts cleanly is back.
 package health
 
 import (

@@ -14,6 +14,7 @@ import (
 )
 
 // Allocate returns what a container gets for some devices. The kubelet replays that at each of its starts, also after a reboot.
+// So it is only CDI names. The runtime knows one only while its device can run CUDA, and the container waits until then.
 func (o *Offer) Allocate(resource string, ids []string) (*api.ContainerAllocateResponse, error) {
 	response := &api.ContainerAllocateResponse{Annotations: map[string]string{}}
 	var names []string

@@ -51,6 +51,7 @@ func (o *Offer) List(resource string) (listing Listing) {
 		listing = append(listing, Group{c.uuid, c.replicas, c.isHealthy(), *cmp.Or(c.gpu.NUMANode, new(-1))})
 	}
 	// A new kubelet rejects a pod for good unless its device is healthy. Once admitted, the pod waits for its CDI device instead.
+	// If that pod was deleted while the node was down, the device counts as free for some seconds, and a pod that is placed on it is rejected.
 	var returning []string
 	for device := range o.node.Returning {
 		if device.Resource == resource && !o.offers(device) {
