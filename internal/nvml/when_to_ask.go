@@ -11,6 +11,9 @@ import (
 
 // A query wakes every GPU, and an unload, a MIG change or a reset fails while it
 // runs. So there is one only for a reason, and only on a host that has been quiet.
+//
+// An unload or a reset cannot be foreseen, so one may still meet a query and need a second
+// try. An unload that ends just as a query starts is undone, as NVML loads a missing module.
 
 const (
 	// After a load other modules follow, and an installer may unload them all again.

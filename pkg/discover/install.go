@@ -77,6 +77,10 @@ func (i *Install) SMI() File {
 }
 
 // Install finds the files of a driver version. Its error is an [*Error].
+//
+// Only that version counts, whatever links or newer files on disk say. Libraries are taken by their
+// version suffix, SONAME and dependencies, so one that a later driver adds needs no change here.
+// The host's libc is never taken, as the image has its own, nor is firmware, which the kernel loads.
 func (h *Host) Install(version string) (*Install, error) {
 	layouts := knownLayouts
 	if len(h.options.DriverRoots) > 0 {

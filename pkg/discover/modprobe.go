@@ -21,6 +21,7 @@ const (
 )
 
 // ModuleNames lists them in the order in which they are loaded.
+// nvidia_drm is left to the host, since it may take over the console.
 func ModuleNames() []ModuleName { return []ModuleName{ModuleMain, ModuleUVM, ModuleModeset} }
 
 // Has reports whether a kernel module is loaded. A nil Module has none.

@@ -156,6 +156,7 @@ func merge(module *Module, report *probe.Report) (*Module, error) {
 
 // guestMarks exist only in a confidential virtual machine. A GPU's own mode shows
 // only once it is initialised, but the driver allows that mode nowhere else.
+// They miss Arm's CCA, and a hypervisor that hides the technology from its guest.
 var guestMarks = []string{
 	"/sys/bus/platform/devices/sev-guest", "/dev/sev-guest", // AMD SEV-SNP
 	"/dev/tdx_guest", // Intel TDX

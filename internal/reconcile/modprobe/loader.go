@@ -2,6 +2,10 @@
 //
 // It never undoes an unload: whoever took a module away may be about to install another. So while
 // one that has been seen is missing, none is loaded. A new load of the main one starts afresh.
+// A load that began before the unload is finished, though.
+//
+// Device nodes cannot be added to a running container. So its creation fails while a module
+// loads, and the kubelet tries again.
 package modprobe
 
 import (
