@@ -1,8 +1,10 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -34,13 +36,34 @@ var samples = map[string]string{
 	"node-status": "false", "node-labels": "true", "startup-taint": "example.com/gpu", "installation": "a/b", "usage-metrics": "true",
 }
 
-func TestFlagsEnvironmentAndFileAgreeAndAreDocumented(t *testing.T) {
+func TestReferenceHasEachFlagWithItsDefault(t *testing.T) {
 	reference, err := os.ReadFile("../../docs/reference.md")
 	roottest.Must(t, err)
+	// A default that is given in words counts as empty.
+	documented := map[string]string{}
+	for _, row := range regexp.MustCompile("(?m)^\\| `--([a-z-]+)` \\|(?: `([^`]*)` \\|)?").FindAllStringSubmatch(string(reference), -1) {
+		documented[row[1]] = row[2]
+	}
 	New().Flags.VisitAll(func(flag *pflag.Flag) {
-		if !strings.Contains(string(reference), "`--"+flag.Name+"`") {
-			t.Errorf("the reference lacks --%s", flag.Name)
+		value, found := documented[flag.Name]
+		delete(documented, flag.Name)
+		if length, err := duration(value); err == nil {
+			value = length.String()
 		}
+		if flag.Value.Type() == "bool" {
+			value = cmp.Or(value, "false")
+		}
+		if !found || value != flag.DefValue {
+			t.Errorf("the reference lacks --%s with the default %q", flag.Name, flag.DefValue)
+		}
+	})
+	for name := range documented {
+		t.Errorf("the reference has --%s, which is no flag", name)
+	}
+}
+
+func TestFlagsEnvironmentAndFileAgree(t *testing.T) {
+	New().Flags.VisitAll(func(flag *pflag.Flag) {
 		if flag.Name == configFlag {
 			return
 		}

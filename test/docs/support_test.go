@@ -91,15 +91,7 @@ func TestEachTestIsInExactlyOneHalfOfTestAll(t *testing.T) {
 
 func TestSupportTableSaysWhatTestAllRuns(t *testing.T) {
 	counts := selected(t, "test-all")
-	var rows [][]string
-	for line := range strings.Lines(read(t, "../../docs/support.md")) {
-		if cells := strings.Split(line, "|"); strings.HasPrefix(line, "| ") {
-			rows = append(rows, cells[1:len(cells)-1])
-		}
-	}
-	if len(rows) < 2 {
-		t.Fatal("there is no table")
-	}
+	rows := table(t, "support.md", "Runtimes")
 	for _, row := range rows[1:] {
 		test := strings.Trim(row[len(row)-1], "` ")
 		for i, cell := range row[1 : len(row)-1] {
