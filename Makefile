@@ -27,7 +27,7 @@ CORE_TESTS := ^TestCore
 MORE_E2E := GPUBundle|^TestRealPrograms|^TestDebiansReal|^TestEachDifferenceFromTheToolkit
 MORE_CLUSTER := ^TestOperatorStalls/Flatcar|^TestOperatorStalls/COS|^TestOperatorInItsCDIMode|^TestOperatorShares|^TestOperatorGives
 MORE_CLUSTER := $(MORE_CLUSTER)|^TestOperatorLeaves|^TestOperatorMoves|AfterANodeStart|^TestDRA|FromEachAllocator|TheTalosExtension
-MORE_CLUSTER := $(MORE_CLUSTER)|OutlivePowerCuts|^TestDevicePlugin|^TestClusterMoves|^TestLabelsAre
+MORE_CLUSTER := $(MORE_CLUSTER)|OutlivePowerCuts|^TestDevicePlugin|^TestClusterMoves|^TestLabelsAre|^TestMistake|^TestGitOps
 # Tests on a node mostly wait, so two run for each core.
 PARALLEL = $$((2 * $$(nproc)))
 OPERATOR_TOOLS := conda device-plugin operator toolkit exporter
@@ -91,7 +91,7 @@ test-runtimes: node $(call tools,conda toolkit containerd-1.7 containerd-2.4 cri
 	TEST_CONTAINERD=2.4 $(GO_TEST_NODE) -run '$(CORE_TESTS)' ./test/e2e
 	TEST_CRIO=1 $(GO_TEST_NODE) -run '$(CORE_TESTS)' ./test/e2e
 
-test-operator: node release $(call tools,$(OPERATOR_TOOLS) dra-driver talos loaders)
+test-operator: node release $(call tools,$(OPERATOR_TOOLS) dra-driver talos loaders device-plugin-chart gitops)
 	$(GO_TEST_NODE) -run '$(MORE_CLUSTER)' ./test/cluster
 
 test-vm: vm large-extras gpu-bundle release
@@ -154,4 +154,4 @@ vulncheck:
 clean:
 	rm -rf bin dist $(TOOLS)
 
-include hack/tools.mk hack/release.mk
+include hack/tools.mk hack/manifests.mk hack/release.mk

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"strings"
@@ -17,17 +18,25 @@ func doctorCommand(cfg *config.Config) *cobra.Command {
 		Use:   "doctor",
 		Short: "Check each link from the kernel module to containers, and say how to fix it",
 		Long:  "Check each link from the kernel module to containers, and say how to fix it.\nIt changes nothing. The exit code is 0 unless a check fails.",
-		Args:  cobra.NoArgs,
+		// Cobra's own check of the flags comes too late for the exit code of a bad command.
+		Args: func(command *cobra.Command, args []string) error {
+			return cmp.Or(cobra.NoArgs(command, args), command.ValidateFlagGroups())
+		},
 	}
 	output := addOutputFlag(command, "table", "json")
 	wait := command.Flags().Bool("wait", false, "block until the module and its files are usable, and check only those")
+	cluster := command.Flags().Bool("cluster", false, "check all nodes and the GPU Operator through the Kubernetes API, and not this host")
+	command.MarkFlagsMutuallyExclusive("wait", "cluster")
 	command.RunE = func(*cobra.Command, []string) (err error) {
 		var report doctor.Report
-		if *wait {
+		switch {
+		case *cluster:
+			report, err = doctor.ExamineCluster(command.Context(), cfg)
+		case *wait:
 			report, err = doctor.Wait(command.Context(), cfg, func(obstacle doctor.Check) {
 				logrus.WithField("fix", obstacle.Fix).Info("waiting: ", obstacle.Detail)
 			})
-		} else {
+		default:
 			report, err = doctor.Examine(command.Context(), cfg)
 		}
 		if err == nil {

@@ -1,5 +1,5 @@
 # The GPU Operator on any host that has the driver, with no toolkit anywhere.
-# For an operator that is installed already, follow docs/moving.md instead.
+# For an operator that works today, follow docs/moving.md instead.
 driver:
   enabled: false
 toolkit:

@@ -27,7 +27,7 @@ type chart struct {
 }
 
 func readChart() (c chart, err error) {
-	c.files, err = readTree("deployments/helm/"+product, "Chart.yaml", "values.yaml", "values.schema.json", "alerts.yaml",
+	c.files, err = readTree("deployments/helm/"+product, "Chart.yaml", "values.yaml", "values.schema.json", "alerts.yaml", "dashboard.json",
 		"templates/[a-z]*.yaml", "templates/_*.tpl", "templates/NOTES.txt")
 	if err != nil {
 		return c, err

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 )
@@ -37,8 +36,11 @@ func pack(programsDir, toolchain string) error {
 		chartArchive: chart.archive,
 		chartPackage: chart.pack,
 	}
-	for _, example := range []string{"flatcar/node.bu", "talos/modules.yaml", "talos/nri.yaml"} {
-		makers[strings.ReplaceAll(example, "/", "-")] = func() ([]byte, error) { return os.ReadFile("deployments/" + example) }
+	for name, source := range examples {
+		makers[name] = func() ([]byte, error) { return os.ReadFile("deployments/" + source) }
+	}
+	for _, name := range []string{"flux.yaml", "argocd.yaml"} {
+		makers[name] = func() ([]byte, error) { return builds[0].example("gitops", name) }
 	}
 	for _, b := range builds {
 		b.notices = notices
@@ -49,6 +51,7 @@ func pack(programsDir, toolchain string) error {
 		if err := keepForDockerfile(filepath.Join(programsDir, b.Arch.Go, "root.tar"), images[b.Arch]); err != nil {
 			return err
 		}
+		makers[butaneExamples[b.Arch.Go]] = func() ([]byte, error) { return b.example("flatcar", "node.bu") }
 		makers[product+"-linux-"+b.Arch.Go+".tar.gz"] = b.tarball
 		makers[product+"-"+b.Arch.Go+".raw"] = func() ([]byte, error) { return b.sysext(toolchain) }
 	}

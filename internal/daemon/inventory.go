@@ -103,6 +103,11 @@ func (i *inventory) make(ctx context.Context) status.Inventory {
 			made.Devices = append(made.Devices, device)
 		}
 	}
+	// The module has forgotten all else of these, their index too.
+	for _, busID := range outcome.Module.Lost {
+		place := inject.Place{BusID: busID}
+		made.Devices = append(made.Devices, status.Device{Name: busID, BusID: busID, Fault: "it has left the bus", Holders: holders.Of(found, place)})
+	}
 	return made
 }
 

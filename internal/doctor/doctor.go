@@ -5,46 +5,22 @@ package doctor
 
 import (
 	"context"
-	"slices"
 
 	"nri-nvidia-driver/internal/config"
 	"nri-nvidia-driver/internal/kube/cri"
 	"nri-nvidia-driver/internal/linux/rootfs"
-	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/reconcile"
 	"nri-nvidia-driver/internal/reconcile/plan"
 	"nri-nvidia-driver/internal/status"
 )
 
-type Status string
-
-// A warning leaves containers working, if not in every respect.
-const (
-	OK   Status = "ok"
-	Warn Status = "warn"
-	Fail Status = "fail"
-)
-
-type Check struct {
-	Name   string `json:"name"`
-	Status Status `json:"status"`
-	Detail string `json:"detail"`
-	Fix    string `json:"fix,omitempty"`
-}
-
-// Report is all findings. It is healthy if none is a failure.
-type Report struct {
-	Healthy bool    `json:"healthy"`
-	Checks  []Check `json:"checks"`
-}
-
 type exam struct {
+	findings
 	cfg    *config.Config
 	loop   *reconcile.Loop
 	node   *reconcile.Node
 	root   *rootfs.Root
 	system system
-	checks []Check
 
 	outcome *plan.Outcome
 	runtime cri.Config
@@ -78,6 +54,7 @@ func Examine(ctx context.Context, cfg *config.Config) (Report, error) {
 		e.checkHandlers(ctx)
 		e.checkSkipped()
 		e.checkDevicePlugin()
+		e.checkAllocation(ctx)
 	}
 	e.checkSpecs()
 	e.checkSELinux()
@@ -117,36 +94,9 @@ func begin(cfg *config.Config) (*exam, error) {
 }
 
 func (e *exam) report() Report {
-	failed := slices.ContainsFunc(e.checks, func(c Check) bool { return c.Status == Fail })
-	checks := slices.Clone(e.checks)
-	for i := range checks {
-		checks[i].Fix = e.system.way.reword(checks[i].Fix)
+	report := e.findings.report()
+	for i, check := range report.Checks {
+		report.Checks[i].Fix = e.system.way.reword(check.Fix)
 	}
-	return Report{Checks: checks, Healthy: !failed}
-}
-
-func (e *exam) pass(name, detail string) { e.checks = append(e.checks, Check{name, OK, detail, ""}) }
-
-func (e *exam) warn(name, detail, fix string) {
-	e.checks = append(e.checks, Check{name, Warn, detail, fix})
-}
-
-func (e *exam) fail(name, detail, fix string) {
-	e.checks = append(e.checks, Check{name, Fail, detail, fix})
-}
-
-// withFix replaces an error's fix, unless there is no other.
-func withFix(err error, fix string) error {
-	if err == nil || fix == "" {
-		return err
-	}
-	return &problem.Error{Cause: problem.Of(err).Cause, Fix: fix}
-}
-
-func (e *exam) explain(name string, status Status, err error) (found bool) {
-	if err != nil {
-		parts := problem.Of(err)
-		e.checks = append(e.checks, Check{name, status, parts.Cause, parts.Fix})
-	}
-	return err != nil
+	return report
 }

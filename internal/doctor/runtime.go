@@ -31,7 +31,7 @@ func (e *exam) checkRuntime() {
 	if report == nil {
 		if e.checkSocket() {
 			e.pass("nri", "the runtime listens at "+e.cfg.NRISocket)
-			e.warn("containers", "no plugin tells which were missed", "run doctor again once the plugin runs")
+			e.warn("containers", "only a running plugin can tell which lack their driver", "run doctor again once the plugin runs")
 		}
 		return
 	}
@@ -124,8 +124,8 @@ func (e *exam) checkMissed(report *status.Report) {
 	switch {
 	case report.Link.Idle, report.Link.Off:
 	case !report.Link.Connected:
-		e.warn("containers", "the plugin cannot tell which were missed while it is not connected", "fix nri first")
+		e.warn("containers", "the plugin cannot tell which lack their driver while it is not connected", "fix nri first")
 	case len(report.Missed) == 0:
-		e.pass("containers", "none that runs was missed")
+		e.pass("containers", "no running container lacks its driver")
 	}
 }

@@ -133,7 +133,7 @@ var chartValues = map[string]string{
 
 // A fix names a setting as a flag, perhaps with a value, and perhaps then its chart value.
 var (
-	flagInFix  = regexp.MustCompile(`"?--([a-z-]+)(?:=([\w*?-]+))?"?( \(chart: \w+\))?`)
+	flagInFix  = regexp.MustCompile(`"?--([a-z-]+)(?:=([\w*?-]+))?"?( \(chart: [\w.]+\))?`)
 	chartInFix = regexp.MustCompile(` \(chart: [\w.]+\)`)
 )
 

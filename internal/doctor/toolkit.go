@@ -56,13 +56,15 @@ func (e *exam) checkHandlers(ctx context.Context) {
 // inspectTimeout is for all containers together. One whose volume hangs never answers.
 const inspectTimeout = 5 * time.Second
 
-// checkSkipped lists the running containers that asked in vain.
+// checkSkipped lists the running containers that were denied a GPU.
 func (e *exam) checkSkipped() {
 	if e.daemon == nil || !e.daemon.Link.Connected {
 		return
 	}
-	// A sandbox has a kernel of its own, and no setting would help.
-	listed := slices.DeleteFunc(e.daemon.Skipped, func(s status.Skipped) bool { return e.runtime.Handlers[s.Handler].Kind == cri.Other })
+	// A sandbox has a kernel of its own, and no setting would help. A device plugin has a check of its own.
+	listed := slices.DeleteFunc(slices.Clone(e.daemon.Skipped), func(s status.Skipped) bool {
+		return e.runtime.Handlers[s.Handler].Kind == cri.Other || s.DevicePlugin
+	})
 	slices.SortFunc(listed, func(a, b status.Skipped) int { return a.Compare(b.Names) })
 	deadline := time.Now().Add(inspectTimeout)
 	for _, skipped := range listed {
@@ -75,7 +77,7 @@ func (e *exam) checkSkipped() {
 		e.warn("skipped", fmt.Sprintf("%s %s, as %s", skipped, e.describeDriver(skipped, deadline), why), remedies(skipped))
 	}
 	if len(listed) == 0 {
-		e.pass("skipped", "none that runs asked for a GPU in vain")
+		e.pass("skipped", "no running container was denied a GPU")
 	}
 }
 

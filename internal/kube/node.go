@@ -10,10 +10,7 @@ import (
 	"time"
 )
 
-const (
-	nodesPath = "/api/v1/nodes"
-	nodesPage = "100"
-)
+const nodesPath = "/api/v1/nodes"
 
 // Node is what we read of one.
 type Node struct {
@@ -25,7 +22,10 @@ type Node struct {
 		// Taints are written back, so none of their fields may be lost.
 		Taints []map[string]json.RawMessage
 	}
-	Status struct{ Conditions []Condition }
+	Status struct {
+		Conditions  []Condition
+		Allocatable map[string]string
+	}
 }
 
 type Condition struct {
@@ -108,24 +108,7 @@ func (c *Client) WatchNode(ctx context.Context, name string, each func(*Node)) e
 	}
 }
 
-// EachNode calls each for all of the cluster's, until one has an error.
-func (c *Client) EachNode(ctx context.Context, each func(*Node) error) error {
-	for query := (url.Values{"limit": {nodesPage}}); ; {
-		var page struct {
-			Metadata struct{ Continue string }
-			Items    []*Node
-		}
-		stream, err := c.open(ctx, http.MethodGet, nodesPath+"?"+query.Encode(), nil)
-		if err != nil {
-			return err
-		}
-		err = json.NewDecoder(stream).Decode(&page)
-		stream.Close()
-		for i := 0; err == nil && i < len(page.Items); i++ {
-			err = each(page.Items[i])
-		}
-		if query.Set("continue", page.Metadata.Continue); err != nil || page.Metadata.Continue == "" {
-			return err
-		}
-	}
+// EachNode calls visit for all of the cluster's, until one has an error.
+func (c *Client) EachNode(ctx context.Context, visit func(*Node) error) error {
+	return each(ctx, c, nodesPath, url.Values{}, visit)
 }

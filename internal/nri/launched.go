@@ -14,7 +14,7 @@ import (
 )
 
 var errHoldingBack error = &problem.Error{
-	Cause: "nri-nvidia-driver stays out of this start, as the runtime did not outlive its last NRI Synchronize with it",
+	Cause: "nri-nvidia-driver is not registering, as the runtime exited during its last NRI Synchronize",
 	Fix:   `it connects by itself later, and "nri-nvidia-driver doctor" says more`,
 }
 

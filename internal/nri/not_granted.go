@@ -31,8 +31,9 @@ const (
 		"Or an administrator adds %q to runtimeClassNamespaces (--runtime-class-namespace), where the class grants GPUs as it did under NVIDIA's toolkit"
 	handlerNotServed = noGPU + "its runtime handler is taken for NVIDIA's runtime, though on this node it is plain runc. " +
 		"An administrator must add %q to serveHandlers (--serve-handler)"
-	controlOnly = noGPU + status.ControlOnlyCause + ". To cure that, " + status.ControlOnlyFix
-	asksForNone = "This pod names NVIDIA's RuntimeClass, but none of its containers asks for a GPU, so it gets none. " +
+	controlOnly  = noGPU + status.ControlOnlyCause + ". To cure that, " + status.ControlOnlyFix
+	devicePlugin = noGPU + status.DevicePluginCause + ". To cure that, " + status.DevicePluginFix
+	asksForNone  = "This pod names NVIDIA's RuntimeClass, but none of its containers asks for a GPU, so it gets none. " +
 		"Request the resource nvidia.com/gpu"
 )
 
@@ -66,12 +67,14 @@ func (p *Plugin) noteUngranted(c missed.Container, decision inject.Decision, rem
 			return
 		}
 		u.message = fmt.Sprintf(handlerNotServed, remedy.Handler)
+	case remedy.DevicePlugin:
+		u.message = devicePlugin
 	case remedy.ControlOnly:
 		u.message = controlOnly
 	case remedy.NeedsClass:
 		u.message = fmt.Sprintf(classAlone, remedy.Namespace)
 	}
-	if decision.PodAsks || decision.ControlOnly {
+	if decision.PodAsks || decision.ControlOnly || u.message == devicePlugin {
 		c.Warn(p.Events, reasonNotGranted, u.message)
 	} else {
 		p.queue(u)

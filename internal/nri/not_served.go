@@ -4,8 +4,12 @@ package nri
 
 import (
 	"maps"
+	"path"
 	"slices"
 
+	"github.com/containerd/nri/pkg/api"
+
+	"nri-nvidia-driver/internal/kube/kubelet"
 	"nri-nvidia-driver/internal/missed"
 	"nri-nvidia-driver/internal/status"
 	"nri-nvidia-driver/pkg/inject"
@@ -32,6 +36,8 @@ func (p *Plugin) findRemedy(c missed.Container, decision inject.Decision) *statu
 	}
 	policy.SharedGPUNamespaces = []string{skipped.Namespace}
 	switch {
+	case skipped.Handler == "" && isDevicePlugin(c):
+		skipped.DevicePlugin = true
 	case decision.ControlOnly:
 		skipped.ControlOnly = true
 	case decide() == inject.ReasonNotEntitled:
@@ -42,6 +48,18 @@ func (p *Plugin) findRemedy(c missed.Container, decision inject.Decision) *statu
 		skipped.NeedsSharing = true
 	}
 	return skipped
+}
+
+func isDevicePlugin(c missed.Container) bool {
+	return slices.ContainsFunc(c.Spec.GetMounts(), func(m *api.Mount) bool { return path.Clean(m.GetDestination()) == kubelet.PluginDir })
+}
+
+// skippedKey is the ID of what must stop for a container's entry to go. A device plugin's outlasts its crashes.
+func skippedKey(c missed.Container) string {
+	if isDevicePlugin(c) {
+		return c.Pod.GetId()
+	}
+	return c.Spec.GetId()
 }
 
 func (p *Plugin) forgetSkipped(id string) {

@@ -65,7 +65,7 @@ type Plugin struct {
 	known map[string]bool
 	// askers has the pod's UID of each, by ID, that has or wants a GPU, in a pod of NVIDIA's RuntimeClass.
 	askers map[string]string
-	// skipped are those, by ID, that run and that another setting would have served.
+	// skipped are those, by skippedKey, that run and that another setting would have served.
 	skipped map[string]status.Skipped
 	holders map[slot]holder
 }
@@ -172,6 +172,9 @@ func (p *Plugin) StartContainer(_ context.Context, pod *api.PodSandbox, spec *ap
 		p.showSkipped()
 	}
 	p.mutex.Unlock()
+	if remedy == nil && isDevicePlugin(c) {
+		p.forgetSkipped(skippedKey(c))
+	}
 	p.noteUngranted(c, decision, remedy)
 	return p.Healer.Starting(c, decision)
 }
@@ -195,7 +198,7 @@ func (p *Plugin) remember(c missed.Container, decision inject.Decision) (remedy 
 		p.askers[c.Spec.GetId()] = c.Pod.GetUid()
 	}
 	if remedy = p.findRemedy(c, decision); remedy != nil {
-		p.skipped[remedy.ID] = *remedy
+		p.skipped[skippedKey(c)] = *remedy
 	}
 	return remedy
 }
@@ -211,6 +214,7 @@ func (p *Plugin) StopContainer(_ context.Context, pod *api.PodSandbox, spec *api
 // StopPodSandbox frees a pod's GPUs for another allocator.
 func (p *Plugin) StopPodSandbox(_ context.Context, pod *api.PodSandbox) error {
 	p.release(pod.GetId())
+	p.forgetSkipped(pod.GetId())
 	return nil
 }
 

@@ -51,6 +51,10 @@ func Because(reason Reason, err error) Readiness { return Readiness{reason, err.
 // readiness adds to the driver's whether containers can reach it.
 func readiness(driver Driver, report Report) Readiness {
 	plugin, link := cmp.Or(report.DevicePlugin, &DevicePlugin{}), report.Link
+	if plugin.Yields && len(plugin.Notes) > 0 && driver.Readiness.Reason.Serves() {
+		// Our settings for sharing then have no effect, which the Node should show.
+		driver.Readiness.Message += "; " + plugin.Notes[0].Error()
+	}
 	switch {
 	case !driver.Readiness.Reason.Serves():
 	case plugin.Unready == StillLooking:

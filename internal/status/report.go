@@ -117,6 +117,8 @@ type Skipped struct {
 	PID uint32 `json:"pid"`
 	// Handler is its runtime handler, if that is among the reasons.
 	Handler string `json:"handler"`
+	// DevicePlugin is set if it is one itself. That ends without a driver, so it is listed until its pod stops.
+	DevicePlugin bool `json:"devicePlugin"`
 	// ControlOnly is set if its device plugin must change. Otherwise one of the others is,
 	// if its namespace would have to grant by the RuntimeClass, be shared, or be trusted.
 	ControlOnly  bool `json:"controlOnly"`
@@ -129,6 +131,12 @@ type Skipped struct {
 const (
 	ControlOnlyCause = "its device plugin has passed the control nodes and not the GPU's, as HAMi does for dynamic MIG"
 	ControlOnlyFix   = "set that plugin's deviceListStrategy to volume-mounts, which names the device in a way that a pod cannot forge"
+)
+
+// The same for one that is a DevicePlugin.
+const (
+	DevicePluginCause = "it is a device plugin that is not privileged"
+	DevicePluginFix   = "upgrade NVIDIA's chart with --reset-then-reuse-values --set compatWithCPUManager=true"
 )
 
 // Missed is a running container that lacks the driver it is entitled to.

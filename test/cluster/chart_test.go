@@ -36,7 +36,7 @@ func TestDefaultInstallPassesTheOperatorsValidation(t *testing.T) {
 				c.Install()
 				c.run(driverValidation).Has(gpu0, "driver root: "+host.root+"\n")
 				c.run(pod{name: "toolkit-validation", privileged: true, env: allGPUs, script: "nvidia-smi; cuda-check"}).Has(gpu0, gpu1, "CUDA works")
-				c.doctor().OK().Lacks("WARN")
+				c.lacksOnlyAnAllocator(c.doctor())
 
 				// The host's own files are writable meanwhile, so only our mounts stand in the way.
 				c.Change(func() {

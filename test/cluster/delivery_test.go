@@ -4,7 +4,6 @@ package cluster
 
 import (
 	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -37,14 +36,8 @@ func (c cluster) validate(name string) {
 }
 
 func TestInstallFromARegistryWithNoCheckout(t *testing.T) {
-	const registry = node.RegistryAddress + "/team"
 	test(t, node.Config{Needs: []string{"registry"}}, func(c cluster) {
-		c.StartRegistry(node.Repo, "/var/lib/registry")
-		publish := exec.Command(node.Tools+"/programs/release", "publish", registry)
-		publish.Dir = node.Repo
-		_, digest, _ := strings.Cut(strings.Fields(c.Finish(publish).OK().Output)[0], "@")
-		c.Ctr("images", "remove", "--sync", c.OwnImage()).OK()
-
+		digest := c.publish()
 		published := []string{"nri-nvidia-driver", "oci://" + registry + "/charts/nri-nvidia-driver", "--plain-http"}
 		c.Helm(append([]string{"install"}, published...)...).OK()
 		c.AwaitPlugin()
@@ -114,16 +107,16 @@ func TestMovingBetweenTheTalosExtensionAndTheChartMissesNothing(t *testing.T) {
 		c.validate("extension")
 		c.startRunning()
 		c.Containerd.Await("NVML has answered")
-		// The install guide's way to run doctor on a host with no shell.
+		// The manual's way to run doctor on a host with no shell.
 		c.Kubectl("debug", "node/node", "--namespace=kube-system", "--profile=sysadmin", "--image="+c.OwnImage(), "--", "nri-nvidia-driver", "doctor", "--host-root=/host").OK()
 		debugger := strings.TrimSpace(c.Kubectl("get", "pods", "--namespace=kube-system", "--output=name").OK().Output)
-		c.Await("selinux", "logs", "--namespace=kube-system", debugger).Has("plugin is registered").Lacks("WARN", "FAIL")
+		c.lacksOnlyAnAllocator(c.Await("selinux", "logs", "--namespace=kube-system", debugger).Has("plugin is registered"))
 		alone := c.hostState()
 
 		c.Helm("install", "nri-nvidia-driver", chart).OK()
 		c.runValidatorsUntil("the chart's pod", c.PluginSettled)
 		c.validate("both")
-		c.doctor().OK().Lacks("WARN")
+		c.lacksOnlyAnAllocator(c.doctor())
 		c.requireState(alone)
 
 		// To the extension.

@@ -5,6 +5,7 @@ package cluster
 import (
 	"context"
 	"encoding/json"
+	"slices"
 	"strings"
 	"testing"
 
@@ -21,6 +22,13 @@ var askDoctor = []string{"exec", namespace, "daemonset/nri-nvidia-driver", "--",
 
 func (c cluster) doctor() node.Result {
 	return c.Kubectl(askDoctor...)
+}
+
+func (c cluster) lacksOnlyAnAllocator(report node.Result) {
+	c.Helper()
+	if strings.Count(report.OK(noAllocator).Lacks("FAIL").Output, "WARN") != 1 {
+		c.Fatalf("want one warning:\n%s", report.Output)
+	}
 }
 
 func (c cluster) uninstall() {
@@ -96,7 +104,7 @@ func TestOnlyAPodThatAskedIsToldThatItGotNothing(t *testing.T) {
 		c.Kubectl(eventsOf("declines")...).OK().Lacks("GPU")
 		c.doctor().OK("kubernetes-api", `pod "inherits"`, `pod "asks"`, `pod "asks-again"`).Lacks(`pod "declines"`)
 		c.Kubectl("delete", "pods", "--all").OK()
-		c.Await("none that runs asked", askDoctor...).Lacks("WARN")
+		c.lacksOnlyAnAllocator(c.Await("no running container was denied", askDoctor...))
 	})
 }
 
@@ -130,13 +138,16 @@ func TestChartGrantsTheLeastAndKeepsUsFromTheOOMKiller(t *testing.T) {
 			}
 			return granted
 		}
+		const always = "events [] [] [create patch], daemonsets.apps [] [nvidia-operator-validator] [get], runtimeclasses.node.k8s.io [] [] [get], " +
+			"clusterpolicies.nvidia.com [] [] [list]"
 		for _, step := range []struct{ value, want string }{
-			{"logLevel=info", "events [] [] [create patch], pods [] [] [get], nodes/status [] [] [patch], nodes [] [] [watch patch]"},
-			{"restartMissed=false,nodeStatus.enabled=false", "events [] [] [create patch]"},
+			{"logLevel=info", always + ", pods [] [] [get], nodes/status [] [] [patch], nodes [] [] [list watch patch], resourceslices.resource.k8s.io [] [] [list]"},
+			{"restartMissed=false,nodeStatus.enabled=false", always},
 			{"kubernetesAPI=false", ""},
 		} {
 			c.Helm("upgrade", "--install", "nri-nvidia-driver", chart, "--set="+step.value).OK()
-			c.Eventually("the rights to be "+step.want, func() bool { return strings.Join(rights(), ", ") == step.want })
+			want := strings.Join(slices.Sorted(strings.SplitSeq(step.want, ", ")), ", ")
+			c.Eventually("the rights to be "+want, func() bool { return strings.Join(slices.Sorted(slices.Values(rights())), ", ") == want })
 		}
 		c.AwaitPlugin()
 		c.Kubectl("get", "pods", namespace, "--output=yaml").OK().Lacks("serviceAccountToken")

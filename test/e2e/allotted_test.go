@@ -44,7 +44,7 @@ func TestCoreAllottedContainerNeedsUsOnlyForClassesAndRequirements(t *testing.T)
 		// Its spec is kept for such pods also once the device plugin is off.
 		n.Plugin = n.StartPlugin("--allow-device-class=gdrcopy")
 		n.Plugin.Await("not all of its device classes")
-		n.Command(node.Binary, "doctor").OK("none that runs was missed")
+		n.Command(node.Binary, "doctor").OK("no running container lacks its driver")
 		n.Kernel.SetUVM(0)
 		n.Eventually("the spec to go", func() bool { return !node.Exists(allottedSpec) })
 		n.Eventually("the runtime to notice", func() bool { return strings.Contains(n.Run(workload).Output, "unresolvable") })

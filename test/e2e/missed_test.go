@@ -23,7 +23,7 @@ func TestCoreMissedContainerIsReportedAndLeftRunning(t *testing.T) {
 		n.Must(err)
 		pod := request.GetSandboxConfig().GetMetadata().GetName()
 
-		n.Command(node.Binary, "doctor").OK("no plugin tells which were missed")
+		n.Command(node.Binary, "doctor").OK("only a running plugin can tell which lack their driver")
 		plugin := n.StartPlugin(node.Listening...)
 		plugin.Await("namespace=team pod=" + pod + " remedy=")
 		n.AwaitMetric("missed_containers 1")

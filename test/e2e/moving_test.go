@@ -159,7 +159,7 @@ func TestCoreDoctorNamesTheSettingForEachSkippedContainer(t *testing.T) {
 		for _, c := range skipped {
 			n.Exec(n.Background(c), "nvidia-smi").OK("GPU 0")
 		}
-		doctor(n, flags...).OK("none that runs asked for a GPU in vain")
+		doctor(n, flags...).OK("no running container was denied a GPU")
 	})
 }
 

@@ -3,6 +3,7 @@ package kube
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -61,11 +62,7 @@ func (c *Cluster) LoadOperands(load Loader) {
 		"/opt/gpu-operator": operatorSource + "/assets", "/opt/gpu-operator/manifests": operatorSource + "/manifests",
 		"/opt/validator/manifests": operatorSource + "/validator/manifests", "/usr/bin/vectorAdd": node.Tools + "/roots/build/cuda-check",
 	})
-	programs := map[string]string{}
-	for _, name := range []string{"nvidia-device-plugin", "gpu-feature-discovery", "config-manager", "mps-control-daemon"} {
-		programs["/usr/bin/"+name] = node.Tools + "/device-plugin/" + name
-	}
-	c.LoadImage(load, "k8s-device-plugin", "all", programs)
+	c.LoadDevicePlugin(load)
 	c.LoadExporter(load)
 	c.Write("/tmp/mig-manager", migManager)
 	c.LoadImage(load, "k8s-mig-manager", "all", map[string]string{"/usr/bin/nvidia-mig-manager": "/tmp/mig-manager"})
@@ -75,6 +72,14 @@ func (c *Cluster) LoadOperands(load Loader) {
 	c.Kubectl("apply", "-f", operatorSource+"/deployments/gpu-operator/charts/node-feature-discovery/crds").OK()
 	c.Kubectl("label", "node/node", "feature.node.kubernetes.io/pci-10de.present=true",
 		"feature.node.kubernetes.io/system-os_release.ID=test", "feature.node.kubernetes.io/system-os_release.VERSION_ID=1").OK()
+}
+
+func (c *Cluster) LoadDevicePlugin(load Loader) {
+	programs := map[string]string{}
+	for _, name := range []string{"nvidia-device-plugin", "gpu-feature-discovery", "config-manager", "mps-control-daemon"} {
+		programs["/usr/bin/"+name] = node.Tools + "/device-plugin/" + name
+	}
+	c.LoadImage(load, "k8s-device-plugin", "all", programs)
 }
 
 func (c *Cluster) LoadExporter(load Loader) {
@@ -89,13 +94,17 @@ func (c *Cluster) SetOperator(flags ...string) {
 
 func (c *Cluster) InstallOperator(flags ...string) {
 	c.Helper()
+	c.Command(Bin+"helm", slices.Concat([]string{"upgrade", "--install", "gpu-operator", InOperator}, operatorChart(), flags)...).OK()
+}
+
+// operatorChart is Helm's arguments for the chart with our builds of its images.
+func operatorChart() []string {
 	// Its hook would only install the CRDs again.
-	args := []string{"upgrade", "--install", "gpu-operator", operatorSource + "/deployments/gpu-operator", InOperator,
-		"--set=nfd.enabled=false,operator.upgradeCRD=false"}
+	args := []string{operatorSource + "/deployments/gpu-operator", "--set=nfd.enabled=false,operator.upgradeCRD=false"}
 	for _, operand := range []string{"operator", "validator", "devicePlugin", "gfd", "dcgmExporter", "migManager"} {
 		args = append(args, fmt.Sprintf("--set=%s.repository=localhost,%[1]s.version=test", operand))
 	}
-	c.Command(Bin+"helm", append(args, flags...)...).OK()
+	return args
 }
 
 // NoSMI is what the validator says in a container that has no driver.

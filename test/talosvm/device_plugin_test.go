@@ -11,8 +11,6 @@ import (
 	"nri-nvidia-driver/test/node"
 )
 
-const devicePlugin = "docs/device-plugin.md"
-
 // startBarePod has no controller that would replace it, were the kubelet to reject it.
 func (m *machine) startBarePod() (gpu string) {
 	m.Apply(fmt.Sprintf(`---
@@ -43,11 +41,12 @@ func (m *machine) outlivesPowerCuts() {
 	m.Kubectl("delete", "pod", "bare").OK()
 }
 
-// handOutByChart follows the manual from one install to a pod with one GPU.
+// handOutByChart follows the README from one install to a pod with one GPU.
 func (m *machine) handOutByChart() {
-	m.shell(m.block(devicePlugin, "helm install")).OK("deployed")
-	m.AwaitResource("gpu", 2)
-	m.runWorkload()
+	boot := m.bootID()
+	m.runWorkload(m.block("README.md", "kubectl run"))
+	m.talosctl("read", bootID).OK(boot)
+	m.Logf("%s", m.shell(m.block("README.md", "helm test")).OK("(UUID: GPU-").Lacks("FAIL").Output)
 	m.Await("Simulated-GPU", "get", "nodes", "--label-columns=nvidia.com/gpu.product")
 	m.Kubectl("wait", "node/node", "--for=condition=GPUReady").OK()
 	m.doctorInChart().OK("nvidia.com/gpu from us: 2 healthy", "it is off, which the device plugin's pods can do without").Lacks("kernel-log")

@@ -7,25 +7,24 @@ import (
 	"strings"
 	"time"
 
-	"nri-nvidia-driver/test/manual"
+	"nri-nvidia-driver/test/kube"
 	"nri-nvidia-driver/test/node"
 )
 
-const guide, operations = "docs/install.md", "docs/operations.md"
+const guide, operations, troubleshooting = "docs/install.md", "docs/operations.md", "docs/troubleshooting.md"
 
 // block returns the first block of a page that has some text, with this node in the place of the manual's.
 func (m *machine) block(page, text string) string {
 	m.Helper()
-	found, err := manual.Block(m.Read(node.Repo+"/"+page), text)
-	m.Must(err)
-	return strings.NewReplacer("--nodes NODE", "--nodes "+nodeAddress, "node/NODE", "node/node", "node NODE", "node node").Replace(found)
+	return strings.NewReplacer("--nodes NODE", "--nodes "+nodeAddress, "node/NODE", "node/node", "node NODE", "node node").Replace(m.Block(page, text))
 }
 
-// shell runs commands as an administrator would, who has published the release and typed the guide's first block.
+// shell runs commands as an administrator would, who has published the release and looked up NVIDIA's extensions.
 func (m *machine) shell(commands ...string) node.Result {
 	m.Helper()
 	first := talosVersion.ReplaceAllString(m.block(guide, "TALOS=v"), "TALOS="+m.version)
-	return m.Command("bash", "-ec", "REGISTRY="+registry+" VERSION="+m.OwnVersion()+"\n"+first+strings.Join(commands, "\n"))
+	helm := kube.OfflineHelm(kube.NoExporter, "--set=migManager.enabled=false")
+	return m.Command("bash", "-ec", "REGISTRY="+registry+" VERSION="+m.OwnVersion()+"\n"+helm+first+strings.Join(commands, "\n"))
 }
 
 var talosVersion = regexp.MustCompile(`TALOS=\S+`)
@@ -37,7 +36,12 @@ func (m *machine) loadModules() {
 	m.Eventually("the modules", func() bool { return strings.Contains(m.talosctl("read", "/proc/modules").Output, "nvidia_drm") })
 }
 
-func (m *machine) installChart() { m.shell(m.block(guide, "CHART=oci")).OK("deployed") }
+// installChart does so as for the operator.
+func (m *machine) installChart() {
+	namespace, _, _ := m.FirstPod()
+	install, _, _ := m.OperatorPath()
+	m.shell(namespace, install).OK("deployed")
+}
 
 func (m *machine) awaitChart() {
 	m.Await("1", "get", inChart, "daemonset/nri-nvidia-driver", "--output=jsonpath={.status.numberReady}")
@@ -51,21 +55,28 @@ func (m *machine) removeChart() {
 	m.requireRefused(system)
 }
 
-func (m *machine) runWorkload() {
+// runWorkload runs commands that end in the README's pod.
+func (m *machine) runWorkload(commands string) {
 	m.Helper()
-	output := m.shell(m.block(guide, "kubectl run gpu-check")).OK().Output
+	output := m.shell(commands).OK().Output
 	if m.Logf("%s", output); strings.Count(output, "(UUID: GPU-") != 1 {
 		m.Fatalf("want one GPU")
 	}
 }
 
 func (m *machine) doctorInChart() node.Result {
-	return m.shell(strings.Replace(m.block(guide, "exec POD"), "POD", "daemonset/nri-nvidia-driver", 1))
+	return m.shell(strings.Replace(m.block(troubleshooting, "exec POD"), "POD", "daemonset/nri-nvidia-driver", 1))
 }
 
 func (m *machine) doctorInPod() node.Result {
 	m.Helper()
-	return m.shell(m.block(guide, "kubectl debug")).OK("selinux")
+	return m.shell(m.block(troubleshooting, "kubectl debug")).OK("selinux")
+}
+
+// grant returns the guide's command that has some text, changed to give a namespace GPUs.
+func (m *machine) grant(text string) string {
+	command, _, _ := strings.Cut(m.block(guide, text), "\n")
+	return strings.Replace(command, "device-plugin: true", "shared-gpu-namespace: media", 1)
 }
 
 // changeSettings waits for as long as the guide says.

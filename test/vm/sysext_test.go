@@ -7,10 +7,11 @@ import (
 	"syscall"
 	"testing"
 
+	"nri-nvidia-driver/test/manual"
 	"nri-nvidia-driver/test/node"
 )
 
-// reloadUnit does what Flatcar does after a merge, which systemd 252 does not do by itself.
+// reloadUnit starts a sysext's services at boot, as Flatcar's does before release 4628. Later ones merge in the initrd, and have none.
 const reloadUnit = `[Unit]
 DefaultDependencies=no
 BindsTo=systemd-sysext.service
@@ -53,21 +54,21 @@ func TestSysextServesAContainerAfterAReboot(t *testing.T) {
 	}
 	Test(t, node.Config{NoPlugin: true}, func(n *node.Node) {
 		n.Change(func() {
-			n.Command("install", "-D", "-m", "644", node.Repo+"/dist/nri-nvidia-driver-amd64.raw", "/etc/extensions/nri-nvidia-driver.raw").OK()
-			n.Write("/etc/systemd/system/ensure-sysext.service", reloadUnit)
 			n.Write("/etc/systemd/system/kubelet.service", kubeletUnit)
 			n.Write("/etc/nri-nvidia-driver.yaml", "state-dir: /run/chosen\nnvml: off\n")
-			n.Command("systemctl", "enable", "systemd-sysext", "ensure-sysext").OK()
 		})
-		// On a running node, as the README says.
-		n.Command("systemctl", "restart", "systemd-sysext", "ensure-sysext").OK()
-		n.Eventually("the service", func() bool { return n.Command("systemctl", "is-active", unit).Code == 0 })
+		commands, err := manual.Block(n.Read(node.Repo+"/docs/install.md"), "systemd-sysext")
+		n.Must(err)
+		copyFile, start, _ := strings.Cut(strings.ReplaceAll(commands, "sudo ", ""), "\n")
+		n.Change(func() { n.Command("sh", "-ec", "cd "+node.Repo+"/dist; "+copyFile).OK() })
+		n.Command("sh", "-ec", start).OK()
 		served(n)
 		n.Change(func() {
+			n.Write("/etc/systemd/system/ensure-sysext.service", reloadUnit)
 			n.Write("/etc/modules-load.d/node.conf", "overlay\nvirtio_console\n")
 			n.Write("/etc/modprobe.d/late.conf", "blacklist nvidia\n")
 			n.Write("/etc/systemd/system/nvidia.service", driverUnit)
-			n.Command("systemctl", "enable", "kubelet", "nvidia").OK()
+			n.Command("systemctl", "enable", "systemd-sysext", "ensure-sysext", "kubelet", "nvidia").OK()
 		})
 	}, func(n *node.Node) {
 		n.Command("systemd-sysext", "status").OK(unit)

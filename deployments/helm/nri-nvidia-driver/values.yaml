@@ -132,6 +132,10 @@ dashboard:
   # By default grafana_dashboard: "1".
   labels: {}
 
+test:
+  # What the pods of "helm test" request one of, such as nvidia.com/mig-1g.5gb. Leave it empty under DRA, to check only the cluster.
+  resource: nvidia.com/gpu
+
 cleanup:
   # With any node named here, the chart is one cleanup Job for each, and nothing else.
   nodes: []

@@ -52,7 +52,7 @@ func (p *Plugin) yieldToRivals(ctx context.Context) error {
 	first := slices.MinFunc(slices.Collect(maps.Keys(r.seen)), func(a, b kubelet.Rival) int { return strings.Compare(a.Name, b.Name) })
 	return &problem.Error{
 		Cause: first.Name + " hands out this node's GPUs, so we offer none",
-		Fix:   "remove it, and we take over 10 s later; or set --device-plugin=false",
+		Fix:   "uninstall it, and we take over 10 s later; to keep it, set --device-plugin=false (chart: devicePlugin.enabled)",
 	}
 }
 

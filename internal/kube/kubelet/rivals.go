@@ -9,8 +9,8 @@ import (
 	"nri-nvidia-driver/internal/linux/hostsocket"
 )
 
-// draDriver is NVIDIA's for GPUs. The one for compute domains hands out none.
-const draDriver = "gpu.nvidia.com"
+// DRADriver is NVIDIA's for GPUs. The one for compute domains hands out none.
+const DRADriver = "gpu.nvidia.com"
 
 // Rival is another program that hands out the node's GPUs.
 type Rival struct {
@@ -30,9 +30,9 @@ func (k Kubelet) Rivals() (rivals []Rival) {
 			rivals = append(rivals, Rival{"GKE's device plugin", socket, GPUResource})
 		}
 	}
-	hasDRA := func(root string) bool { return len(k.listening(root+"/plugins_registry", draDriver)) > 0 }
+	hasDRA := func(root string) bool { return len(k.listening(root+"/plugins_registry", DRADriver)) > 0 }
 	if slices.ContainsFunc(k.roots(), hasDRA) || len(k.Claimants()) > 0 {
-		rivals = append(rivals, Rival{Name: "the DRA driver " + draDriver})
+		rivals = append(rivals, Rival{Name: "the DRA driver " + DRADriver})
 	}
 	return rivals
 }
@@ -64,7 +64,7 @@ func (k Kubelet) Claimants() map[string]bool {
 			continue
 		}
 		for _, claim := range claims.ClaimInfoStateList {
-			if _, isGPU := claim.DriverState[draDriver]; isGPU {
+			if _, isGPU := claim.DriverState[DRADriver]; isGPU {
 				for pod := range claim.PodUIDs {
 					pods[pod] = true
 				}

@@ -32,7 +32,8 @@ func recordOf(node *kube.Node) (written record) {
 	return written
 }
 
-func conditionOf(node *kube.Node) kube.Condition {
+// ConditionOf returns GPUReady, or the zero value.
+func ConditionOf(node *kube.Node) kube.Condition {
 	if i := slices.IndexFunc(node.Status.Conditions, func(c kube.Condition) bool { return c.Type == conditionType }); i >= 0 {
 		return node.Status.Conditions[i]
 	}
@@ -51,7 +52,7 @@ func truthOf(reason status.Reason) string {
 
 // conditionPatch is false if the Node says so already. An empty reason removes the condition.
 func conditionPatch(node *kube.Node, wanted status.Readiness, now time.Time) (patch kube.NodePatch, needed bool) {
-	shown, now := conditionOf(node), now.UTC().Truncate(time.Second)
+	shown, now := ConditionOf(node), now.UTC().Truncate(time.Second)
 	next := kube.Condition{Type: conditionType, Directive: "delete"}
 	if needed = shown.Type != ""; wanted.Reason != "" {
 		next = kube.Condition{

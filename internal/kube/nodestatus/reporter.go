@@ -90,7 +90,7 @@ func (r *Reporter) Run(ctx context.Context) {
 			continue
 		}
 		err := r.follow(ctx)
-		isClean = err == nil && r.last != nil && conditionOf(r.last).Type == ""
+		isClean = err == nil && r.last != nil && ConditionOf(r.last).Type == ""
 		pause := retry
 		if r.failures++; kube.IsRefusal(err) {
 			pause = retryRefused
@@ -174,7 +174,7 @@ func (r *Reporter) sync(ctx context.Context, node *kube.Node, wanted Wanted) (wr
 		r.remind(wanted.Readiness)
 	} else if left := time.Until(r.passingSince.Add(passingTime)); left > 0 {
 		wait = left
-	} else if write(patch, r.conditions); wrote && conditionOf(node).Reason != string(wanted.Reason) {
+	} else if write(patch, r.conditions); wrote && ConditionOf(node).Reason != string(wanted.Reason) {
 		r.announce(node, wanted.Readiness)
 	}
 	taint := ""

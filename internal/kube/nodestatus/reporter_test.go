@@ -129,7 +129,7 @@ func (w *world) after(span time.Duration, change func(), want string) {
 	time.Sleep(span)
 	synctest.Wait()
 	w.locked(func() {
-		shown := conditionOf(&w.node)
+		shown := ConditionOf(&w.node)
 		if got := fmt.Sprint(shown.Status, " ", shown.Reason, " ", w.node.Metadata.Labels, " ", len(w.node.Spec.Taints)); got != want {
 			w.Fatalf("got %q, want %q", got, want)
 		}

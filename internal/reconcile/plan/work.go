@@ -32,7 +32,7 @@ type Task struct {
 }
 
 var errUndone = &problem.Error{
-	Cause: "what we publish does not last",
+	Cause: "another process keeps undoing the plugin's changes",
 	Fix:   "stop whatever else changes the state directory, the CDI specs, /run/nvidia/driver or the GPUs' nodes",
 }
 

@@ -55,12 +55,7 @@ spec:
       serviceAccountName: {{ $name }}
       enableServiceLinks: false
       nodeSelector: {kubernetes.io/os: linux}
-      tolerations:
-        - {operator: Exists, effect: NoSchedule}
-        - {operator: Exists, key: CriticalAddonsOnly}
-        # These match no taint. They keep Kubernetes from adding its own, with which it could go to a node that is down.
-        - {key: node.kubernetes.io/unreachable, value: never, effect: NoExecute}
-        - {key: node.kubernetes.io/not-ready, value: never, effect: NoExecute}
+      tolerations: {{ include "nri-nvidia-driver.anyLiveNode" . }}
       {{- with .Values.imagePullSecrets }}
       imagePullSecrets: {{ toJson . }}
       {{- end }}

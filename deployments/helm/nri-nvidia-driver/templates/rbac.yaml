@@ -22,14 +22,20 @@ metadata:
 rules:
   # patch raises the count of an Event that repeats.
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  # For doctor, to see what stalls the GPU Operator and which RuntimeClass is in the way.
+  - {apiGroups: [nvidia.com], resources: [clusterpolicies], verbs: [list]}
+  - {apiGroups: [apps], resources: [daemonsets], resourceNames: [nvidia-operator-validator], verbs: [get]}
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get]}
   {{- if include "nri-nvidia-driver.restarts" . }}
   # For the restart policy of a missed container's pod, and to see pods that are stopping.
   - {apiGroups: [""], resources: [pods], verbs: [get]}
   {{- end }}
   {{- if include "nri-nvidia-driver.writesNodes" . }}
   # The admission policy confines the writes to our own keys on our own Node.
-  - {apiGroups: [""], resources: [nodes], verbs: [watch, patch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch, patch]}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+  # For doctor --cluster, to see whether the DRA driver offers a node's GPUs.
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

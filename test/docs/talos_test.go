@@ -26,11 +26,11 @@ func TestTalosCommandsKeepTheNodesPlatformOrDoNothing(t *testing.T) {
 		output, _ := exec.Command("sh", "-c", cloudNode+commands).Output()
 		return string(output)
 	}
-	readme := block(t, "README.md", "siderolabs/imager")
-	if got := run(readme); got != "" {
-		t.Errorf("without the guide, they run\n%s", got)
+	upgrade := block(t, "docs/install.md", "siderolabs/imager")
+	if got := run(upgrade); got != "" {
+		t.Errorf("without the steps before, they run\n%s", got)
 	}
-	if got := run(block(t, "docs/install.md", "NODE_IMAGE=") + readme); !strings.Contains(got, " installer --platform aws ") || !strings.Contains(got, "talosctl upgrade") {
-		t.Errorf("with the guide, they run\n%s", got)
+	if got := run(block(t, "docs/install.md", "NODE_IMAGE=") + upgrade); !strings.Contains(got, " installer --platform aws ") || !strings.Contains(got, "talosctl upgrade") {
+		t.Errorf("with those, they run\n%s", got)
 	}
 }

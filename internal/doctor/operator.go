@@ -1,0 +1,81 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+
+	"nri-nvidia-driver/internal/kube"
+)
+
+// operatorValues are those of the release's gpu-operator-values.yaml.
+const operatorValues = "driver.enabled=false,toolkit.enabled=false,cdi.enabled=false,cdi.nriPluginEnabled=false,operator.runtimeClass=runc"
+
+// operator is NVIDIA's GPU Operator, as the API shows it.
+type operator struct {
+	*kube.ClusterPolicy
+	// works is set if it does on any node. That node may depend on its settings, so we then advise no change.
+	works bool
+	// className is the RuntimeClass that it makes for its pods, if any, and handler that of the one which exists.
+	className, handler string
+}
+
+// findOperator returns nil if the cluster has none.
+func findOperator(ctx context.Context, api *kube.Client) (*operator, error) {
+	policy, err := api.ClusterPolicy(ctx)
+	if policy == nil || err != nil {
+		return nil, err
+	}
+	o := &operator{ClusterPolicy: policy}
+	if !policy.Spec.CDI.NRIPluginEnabled {
+		o.className = cmp.Or(policy.Spec.Operator.RuntimeClass, usualClass)
+		class, err := api.RuntimeClass(ctx, o.className)
+		if o.handler = class.Handler; err != nil {
+			return nil, err
+		}
+	}
+	validated, err := api.ValidatedNodes(ctx, o.namespace())
+	o.works = validated > 0
+	return o, err
+}
+
+func (o *operator) namespace() string {
+	return cmp.Or(o.Status.Namespace, o.Metadata.Annotations["meta.helm.sh/release-namespace"], "gpu-operator")
+}
+
+// obstacles are its settings that keep it from working on a node whose driver is the host's.
+func (o *operator) obstacles() (found []string) {
+	if o.Spec.Driver.Enabled {
+		found = append(found, "it installs a driver of its own")
+	}
+	if o.Spec.Toolkit.Enabled {
+		found = append(found, "it installs NVIDIA's toolkit")
+	}
+	switch {
+	case o.handler != "" && o.handler != o.className:
+		found = append(found, fmt.Sprintf("it cannot take over the RuntimeClass %q, which has the handler %q", o.className, o.handler))
+	case strings.Contains(o.className, "nvidia"):
+		found = append(found, "its pods ask for NVIDIA's runtime")
+	}
+	return found
+}
+
+// checkOperator reports whether the operator works on no node, which then explains all that follows from it.
+func (f *findings) checkOperator(o *operator) (stalled bool) {
+	const name = "gpu-operator"
+	if o == nil {
+		return false
+	}
+	switch obstacles := o.obstacles(); {
+	case o.works:
+		f.pass(name, "it has validated a node")
+	case len(obstacles) == 0:
+		f.warn(name, "it has validated no node yet", "if this lasts, read kubectl describe pods -n "+o.namespace())
+	default:
+		f.fail(name, "it works on no node: "+strings.Join(obstacles, ", and "),
+			fmt.Sprintf("helm upgrade %s nvidia/gpu-operator -n %s --reset-then-reuse-values --set %s",
+				cmp.Or(o.Metadata.Annotations["meta.helm.sh/release-name"], "gpu-operator"), o.namespace(), operatorValues))
+	}
+	return !o.works
+}
