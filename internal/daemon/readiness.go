@@ -64,7 +64,7 @@ func readinessOfGPUs(outcome *plan.Outcome) status.Readiness {
 	case message != "":
 		return status.Readiness{Reason: status.SomeGPUsFaulty, Message: message}
 	}
-	return status.Readiness{Reason: status.Ready, Message: fmt.Sprintf("driver %s is served, and healthy GPUs: %d", outcome.Module.Version, healthy)}
+	return status.Readiness{Reason: status.Ready, Message: fmt.Sprintf("driver %s, healthy GPUs: %d", outcome.Module.Version, healthy)}
 }
 
 // isUsable is true of a GPU in MIG mode with no device only if another allocator may make one when a pod comes.

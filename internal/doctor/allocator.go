@@ -34,7 +34,7 @@ func needsAllocator(cfg *config.Config) bool {
 
 // checkAllocation finds what keeps pods from the GPUs of a Kubernetes node whose driver is in order.
 func (e *exam) checkAllocation(ctx context.Context) {
-	if e.daemon == nil || !e.daemon.Readiness.Reason.Serves() || !e.root.Has(kubelet.PluginDir, unix.S_IFDIR) {
+	if e.daemon == nil || e.daemon.Readiness.Reason == "" || e.daemon.Readiness.Reason.IsFailure() || !e.root.Has(kubelet.PluginDir, unix.S_IFDIR) {
 		return
 	}
 	var operatorStalled bool

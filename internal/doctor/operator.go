@@ -9,14 +9,16 @@ import (
 	"nri-nvidia-driver/internal/kube"
 )
 
-// operatorValues are those of the release's gpu-operator-values.yaml.
-const operatorValues = "driver.enabled=false,toolkit.enabled=false,cdi.enabled=false,cdi.nriPluginEnabled=false,operator.runtimeClass=runc"
+// withoutToolkit and driver.enabled=false are the release's gpu-operator-values.yaml.
+const withoutToolkit = "toolkit.enabled=false,cdi.enabled=false,cdi.nriPluginEnabled=false,operator.runtimeClass=runc"
 
 // operator is NVIDIA's GPU Operator, as the API shows it.
 type operator struct {
 	*kube.ClusterPolicy
 	// works is set if it does on any node. That node may depend on its settings, so we then advise no change.
 	works bool
+	// needlessDriver is set if it is to install a driver, and no node can depend on that.
+	needlessDriver bool
 	// className is the RuntimeClass that it makes for its pods, if any, and handler that of the one which exists.
 	className, handler string
 }
@@ -35,8 +37,14 @@ func findOperator(ctx context.Context, api *kube.Client) (*operator, error) {
 			return nil, err
 		}
 	}
-	validated, err := api.ValidatedNodes(ctx, o.namespace())
-	o.works = validated > 0
+	// Those two options give the driver's DaemonSets other names.
+	if driver := policy.Spec.Driver; driver.Enabled && !driver.UsePrecompiled && !driver.UseNvidiaDriverCRD {
+		inUse, err := api.RunsAnywhere(ctx, o.namespace(), "nvidia-driver-daemonset")
+		if o.needlessDriver = !inUse; err != nil {
+			return nil, err
+		}
+	}
+	o.works, err = api.RunsAnywhere(ctx, o.namespace(), "nvidia-operator-validator")
 	return o, err
 }
 
@@ -46,7 +54,7 @@ func (o *operator) namespace() string {
 
 // obstacles are its settings that keep it from working on a node whose driver is the host's.
 func (o *operator) obstacles() (found []string) {
-	if o.Spec.Driver.Enabled {
+	if o.needlessDriver {
 		found = append(found, "it installs a driver of its own")
 	}
 	if o.Spec.Toolkit.Enabled {
@@ -61,6 +69,15 @@ func (o *operator) obstacles() (found []string) {
 	return found
 }
 
+func (o *operator) fix() string {
+	values := withoutToolkit
+	if o.needlessDriver {
+		values = "driver.enabled=false," + values
+	}
+	release := cmp.Or(o.Metadata.Annotations["meta.helm.sh/release-name"], "gpu-operator")
+	return fmt.Sprintf("helm upgrade %s nvidia/gpu-operator -n %s --reset-then-reuse-values --set %s", release, o.namespace(), values)
+}
+
 // checkOperator reports whether the operator works on no node, which then explains all that follows from it.
 func (f *findings) checkOperator(o *operator) (stalled bool) {
 	const name = "gpu-operator"
@@ -73,9 +90,7 @@ func (f *findings) checkOperator(o *operator) (stalled bool) {
 	case len(obstacles) == 0:
 		f.warn(name, "it has validated no node yet", "if this lasts, read kubectl describe pods -n "+o.namespace())
 	default:
-		f.fail(name, "it works on no node: "+strings.Join(obstacles, ", and "),
-			fmt.Sprintf("helm upgrade %s nvidia/gpu-operator -n %s --reset-then-reuse-values --set %s",
-				cmp.Or(o.Metadata.Annotations["meta.helm.sh/release-name"], "gpu-operator"), o.namespace(), operatorValues))
+		f.fail(name, "it works on no node: "+strings.Join(obstacles, ", and "), o.fix())
 	}
 	return !o.works
 }

@@ -12,9 +12,10 @@ import (
 type ClusterPolicy struct {
 	Metadata struct{ Annotations map[string]string }
 	Spec     struct {
-		Driver, Toolkit struct{ Enabled bool }
-		CDI             struct{ Enabled, NRIPluginEnabled bool }
-		Operator        struct{ RuntimeClass string }
+		Driver   struct{ Enabled, UsePrecompiled, UseNvidiaDriverCRD bool }
+		Toolkit  struct{ Enabled bool }
+		CDI      struct{ Enabled, NRIPluginEnabled bool }
+		Operator struct{ RuntimeClass string }
 	}
 	Status struct{ Namespace string }
 }
@@ -36,11 +37,11 @@ func (c *Client) ClusterPolicy(ctx context.Context) (policy *ClusterPolicy, err 
 	return policy, unlessAbsent(err)
 }
 
-// ValidatedNodes counts those on which the GPU Operator in a namespace works.
-func (c *Client) ValidatedNodes(ctx context.Context, namespace string) (int, error) {
-	validators, err := read[struct{ Status struct{ NumberReady int } }](ctx, c,
-		"/apis/apps/v1/namespaces/"+url.PathEscape(namespace)+"/daemonsets/nvidia-operator-validator")
-	return validators.Status.NumberReady, err
+// RunsAnywhere reports whether a DaemonSet has a pod that is ready.
+func (c *Client) RunsAnywhere(ctx context.Context, namespace, name string) (bool, error) {
+	daemonSet, err := read[struct{ Status struct{ NumberReady int } }](ctx, c,
+		"/apis/apps/v1/namespaces/"+url.PathEscape(namespace)+"/daemonsets/"+url.PathEscape(name))
+	return daemonSet.Status.NumberReady > 0, err
 }
 
 // RuntimeClass has no handler if there is none of that name.

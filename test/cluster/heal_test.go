@@ -138,8 +138,8 @@ func TestChartGrantsTheLeastAndKeepsUsFromTheOOMKiller(t *testing.T) {
 			}
 			return granted
 		}
-		const always = "events [] [] [create patch], daemonsets.apps [] [nvidia-operator-validator] [get], runtimeclasses.node.k8s.io [] [] [get], " +
-			"clusterpolicies.nvidia.com [] [] [list]"
+		const always = "events [] [] [create patch], runtimeclasses.node.k8s.io [] [] [get], " +
+			"daemonsets.apps [] [nvidia-operator-validator] [get], daemonsets.apps [] [nvidia-driver-daemonset] [get], clusterpolicies.nvidia.com [] [] [list]"
 		for _, step := range []struct{ value, want string }{
 			{"logLevel=info", always + ", pods [] [] [get], nodes/status [] [] [patch], nodes [] [] [list watch patch], resourceslices.resource.k8s.io [] [] [list]"},
 			{"restartMissed=false,nodeStatus.enabled=false", always},

@@ -43,13 +43,15 @@ func (m machine) image(archive, arch string) image {
 	return image{m.unpack(blob(layout, manifest.Layers[0])), config.Config}
 }
 
-func TestNVIDIAsLibrariesLoadOnTheImagesGlibc(t *testing.T) {
+// helm test runs nvidia-smi in our image.
+func TestNVIDIAsLibrariesAndProgramLoadOnTheImagesGlibc(t *testing.T) {
 	test(t, func(m machine) {
 		root := m.image(dist+"nri-nvidia-driver.tar", runtime.GOARCH).root
 		m.shell(`cp "$REPO"/.tools/debian/usr/lib/"$(uname -m)"-linux-gnu/nvidia/current/libnvidia-ml.so.*.* "$1/nvml"
 			cp "$REPO"/.tools/debian/usr/lib/"$(uname -m)"-linux-gnu/nvidia/current/libcuda.so.*.* "$1/cuda"
+			cp "$REPO"/.tools/debian/usr/lib/nvidia/current/nvidia-smi "$1/smi"
 			cd "$1"
-			for library in /nvml /cuda; do LD_BIND_NOW=1 chroot . lib64/ld-linux* --list $library; done`, root).
+			for library in /nvml /cuda /smi; do LD_BIND_NOW=1 chroot . lib64/ld-linux* --list $library; done`, root).
 			OK("libpthread.so.0 => /lib64", "librt.so.1 => /lib64").Lacks("not found")
 	}, "debian")
 }

@@ -25,5 +25,5 @@ for plain in libnvidia-ptxjitcompiler libnvidia-allocator libnvcuvid libnvidia-e
 	library $plain 1 /dev/null
 done
 echo weights >"$out/nvoptix.bin"
-$cc -O1 -std=gnu11 -DVERSION="\"$version\"" -o "$out/nvidia-smi" "$src/smi.c" -ldl
+$cc -O1 -std=gnu11 -DVERSION="\"$version\"" -o "$out/nvidia-smi" "$src/smi.c" -Wl,--wrap=__libc_start_main,--no-as-needed -l:libdl.so.2
 $cc -O1 -std=gnu11 -o "$out/nvidia-cuda-mps-control" "$src/mps-control.c"

@@ -4,6 +4,18 @@
 #include <stdio.h>
 #include <string.h>
 
+// The real one runs on any old glibc, such as our image's. Since 2.34 these three have a later version by default.
+#ifdef __x86_64__
+#define OLDEST "@GLIBC_2.2.5"
+#else
+#define OLDEST "@GLIBC_2.17"
+#endif
+__asm__(".symver dlopen, dlopen" OLDEST "; .symver dlsym, dlsym" OLDEST "; .symver start_main, __libc_start_main" OLDEST);
+int start_main(void *, int, char **, void *, void *, void *, void *);
+int __wrap___libc_start_main(void *entry, int argc, char **argv, void *init, void *fini, void *loader_fini, void *stack) {
+	return start_main(entry, argc, argv, init, fini, loader_fini, stack);
+}
+
 #define CALL(name) ((int (*)())dlsym(nvml, name))
 
 int main(int argc, char **argv) {

@@ -24,7 +24,7 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   # For doctor, to see what stalls the GPU Operator and which RuntimeClass is in the way.
   - {apiGroups: [nvidia.com], resources: [clusterpolicies], verbs: [list]}
-  - {apiGroups: [apps], resources: [daemonsets], resourceNames: [nvidia-operator-validator], verbs: [get]}
+  - {apiGroups: [apps], resources: [daemonsets], resourceNames: [nvidia-driver-daemonset, nvidia-operator-validator], verbs: [get]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [get]}
   {{- if include "nri-nvidia-driver.restarts" . }}
   # For the restart policy of a missed container's pod, and to see pods that are stopping.
