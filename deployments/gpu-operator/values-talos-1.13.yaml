@@ -1,5 +1,5 @@
 # The GPU Operator v26.3.x on Talos 1.13, in its CDI mode. From v26.7.0 the
-# operator refuses nriPluginEnabled with the toolkit off; use values.yaml there.
+# operator refuses nriPluginEnabled with the toolkit off; use our usual values there.
 driver:
   enabled: false
 toolkit:

@@ -13,6 +13,7 @@ import (
 	"nri-nvidia-driver/internal/kube"
 	"nri-nvidia-driver/internal/kube/cri"
 	"nri-nvidia-driver/internal/kube/kubelet"
+	"nri-nvidia-driver/internal/problem"
 	"nri-nvidia-driver/internal/status"
 )
 
@@ -43,7 +44,7 @@ func (e *exam) checkAllocation(ctx context.Context) {
 		defer cancel()
 		api := kube.New(ctx, e.cfg.Kubeconfig, func(error) {})
 		// An account may lack these rights by choice, and the check of the API tells of a server that is away.
-		if o, err := findOperator(ctx, api); err == nil {
+		if o, err := findOperator(ctx, api, e.cfg); err == nil {
 			operatorStalled = e.checkOperator(o)
 			// The operator would make its class again.
 			if o == nil || o.className != usualClass {
@@ -61,7 +62,13 @@ func (e *exam) checkAllocation(ctx context.Context) {
 	starved := slices.IndexFunc(e.daemon.Skipped, func(s status.Skipped) bool { return s.DevicePlugin })
 	switch {
 	case starved >= 0:
-		e.fail(name, fmt.Sprintf("%s gets no driver, as %s", e.daemon.Skipped[starved], status.DevicePluginCause), status.DevicePluginFix)
+		verdict := Fail
+		// One that listens has a driver from elsewhere, such as the toolkit.
+		if len(others) > 0 {
+			verdict = Warn
+		}
+		cause := fmt.Sprintf("%s gets no driver from us, as %s", e.daemon.Skipped[starved], status.DevicePluginCause)
+		e.explain(name, verdict, &problem.Error{Cause: cause, Fix: status.DevicePluginFix})
 	case len(others) > 1:
 		e.fail(name, strings.Join(others, " and ")+" each hand out the same GPUs, so two pods may get one", "uninstall all but one of them")
 	case e.daemon.DevicePlugin != nil, operatorStalled:

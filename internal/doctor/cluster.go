@@ -12,6 +12,7 @@ import (
 	"nri-nvidia-driver/internal/kube/kubelet"
 	"nri-nvidia-driver/internal/kube/nodestatus"
 	"nri-nvidia-driver/internal/problem"
+	"nri-nvidia-driver/internal/status"
 )
 
 const (
@@ -20,7 +21,7 @@ const (
 	settleInterval = 4 * time.Second
 	clusterTimeout = 2 * time.Minute
 
-	askNode = "run doctor, without --cluster, in the plugin's pod there"
+	askNode = `run "nri-nvidia-driver doctor" in the plugin's pod on that node`
 )
 
 // ExamineCluster checks all nodes by what the Kubernetes API shows of them.
@@ -60,17 +61,17 @@ func (f *findings) checkCluster(ctx context.Context, api *kube.Client, cfg *conf
 	}
 	if len(f.checks) == 0 {
 		f.fail("gpu-ready", "no node has the condition GPUReady, so the plugin has found no NVIDIA GPU",
-			"run doctor, without --cluster, in the plugin's pod on a node that has one")
+			"if a node has one, "+askNode)
 	}
 	if ready == 0 {
 		return nil
 	}
-	o, err := findOperator(ctx, api)
+	o, err := findOperator(ctx, api, cfg)
 	if err != nil {
 		return err
 	}
 	const name = "allocator"
-	detail := "on " + strings.Join(unoffered, ", ") + ", " + noAllocator
+	detail := "no GPU is offered on " + strings.Join(unoffered, ", ") + ", so pods that request one stay Pending"
 	switch stalled := f.checkOperator(o); {
 	case len(unoffered) == 0:
 		f.pass(name, "each node that can run CUDA offers its GPUs")
@@ -80,6 +81,8 @@ func (f *findings) checkCluster(ctx context.Context, api *kube.Client, cfg *conf
 		f.fail(name, detail, askNode)
 	case needsAllocator(cfg):
 		f.fail(name, detail, turnOursOn+"\nif you have installed another allocator, "+askNode)
+	default:
+		f.warn(name, detail, `if that is intended, give our chart test.resource="", or helm test waits for one too`)
 	}
 	return nil
 }
@@ -89,9 +92,9 @@ func (f *findings) checkCondition(node *kube.Node) bool {
 	const name = "gpu-ready"
 	condition := nodestatus.ConditionOf(node)
 	detail := fmt.Sprintf("%s is %s: %s", node.Metadata.Name, condition.Reason, condition.Message)
-	switch condition.Status {
+	switch status.Reason(condition.Reason) {
 	case "":
-	case "True":
+	case status.Ready:
 		f.pass(name, detail)
 	default:
 		f.fail(name, detail, "for more, "+askNode)

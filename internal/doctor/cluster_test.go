@@ -12,6 +12,7 @@ import (
 
 	"nri-nvidia-driver/internal/config"
 	"nri-nvidia-driver/internal/kube"
+	"nri-nvidia-driver/internal/status"
 	. "nri-nvidia-driver/test/fixture/roottest"
 )
 
@@ -42,26 +43,30 @@ func (o objects) check(t *testing.T) string {
 
 func TestClusterAdviceTakesNothingThatWorksAway(t *testing.T) {
 	list := func(items ...string) string { return `{"items": [` + strings.Join(items, ",") + `]}` }
-	node := func(name, truth, gpus string) string {
+	node := func(name, reason, gpus string) string {
+		truth := map[bool]string{true: "True", false: "False"}[status.Reason(reason).Serves()]
 		return fmt.Sprintf(`{"metadata": {"name": %q}, "status": {"allocatable": {"nvidia.com/gpu": %q},
-			"conditions": [{"type": "GPUReady", "status": %q, "reason": "Why", "message": "what"}]}}`, name, gpus, truth)
+			"conditions": [{"type": "GPUReady", "status": %q, "reason": %q, "message": "what"}]}}`, name, gpus, truth, reason)
 	}
 	policy := func(driver string) string {
-		return list(`{"metadata": {"annotations": {"meta.helm.sh/release-name": "op"}}, "status": {"namespace": "ns"},
+		return list(`{"metadata": {"labels": {"helm.sh/chart": "gpu-operator-v1"}, "annotations": {"meta.helm.sh/release-name": "op"}}, "status": {"namespace": "ns"},
 			"spec": {"toolkit": {"enabled": true}, "driver": {"enabled": true` + driver + `}}}`)
 	}
 	const running = `{"status": {"numberReady": 1}}`
-	idle := list(node("a", "True", "0"))
+	idle := list(node("a", "Ready", "0"))
 	for name, c := range map[string]struct {
 		objects
 		has, lacks string
 	}{
 		"no GPU node":              {objects{"nodes": list(`{}`)}, "fail gpu-ready: no node", "allocator"},
-		"a broken node":            {objects{"nodes": list(node("a", "True", "1"), node("b", "False", "0"))}, "fail gpu-ready: b is Why: what", "fail allocator"},
+		"a broken node":            {objects{"nodes": list(node("a", "Ready", "1"), node("b", "NoUVM", "0"))}, "fail gpu-ready: b is NoUVM: what", "fail allocator"},
+		"a dead GPU":               {objects{"nodes": list(node("a", "SomeGPUsFaulty", "1"))}, "fail gpu-ready: a is", "fail allocator"},
+		"its validator restarts":   {objects{"nodes": list(node("a", "Ready", "8")), "clusterpolicies": policy("")}, "warn gpu-operator", "--set"},
+		"its one node reboots":     {objects{"nodes": strings.Replace(idle, `"a"`, `"a", "labels": {"nvidia.com/gfd.timestamp": "1"}`, 1), "clusterpolicies": policy("")}, "warn gpu-operator", "--set"},
 		"no allocator":             {objects{"nodes": idle}, "devicePlugin.enabled=true", "gpu-operator"},
-		"one on other nodes":       {objects{"nodes": list(node("a", "True", "0"), node("b", "True", "1"))}, "fail allocator: on a,", "devicePlugin"},
+		"one on other nodes":       {objects{"nodes": list(node("a", "Ready", "0"), node("b", "Ready", "1"))}, "fail allocator: no GPU is offered on a,", "devicePlugin"},
 		"DRA":                      {objects{"nodes": idle, "resourceslices": list(`{"spec": {"nodeName": "a"}}`)}, "ok allocator", "fail"},
-		"an operator's defaults":   {objects{"nodes": idle, "clusterpolicies": policy("")}, "op nvidia/gpu-operator -n ns --reset-then-reuse-values --set driver.enabled=false,toolkit", "devicePlugin"},
+		"an operator's defaults":   {objects{"nodes": idle, "clusterpolicies": policy("")}, "op nvidia/gpu-operator --version v1 -n ns --reset-then-reuse-values --set driver.enabled=false,toolkit", "devicePlugin"},
 		"its driver runs":          {objects{"nodes": idle, "clusterpolicies": policy(""), "nvidia-driver-daemonset": running}, "--set toolkit", "driver.enabled"},
 		"its driver has its CRD":   {objects{"nodes": idle, "clusterpolicies": policy(`, "useNvidiaDriverCRD": true`)}, "--set toolkit", "driver.enabled"},
 		"it works on another node": {objects{"nodes": idle, "clusterpolicies": policy(""), "nvidia-operator-validator": running}, "ok gpu-operator", "--set"},

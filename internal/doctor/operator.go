@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"strings"
 
+	"nri-nvidia-driver/internal/config"
 	"nri-nvidia-driver/internal/kube"
+	"nri-nvidia-driver/internal/kube/nodestatus"
 )
 
 // withoutToolkit and driver.enabled=false are the release's gpu-operator-values.yaml.
@@ -15,8 +17,9 @@ const withoutToolkit = "toolkit.enabled=false,cdi.enabled=false,cdi.nriPluginEna
 // operator is NVIDIA's GPU Operator, as the API shows it.
 type operator struct {
 	*kube.ClusterPolicy
-	// works is set if it does on any node. That node may depend on its settings, so we then advise no change.
-	works bool
+	// works is set if it does on any node, and hasWorked if it seems to have, as before a reboot.
+	// Those nodes may depend on its settings, so we then advise no change.
+	works, hasWorked bool
 	// needlessDriver is set if it is to install a driver, and no node can depend on that.
 	needlessDriver bool
 	// className is the RuntimeClass that it makes for its pods, if any, and handler that of the one which exists.
@@ -24,7 +27,7 @@ type operator struct {
 }
 
 // findOperator returns nil if the cluster has none.
-func findOperator(ctx context.Context, api *kube.Client) (*operator, error) {
+func findOperator(ctx context.Context, api *kube.Client, cfg *config.Config) (*operator, error) {
 	policy, err := api.ClusterPolicy(ctx)
 	if policy == nil || err != nil {
 		return nil, err
@@ -44,8 +47,14 @@ func findOperator(ctx context.Context, api *kube.Client) (*operator, error) {
 			return nil, err
 		}
 	}
-	o.works, err = api.RunsAnywhere(ctx, o.namespace(), "nvidia-operator-validator")
-	return o, err
+	if o.works, err = api.RunsAnywhere(ctx, o.namespace(), "nvidia-operator-validator"); o.works || err != nil {
+		return o, err
+	}
+	return o, api.EachNode(ctx, func(node *kube.Node) error {
+		// Its feature discovery starts only on a node that it has validated.
+		o.hasWorked = o.hasWorked || node.Metadata.Labels[nodestatus.DiscoveryKey] != "" || (offersGPUs(node) && !cfg.DevicePlugin)
+		return nil
+	})
 }
 
 func (o *operator) namespace() string {
@@ -75,7 +84,12 @@ func (o *operator) fix() string {
 		values = "driver.enabled=false," + values
 	}
 	release := cmp.Or(o.Metadata.Annotations["meta.helm.sh/release-name"], "gpu-operator")
-	return fmt.Sprintf("helm upgrade %s nvidia/gpu-operator -n %s --reset-then-reuse-values --set %s", release, o.namespace(), values)
+	chart := "nvidia/gpu-operator"
+	// Helm would otherwise take the latest.
+	if version, known := strings.CutPrefix(o.Metadata.Labels["helm.sh/chart"], "gpu-operator-"); known {
+		chart += " --version " + version
+	}
+	return fmt.Sprintf("helm upgrade %s %s -n %s --reset-then-reuse-values --set %s", release, chart, o.namespace(), values)
 }
 
 // checkOperator reports whether the operator works on no node, which then explains all that follows from it.
@@ -87,8 +101,8 @@ func (f *findings) checkOperator(o *operator) (stalled bool) {
 	switch obstacles := o.obstacles(); {
 	case o.works:
 		f.pass(name, "it has validated a node")
-	case len(obstacles) == 0:
-		f.warn(name, "it has validated no node yet", "if this lasts, read kubectl describe pods -n "+o.namespace())
+	case o.hasWorked, len(obstacles) == 0:
+		f.warn(name, "its validator is ready on no node", "if this lasts, read kubectl describe pods -n "+o.namespace())
 	default:
 		f.fail(name, "it works on no node: "+strings.Join(obstacles, ", and "), o.fix())
 	}

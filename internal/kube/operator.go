@@ -10,7 +10,7 @@ import (
 
 // ClusterPolicy has the GPU Operator's settings. Its chart writes each of these, so none needs a default.
 type ClusterPolicy struct {
-	Metadata struct{ Annotations map[string]string }
+	Metadata struct{ Labels, Annotations map[string]string }
 	Spec     struct {
 		Driver   struct{ Enabled, UsePrecompiled, UseNvidiaDriverCRD bool }
 		Toolkit  struct{ Enabled bool }

@@ -2,6 +2,7 @@ package status
 
 import (
 	"cmp"
+	"slices"
 
 	"nri-nvidia-driver/internal/problem"
 )
@@ -51,8 +52,9 @@ func Because(reason Reason, err error) Readiness { return Readiness{reason, err.
 // readiness adds to the driver's whether containers can reach it.
 func readiness(driver Driver, report Report) Readiness {
 	plugin, link := cmp.Or(report.DevicePlugin, &DevicePlugin{}), report.Link
-	if plugin.Yields && len(plugin.Notes) > 0 && driver.Readiness.Reason.Serves() {
-		// Our settings for sharing then have no effect, which the Node should show.
+	offers := slices.ContainsFunc(plugin.Resources, func(r Resource) bool { return r.Healthy > 0 })
+	if !offers && len(plugin.Notes) > 0 && driver.Readiness.Reason.Serves() {
+		// The GPUs work, but another allocator or an earlier pod keeps us from offering any.
 		driver.Readiness.Message += "; " + plugin.Notes[0].Error()
 	}
 	switch {

@@ -136,7 +136,7 @@ const (
 // The same for one that is a DevicePlugin.
 const (
 	DevicePluginCause = "it is a device plugin that is not privileged"
-	DevicePluginFix   = "upgrade NVIDIA's chart with --reset-then-reuse-values --set compatWithCPUManager=true"
+	DevicePluginFix   = "make it privileged and have it pass device nodes: for NVIDIA's, upgrade its chart with --reset-then-reuse-values --set compatWithCPUManager=true"
 )
 
 // Missed is a running container that lacks the driver it is entitled to.

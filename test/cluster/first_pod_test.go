@@ -40,7 +40,7 @@ func (c cluster) shell(commands ...string) node.Result {
 		"PATH="+kube.Bin+" REGISTRY="+registry+"\n"+kube.OfflineHelm(kube.NoExporter)+strings.Join(commands, "\n"))
 }
 
-func (c cluster) helmTest() node.Result { return c.shell(c.Block("README.md", "helm test")) }
+func (c cluster) helmTest() node.Result { return c.shell(c.HelmTest()) }
 
 func (c cluster) runFirstPod() {
 	c.Helper()
@@ -54,6 +54,8 @@ func TestREADMELeadsToAGPUPodToSharingAndToTheCauseOnABrokenNode(t *testing.T) {
 		c.requireOne("GPU-", c.shell(c.Block("README.md", "kubectl run")).OK("helm test nri-nvidia-driver"))
 		c.helmTest().OK("each node that can run CUDA offers its GPUs", "(UUID: GPU-", "nvidia.com/gpu from us: 1 healthy").Lacks("WARN", "FAIL")
 
+		// A reader is slower than the kubelet is to forget the test's pods.
+		c.Await("No container holds", "exec", namespace, "daemonset/nri-nvidia-driver", "--", "nri-nvidia-driver", "status")
 		const guide = "docs/gpus.md"
 		share := c.Block("README.md", "replicas=4")
 		if c.Block(guide, "replicas=4") != share {
@@ -68,6 +70,6 @@ func TestREADMELeadsToAGPUPodToSharingAndToTheCauseOnABrokenNode(t *testing.T) {
 		c.Kernel.Unload()
 		c.Kernel.Load(node.NewerVersion)
 		c.Kubectl("wait", "node/node", "--for=condition=GPUReady=false").OK()
-		c.helmTest().Fails("node is DriverUnusable", "module is version "+node.NewerVersion, "reboot the node")
+		c.shell(c.Block("README.md", "doctor --cluster")).Fails("node is DriverUnusable", "module is version "+node.NewerVersion, "reboot the node")
 	})
 }

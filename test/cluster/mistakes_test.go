@@ -47,7 +47,7 @@ func TestMistakeOfNoAllocator(t *testing.T) {
 	asNewUser(t, node.Config{}, func(c cluster) {
 		fix := c.advice(c.installOurs("").Has("GPU pods stay Pending"), "upgrade it"+upgradeFlags)
 		c.doctor().OK(noAllocator, fix)
-		c.helmTest().Fails("on node, "+noAllocator, fix)
+		c.helmTest().Fails("no GPU is offered on node", fix)
 		c.shell("helm upgrade " + ourChart + fix).OK()
 		c.runFirstPod()
 	})
@@ -89,7 +89,7 @@ func TestMistakeOfNVIDIAsPluginAtItsDefaults(t *testing.T) {
 		c.installOurs("")
 		c.installNVIDIAsPlugin("")
 		event := c.Await("GPUNotGranted", "describe", "pods", "--namespace=nvdp").Lacks("Request the resource")
-		fix := c.advice(event, "upgrade NVIDIA's chart"+upgradeFlags)
+		fix := c.advice(event, "upgrade its chart"+upgradeFlags)
 		// It is mostly not running when somebody looks.
 		c.Await("CrashLoopBackOff", "get", "pods", "--namespace=nvdp")
 		c.doctor().Fails(fix).Lacks("shared-gpu-namespace", "sharedGPUNamespaces")
@@ -112,7 +112,7 @@ func TestMistakeOfTheOperatorsSettings(t *testing.T) {
 				c.shell("helm install gpu-operator nvidia/gpu-operator -n gpu-operator " + mistake.flags).OK()
 				c.Await("[notReady]", kube.PolicyState...)
 				fix := c.advice(c.helmTest().Fails(mistake.cause).Lacks("devicePlugin.enabled"), "fix: (helm upgrade .*)")
-				c.doctor().Fails(mistake.cause, fix).Lacks(noAllocator)
+				c.doctor().Fails(mistake.cause, fix, "--version v").Lacks(noAllocator)
 
 				c.shell(fix).OK()
 				c.AwaitPolicy()
@@ -136,5 +136,18 @@ func TestMistakeOfARuntimeClassInTheWay(t *testing.T) {
 		c.shell(c.advice(report, `run (kubectl delete [\w ]+),`), "helm upgrade "+ourChart+c.advice(report, "our chart"+upgradeFlags)).OK()
 		c.requireOne("GPU-", c.run(workload))
 		c.doctor().OK().Lacks("WARN")
+	})
+}
+
+func TestMistakeOfSharingACardThatAPodHasWhole(t *testing.T) {
+	asNewUser(t, node.Config{}, func(c cluster) {
+		c.installOurs("--set devicePlugin.enabled=true")
+		c.hold(holder("earlier", 2))
+		c.shell(c.Block("README.md", "replicas=4")).OK()
+		c.Await("once that pod has ended", "describe", "node/node")
+		c.Await("earlier", "exec", namespace, "daemonset/nri-nvidia-driver", "--", "nri-nvidia-driver", "status")
+		c.Kubectl("delete", "pod", "earlier").OK()
+		c.AwaitResource("gpu", 8)
+		c.runFirstPod()
 	})
 }

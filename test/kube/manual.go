@@ -26,6 +26,12 @@ func (c *Cluster) FirstPod() (namespace, install, run string) {
 	return commands[0], commands[1], commands[2]
 }
 
+// HelmTest returns the guide's command.
+func (c *Cluster) HelmTest() string {
+	_, arguments, _ := strings.Cut(c.Block("docs/install.md", "helm test"), "helm test")
+	return "helm test" + arguments
+}
+
 // OperatorPath returns the README's commands that install us, install the operator, and wait for it.
 func (c *Cluster) OperatorPath() (ours, operator, wait string) {
 	ours, rest, _ := strings.Cut(c.Block("README.md", "nvidia/gpu-operator"), "\n")

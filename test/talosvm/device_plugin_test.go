@@ -46,7 +46,7 @@ func (m *machine) handOutByChart() {
 	boot := m.bootID()
 	m.runWorkload(m.block("README.md", "kubectl run"))
 	m.talosctl("read", bootID).OK(boot)
-	m.Logf("%s", m.shell(m.block("README.md", "helm test")).OK("(UUID: GPU-").Lacks("FAIL").Output)
+	m.Logf("%s", m.shell(m.HelmTest(), m.block("README.md", "doctor --cluster")).OK("(UUID: GPU-").Lacks("FAIL").Output)
 	m.Await("Simulated-GPU", "get", "nodes", "--label-columns=nvidia.com/gpu.product")
 	m.Kubectl("wait", "node/node", "--for=condition=GPUReady").OK()
 	m.doctorInChart().OK("nvidia.com/gpu from us: 2 healthy", "it is off, which the device plugin's pods can do without").Lacks("kernel-log")

@@ -19,12 +19,12 @@ func (m *machine) block(page, text string) string {
 	return strings.NewReplacer("--nodes NODE", "--nodes "+nodeAddress, "node/NODE", "node/node", "node NODE", "node node").Replace(m.Block(page, text))
 }
 
-// shell runs commands as an administrator would, who has published the release and looked up NVIDIA's extensions.
+// shell runs commands as an administrator would, who has published the release, set the guide's variables and looked up NVIDIA's extensions.
 func (m *machine) shell(commands ...string) node.Result {
 	m.Helper()
 	first := talosVersion.ReplaceAllString(m.block(guide, "TALOS=v"), "TALOS="+m.version)
 	helm := kube.OfflineHelm(kube.NoExporter, "--set=migManager.enabled=false")
-	return m.Command("bash", "-ec", "REGISTRY="+registry+" VERSION="+m.OwnVersion()+"\n"+helm+first+strings.Join(commands, "\n"))
+	return m.Command("bash", "-ec", helm+m.block(guide, "CHART=oci")+first+strings.Join(commands, "\n"))
 }
 
 var talosVersion = regexp.MustCompile(`TALOS=\S+`)
@@ -48,8 +48,7 @@ func (m *machine) awaitChart() {
 }
 
 func (m *machine) removeChart() {
-	chart, _, _ := strings.Cut(m.block(guide, "CHART=oci"), "\n")
-	m.shell(chart, strings.NewReplacer("INSTALLED_VERSION", "$VERSION", "NODE1,NODE2", "node").Replace(m.block(operations, "helm uninstall"))).OK()
+	m.shell(strings.NewReplacer("INSTALLED_VERSION", "$VERSION", "NODE1,NODE2", "node").Replace(m.block(operations, "helm uninstall"))).OK()
 	m.talosctl("read", "/proc/mounts").OK().Lacks("nri-nvidia-driver", "/run/nvidia")
 	m.talosctl("list", "--depth=2", "/run").OK("containerd").Lacks("nri-nvidia-driver")
 	m.requireRefused(system)

@@ -17,8 +17,8 @@ const (
 	conditionType = "GPUReady"
 	// recordKey is the annotation that says which labels are ours.
 	recordKey = "nri-nvidia-driver/written"
-	// discoveryKey is on each node that NVIDIA's feature discovery labels.
-	discoveryKey = "nvidia.com/gfd.timestamp"
+	// DiscoveryKey is on each node that NVIDIA's feature discovery labels.
+	DiscoveryKey = "nvidia.com/gfd.timestamp"
 )
 
 // record is what an installation has written. A label that has another value by now is somebody else's.
@@ -72,7 +72,7 @@ func metadataPatch(node *kube.Node, by string, labels *Labels, taint string) (pa
 	shown, written := node.Metadata.Labels, recordOf(node)
 	maps.DeleteFunc(written.Labels, func(key, value string) bool { current, has := shown[key]; return !has || current != value })
 	wanted := map[string]string{}
-	if _, discovered := shown[discoveryKey]; discovered {
+	if _, discovered := shown[DiscoveryKey]; discovered {
 		// It writes the same values, so they cannot be told from ours.
 		written.Labels = nil
 	} else if labels != nil {

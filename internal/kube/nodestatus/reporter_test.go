@@ -216,7 +216,7 @@ func TestLabelsNeverFightAnothers(t *testing.T) {
 		}
 		w.after(time.Hour, func() {
 			maps.DeleteFunc(labels, func(key, _ string) bool { return key != "d" })
-			labels[discoveryKey] = "1"
+			labels[DiscoveryKey] = "1"
 		},
 			"True Ready map[d:2 nvidia.com/gfd.timestamp:1] 0")
 	})

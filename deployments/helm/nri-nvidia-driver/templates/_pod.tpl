@@ -49,3 +49,9 @@ volumes:
 [{operator: Exists, effect: NoSchedule}, {operator: Exists, key: CriticalAddonsOnly},
 {{- "" }} {key: node.kubernetes.io/unreachable, value: never, effect: NoExecute}, {key: node.kubernetes.io/not-ready, value: never, effect: NoExecute}]
 {{- end }}
+
+{{/* The nodes on which the plugin runs. */}}
+{{- define "nri-nvidia-driver.nodes" -}}
+nodeSelector: {{ toJson .Values.nodeSelector }}
+affinity: {{ include "nri-nvidia-driver.affinity" . }}
+{{- end }}

@@ -18,8 +18,7 @@ spec:
       {{- end }}
     spec:
       priorityClassName: {{ .Values.priorityClassName | quote }}
-      nodeSelector: {{ toJson .Values.nodeSelector }}
-      affinity: {{ include "nri-nvidia-driver.affinity" . }}
+      {{- include "nri-nvidia-driver.nodes" . | nindent 6 }}
       {{- if .Values.usageMetrics }}
       {{- if has (toString .Values.nvml) (list "off" "false") }}
       {{- fail "usageMetrics asks NVML, which nvml=off forbids. Drop one or the other." }}

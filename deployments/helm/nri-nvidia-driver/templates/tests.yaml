@@ -14,7 +14,6 @@ spec:
 
 {{- define "nri-nvidia-driver.unprivilegedTest" -}}
 enableServiceLinks: false
-nodeSelector: {kubernetes.io/os: linux}
 {{- with .Values.imagePullSecrets }}
 imagePullSecrets: {{ toJson . }}
 {{- end }}
@@ -29,6 +28,7 @@ containers:
 ---
 {{ include "nri-nvidia-driver.test" (list . "1" "cluster") }}
   serviceAccountName: {{ include "nri-nvidia-driver.account" . }}
+  nodeSelector: {kubernetes.io/os: linux}
   tolerations: {{ include "nri-nvidia-driver.anyLiveNode" . }}
   {{- include "nri-nvidia-driver.unprivilegedTest" . | nindent 2 }}
       args: [doctor, --cluster]
@@ -44,6 +44,7 @@ containers:
 {{ include "nri-nvidia-driver.test" (list $ "2" "gpu") }}
   automountServiceAccountToken: false
   tolerations: {{ toJson $.Values.tolerations }}
+  {{- include "nri-nvidia-driver.nodes" $ | nindent 2 }}
   {{- include "nri-nvidia-driver.unprivilegedTest" $ | nindent 2 }}
       command: [nvidia-smi, -L]
       resources: {{ toJson $withGPU.Values.resources }}
@@ -52,6 +53,7 @@ containers:
 {{ include "nri-nvidia-driver.test" (list $ "3" "node") }}
   serviceAccountName: {{ include "nri-nvidia-driver.account" $ }}
   automountServiceAccountToken: {{ include "nri-nvidia-driver.usesAPI" $ | default "false" }}
+  {{- include "nri-nvidia-driver.nodes" $ | nindent 2 }}
   {{- include "nri-nvidia-driver.pod" $ | nindent 2 }}
   containers:
     {{- include "nri-nvidia-driver.container" $withGPU | nindent 4 }}

@@ -84,7 +84,7 @@ func Make(settings Settings, node Node) *Offer {
 	o.fitLists()
 	for _, c := range o.cards {
 		if c.taken = o.isTaken(c, c.resource, c.replicas > 1); c.taken {
-			o.note(c.uuid+" is not offered, as a pod has it from another device plugin or under other settings", "it comes back once those pods have ended")
+			o.note(c.uuid+" is not offered, as a pod has it from another device plugin or under other settings", `it comes back once that pod has ended, which "nri-nvidia-driver status" names`)
 		}
 	}
 	o.checkSettings()
