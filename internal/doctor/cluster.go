@@ -32,7 +32,7 @@ func ExamineCluster(ctx context.Context, cfg *config.Config) (Report, error) {
 	for start := time.Now(); ; {
 		var f findings
 		if err := f.checkCluster(ctx, api, cfg); err != nil {
-			return Report{}, problem.Wrap(err, "run it in the chart's pod, or give --kubeconfig a user who may read nodes, "+
+			return Report{}, problem.Wrap(err, "run it in the pod of a chart with nodeStatus on, or give --kubeconfig a user who may read nodes, "+
 				"resourceslices, runtimeclasses, daemonsets and the GPU Operator's clusterpolicies")
 		}
 		if report := f.report(); report.Healthy || time.Since(start) >= settleTime || !backoff.Sleep(ctx, settleInterval) {

@@ -43,8 +43,9 @@ func (m *machine) installChart() {
 	m.shell(namespace, install).OK("deployed")
 }
 
+// awaitChart does not ask the DaemonSet. That counts a node's oldest pod, which may be one that the kubelet rejected as it shut down.
 func (m *machine) awaitChart() {
-	m.Await("1", "get", inChart, "daemonset/nri-nvidia-driver", "--output=jsonpath={.status.numberReady}")
+	m.Await("true", "get", inChart, "pods", "--field-selector=status.phase=Running", "--output=jsonpath={.items[*].status.containerStatuses[0].ready}")
 }
 
 func (m *machine) removeChart() {
