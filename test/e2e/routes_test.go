@@ -47,7 +47,9 @@ func nixImage(n *node.Node) (image, glibc string) {
 	const dir = "/var/lib/nix"
 	glibc = "/nix/store/a1-glibc-2.40"
 	base := node.Tools + "/roots/image"
-	n.Copy(base+imageLibDir+"/libc.so.6", dir+glibc+"/lib/libc.so.6")
+	for _, library := range []string{"/libc.so.6", "/libdl.so.2"} {
+		n.Copy(base+imageLibDir+library, dir+glibc+"/lib"+library)
+	}
 	for _, program := range []string{"probe", "cuda-check"} {
 		n.Copy(base+"/usr/bin/"+program, dir+"/nix/store/b2-app/bin/"+program)
 	}
