@@ -107,7 +107,6 @@ func render(t *testing.T, c checkout, valueFiles []string) manifest {
 	objects := manifest{}
 	for _, document := range strings.Split("\n"+text, "\n---\n")[1:] {
 		object, fields := parse(t, document), facts{}
-		byName := func(item *yaml.Node) string { return child(item, "name").Value }
 		walk(object, "", byName, func(path string, value *yaml.Node) {
 			if value.Kind == yaml.ScalarNode {
 				fields[path+" = "+strings.Replace(value.Value, ":"+version, ":VERSION", 1)] = true
@@ -116,6 +115,14 @@ func render(t *testing.T, c checkout, valueFiles []string) manifest {
 		objects[child(object, "kind").Value+"/"+byName(child(object, "metadata"))] = fields
 	}
 	return objects
+}
+
+// byName tells the items of a list apart. A role's rule goes by its resource, or one's verbs would hide another's.
+func byName(item *yaml.Node) string {
+	if resources := child(item, "resources"); resources.Kind == yaml.SequenceNode {
+		return resources.Content[0].Value
+	}
+	return child(item, "name").Value
 }
 
 // difference leaves out the fields of an object that only one has, as values do not decide most of those.
