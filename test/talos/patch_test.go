@@ -62,6 +62,8 @@ func bootedConfig(t *testing.T, patches ...string) string {
 
 func TestEachPatchMayBeAppliedTwiceAndBesideACustomization(t *testing.T) {
 	files, err := filepath.Glob(patchDir[1:] + "*.yaml")
+	// That one is for the Image Factory.
+	files = slices.DeleteFunc(files, func(file string) bool { return filepath.Base(file) == "schematic.yaml" })
 	if must(t, err); len(files) == 0 {
 		t.Fatal("there are no patches")
 	}
