@@ -1,7 +1,6 @@
 package doctor
 
 import (
-	"context"
 	"fmt"
 	"io"
 	"net/http"
@@ -30,15 +29,9 @@ func (o objects) check(t *testing.T) string {
 	defer server.Close()
 	kubeconfig := New(t, Files{"config": "current-context: c\ncontexts: [{name: c, context: {cluster: c}}]\n" +
 		"clusters: [{name: c, cluster: {server: '" + server.URL + "'}}]"}) + "/config"
-	ctx, cancel := context.WithCancel(t.Context())
-	defer cancel()
 	var f findings
-	Must(t, f.checkCluster(ctx, kube.New(ctx, kubeconfig, func(error) {}), config.New()))
-	var text strings.Builder
-	for _, check := range f.checks {
-		fmt.Fprintf(&text, "%s %s: %s => %s\n", check.Status, check.Name, check.Detail, check.Fix)
-	}
-	return text.String()
+	Must(t, f.checkCluster(t.Context(), kube.New(t.Context(), kubeconfig, func(error) {}), config.New()))
+	return describe(t, f.checks)
 }
 
 func TestClusterAdviceTakesNothingThatWorksAway(t *testing.T) {

@@ -12,6 +12,18 @@ import (
 	. "nri-nvidia-driver/test/fixture/roottest"
 )
 
+// describe gives a line for each check, and requires a fix of exactly those that did not pass.
+func describe(t *testing.T, checks []Check) string {
+	var text strings.Builder
+	for _, check := range checks {
+		fmt.Fprintf(&text, "%s %s: %s => %s\n", check.Status, check.Name, check.Detail, check.Fix)
+		if (check.Status == OK) != (check.Fix == "") {
+			t.Errorf("%+v", check)
+		}
+	}
+	return text.String()
+}
+
 func TestFindingsHaveTheirCauseAndFixApart(t *testing.T) {
 	whole := func(more Files) []Files { return []Files{hosttest.Module(), hosttest.Install(), more} }
 	for _, c := range []struct {
@@ -47,16 +59,10 @@ func TestFindingsHaveTheirCauseAndFixApart(t *testing.T) {
 		}
 		report, err := Examine(t.Context(), cfg)
 		Must(t, err)
-		var text strings.Builder
-		for _, check := range report.Checks {
-			fmt.Fprintf(&text, "%s %s: %s => %s\n", check.Status, check.Name, check.Detail, check.Fix)
-			if (check.Status == OK) != (check.Fix == "") {
-				t.Errorf("%+v", check)
-			}
-		}
+		text := describe(t, report.Checks)
 		for _, want := range c.want {
-			if !strings.Contains(text.String(), want) {
-				t.Errorf("want %q in\n%s", want, &text)
+			if !strings.Contains(text, want) {
+				t.Errorf("want %q in\n%s", want, text)
 			}
 		}
 	}

@@ -44,7 +44,7 @@ func (c cluster) helmTest() node.Result { return c.shell(c.HelmTest()) }
 
 func (c cluster) runFirstPod() {
 	c.Helper()
-	_, _, run := c.FirstPod()
+	_, run := c.FirstPod()
 	c.requireOne("GPU-", c.shell(run).OK())
 }
 

@@ -32,7 +32,7 @@ const upgradeFlags = ` with (--reset-then-reuse-values --set [\w.]+=\w+)`
 
 func (c cluster) installOurs(flags string) node.Result {
 	c.Helper()
-	namespace, _, _ := c.FirstPod()
+	namespace, _ := c.FirstPod()
 	return c.shell(namespace, "helm install "+ourChart+flags).OK()
 }
 

@@ -20,10 +20,10 @@ func (c *Cluster) Block(page, text string) string {
 	return found
 }
 
-// FirstPod returns the README's three commands.
-func (c *Cluster) FirstPod() (namespace, install, run string) {
+// FirstPod returns the first and the last of the README's three commands.
+func (c *Cluster) FirstPod() (namespace, run string) {
 	commands := strings.SplitAfterN(c.Block("README.md", "kubectl run"), "\n", 3)
-	return commands[0], commands[1], commands[2]
+	return commands[0], commands[2]
 }
 
 // HelmTest returns the guide's command.

@@ -38,7 +38,7 @@ func (m *machine) loadModules() {
 
 // installChart does so as for the operator.
 func (m *machine) installChart() {
-	namespace, _, _ := m.FirstPod()
+	namespace, _ := m.FirstPod()
 	install, _, _ := m.OperatorPath()
 	m.shell(namespace, install).OK("deployed")
 }

@@ -136,7 +136,7 @@ func TestTalos114StallsTheOperatorUntilTheChartIsThere(t *testing.T) {
 			m.installChart()
 			m.AwaitPolicy()
 			m.Logf("%s", m.shell(awaitOperator, "kubectl get clusterpolicy").OK().Output)
-			_, _, firstPod := m.FirstPod()
+			_, firstPod := m.FirstPod()
 			m.runWorkload(firstPod)
 			m.requireRefused("default")
 			m.doctorInChart().OK("NVML in /usr/local/lib")
