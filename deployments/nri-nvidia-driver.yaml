@@ -63,6 +63,33 @@ subjects:
   - {kind: ServiceAccount, name: "nri-nvidia-driver", namespace: "nri-nvidia-driver"}
 
 ---
+# Source: nri-nvidia-driver/templates/failed-pods.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: nri-nvidia-driver
+  namespace: "nri-nvidia-driver"
+  labels:
+    app.kubernetes.io/name: nri-nvidia-driver
+    app.kubernetes.io/instance: "nri-nvidia-driver"
+    app.kubernetes.io/version: "0.3.0"
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [deletecollection]}
+---
+# Source: nri-nvidia-driver/templates/failed-pods.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: nri-nvidia-driver
+  namespace: "nri-nvidia-driver"
+  labels:
+    app.kubernetes.io/name: nri-nvidia-driver
+    app.kubernetes.io/instance: "nri-nvidia-driver"
+    app.kubernetes.io/version: "0.3.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: nri-nvidia-driver}
+subjects:
+  - {kind: ServiceAccount, name: "nri-nvidia-driver", namespace: "nri-nvidia-driver"}
+---
 # Source: nri-nvidia-driver/templates/daemonset.yaml
 apiVersion: apps/v1
 kind: DaemonSet
@@ -232,6 +259,27 @@ spec:
           securityContext: {runAsUser: 65534, allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
 
 ---
+# Source: nri-nvidia-driver/templates/failed-pods.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: "nri-nvidia-driver.nri-nvidia-driver.pods"
+  labels:
+    app.kubernetes.io/name: nri-nvidia-driver
+    app.kubernetes.io/instance: "nri-nvidia-driver"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [pods]}
+  matchConditions:
+    - {name: ours, expression: request.userInfo.username == 'system:serviceaccount:nri-nvidia-driver:nri-nvidia-driver'}
+  validations:
+    - expression: >-
+        request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [oldObject.spec.?nodeName.orValue('')] &&
+        oldObject.metadata.?labels[?'app.kubernetes.io/name'].orValue('') == 'nri-nvidia-driver' && oldObject.status.phase == 'Failed'
+      message: nri-nvidia-driver may delete only its own failed pods on the Node on which it runs
+---
 # Source: nri-nvidia-driver/templates/node-policy.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -298,6 +346,19 @@ spec:
         variables.status.all(key, key == 'conditions') && size(variables.newConditions) == size(variables.oldConditions) &&
         variables.oldConditions.all(c, c in variables.newConditions)
       message: nri-nvidia-driver may write only the GPUReady condition of a Node's status
+---
+# Source: nri-nvidia-driver/templates/failed-pods.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: "nri-nvidia-driver.nri-nvidia-driver.pods"
+  labels:
+    app.kubernetes.io/name: nri-nvidia-driver
+    app.kubernetes.io/instance: "nri-nvidia-driver"
+spec:
+  policyName: "nri-nvidia-driver.nri-nvidia-driver.pods"
+  validationActions: [Deny]
+
 ---
 # Source: nri-nvidia-driver/templates/node-policy.yaml
 apiVersion: admissionregistration.k8s.io/v1

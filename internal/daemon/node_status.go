@@ -2,7 +2,6 @@ package daemon
 
 import (
 	"context"
-	"os"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -28,7 +27,7 @@ type nodeStatus struct {
 func (n *nodeStatus) run(ctx context.Context, api *kube.Client) {
 	reporter := &nodestatus.Reporter{
 		API: api, Node: n.name, By: n.cfg.Installation, Taint: n.cfg.StartupTaint, Wanted: n.wanted, Changed: n.monitor.Changed,
-		Pod: kube.Pod{Namespace: os.Getenv("POD_NAMESPACE"), Name: os.Getenv("POD_NAME"), UID: os.Getenv("POD_UID")},
+		Pod: ownPod(),
 		Report: func(err error) {
 			n.node.CannotReport.Store(err != nil)
 			n.monitor.SetNodeStatus(err)

@@ -1,5 +1,6 @@
-// Package kube is all that we ask of the Kubernetes API: the daemon writes Events and its Node, and reads a pod's restart policy
-// and whether it is being deleted; doctor reads who else handles GPUs. client-go only loads the credentials, as its types would add 4 MB.
+// Package kube is all that we ask of the Kubernetes API: the daemon writes Events and its Node, deletes its failed pods, and reads a pod's
+// restart policy and whether it is being deleted; doctor reads who else handles GPUs.
+// client-go only loads the credentials, as its types would add 4 MB.
 package kube
 
 import (

@@ -93,7 +93,7 @@ func TestNodeShowsEachFaultKeepsPodsAwayAndClearsByItself(t *testing.T) {
 		c.Kubectl("taint", "node", "node", "dedicated=gpu:NoSchedule").OK()
 		c.Helm("uninstall", "nri-nvidia-driver", "--timeout=60s").OK()
 		c.nodeYAML().Has("nvidia.com/gpu.family: theirs").Lacks("GPUReady", "gpu.present", "cuda.", "nri-nvidia-driver/written")
-		c.Kubectl("get", "clusterroles,clusterrolebindings,validatingadmissionpolicies,jobs", namespace).OK().Lacks("nri-nvidia-driver")
+		c.Kubectl("get", "roles,clusterroles,clusterrolebindings,validatingadmissionpolicies,jobs", namespace).OK().Lacks("nri-nvidia-driver")
 	})
 }
 
@@ -104,13 +104,12 @@ func TestPolicyConfinesOurRightsToOurOwnKeysOnOurOwnNode(t *testing.T) {
 		c.nodeYAML().Lacks("nvidia.com/")
 		c.Apply("{apiVersion: v1, kind: Node, metadata: {name: other}}")
 		c.Kubectl("taint", "node", "node", "theirs=x:PreferNoSchedule").OK()
-		token := c.Read(c.Glob("/var/lib/kubelet/pods/*/volumes/*/*/token")[0])
 		patch := func(name, text string) node.Result {
-			args := []string{"patch", "--kubeconfig=/dev/null", "--server=https://127.0.0.1:6443", "--insecure-skip-tls-verify", "--token=" + token, "node/" + name, "--patch=" + text}
+			args := []string{"patch", "node/" + name, "--patch=" + text}
 			if strings.HasPrefix(text, "status") {
 				args = append(args, "--subresource=status")
 			}
-			return c.Kubectl(args...)
+			return c.withPluginsToken(args...)
 		}
 		// kubectl reads an object before it patches it.
 		c.Kubectl("create", "clusterrole", "reader", "--verb=get", "--resource=nodes,nodes/status").OK()

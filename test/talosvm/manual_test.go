@@ -43,9 +43,10 @@ func (m *machine) installChart() {
 	m.shell(namespace, install).OK("deployed")
 }
 
-// awaitChart does not ask the DaemonSet. That counts a node's oldest pod, which may be one that the kubelet rejected as it shut down.
+// awaitChart also fails if pods that the kubelet rejected as it shut down keep the DaemonSet from being ready.
 func (m *machine) awaitChart() {
 	m.Await("true", "get", inChart, "pods", "--field-selector=status.phase=Running", "--output=jsonpath={.items[*].status.containerStatuses[0].ready}")
+	m.AwaitPlugin()
 }
 
 func (m *machine) removeChart() {

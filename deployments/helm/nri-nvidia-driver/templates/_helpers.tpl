@@ -46,6 +46,11 @@ true
 {{- end }}
 {{- end }}
 
+{{/* An admission policy's match condition. */}}
+{{- define "nri-nvidia-driver.isOurRequest" -}}
+{name: ours, expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ include "nri-nvidia-driver.account" . | trimAll "\"" }}'}
+{{- end }}
+
 {{/* Takes a name and the path of a map in a Node, and gives the admission policy's variables for the keys that differ. */}}
 {{- define "nri-nvidia-driver.changedKeys" -}}
 {{- $old := printf "variables.old_%s" (first .) }}

@@ -1,7 +1,6 @@
 {{- /* RBAC can only grant all of every Node. This takes back all but our keys on the Node that the token was issued for. */}}
 {{- if and (include "nri-nvidia-driver.writesNodes" .) (not .Values.cleanup.nodes) }}
 {{- $name := printf "%s.%s" (include "nri-nvidia-driver.name" .) .Release.Namespace }}
-{{- $user := printf "system:serviceaccount:%s:%s" .Release.Namespace (include "nri-nvidia-driver.account" . | trimAll "\"") }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -14,7 +13,7 @@ spec:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes, nodes/status]}
   matchConditions:
-    - {name: ours, expression: request.userInfo.username == '{{ $user }}'}
+    - {{ include "nri-nvidia-driver.isOurRequest" . }}
   variables:
     {{- range $part := list "metadata" "spec" "status" }}
     {{- include "nri-nvidia-driver.changedKeys" (list $part (printf ".?%s" $part)) | nindent 4 }}
