@@ -38,21 +38,7 @@ func (e *exam) checkAllocation(ctx context.Context) {
 	if e.daemon == nil || e.daemon.Readiness.Reason == "" || e.daemon.Readiness.Reason.IsFailure() || !e.root.Has(kubelet.PluginDir, unix.S_IFDIR) {
 		return
 	}
-	var operatorStalled bool
-	if e.cfg.KubernetesAPI {
-		ctx, cancel := context.WithTimeout(ctx, apiTimeout)
-		defer cancel()
-		api := kube.New(ctx, e.cfg.Kubeconfig, func(error) {})
-		// An account may lack these rights by choice, and the check of the API tells of a server that is away.
-		if o, err := findOperator(ctx, api, e.cfg); err == nil {
-			operatorStalled = e.checkOperator(o)
-			// The operator would make its class again.
-			if o == nil || o.className != usualClass {
-				e.checkRuntimeClass(ctx, api)
-			}
-		}
-	}
-
+	operatorStalled := e.cfg.KubernetesAPI && e.checkOperatorAndClass(ctx)
 	const name = "allocator"
 	var others []string
 	for _, rival := range (kubelet.Kubelet{Host: e.root, Root: e.cfg.KubeletDir}).Rivals() {
@@ -77,6 +63,23 @@ func (e *exam) checkAllocation(ctx context.Context) {
 	case needsAllocator(e.cfg):
 		e.warn(name, noAllocator, turnOursOn)
 	}
+}
+
+func (e *exam) checkOperatorAndClass(ctx context.Context) (operatorStalled bool) {
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
+	defer cancel()
+	api := kube.New(ctx, e.cfg.Kubeconfig, func(error) {})
+	o, err := findOperator(ctx, api, e.cfg)
+	// An account may lack these rights by choice, and the check of the API tells of a server that is away.
+	if err != nil {
+		return false
+	}
+	operatorStalled = e.checkOperator(o)
+	// The operator would make its class again.
+	if o == nil || o.className != usualClass {
+		e.checkRuntimeClass(ctx, api)
+	}
+	return operatorStalled
 }
 
 // checkRuntimeClass finds one that names a runtime which the node lacks.

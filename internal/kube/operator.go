@@ -14,7 +14,7 @@ type ClusterPolicy struct {
 	Spec     struct {
 		Driver   struct{ Enabled, UsePrecompiled, UseNvidiaDriverCRD bool }
 		Toolkit  struct{ Enabled bool }
-		CDI      struct{ Enabled, NRIPluginEnabled bool }
+		CDI      struct{ NRIPluginEnabled bool }
 		Operator struct{ RuntimeClass string }
 	}
 	Status struct{ Namespace string }

@@ -68,13 +68,14 @@ func (p *Plugin) noteUngranted(c missed.Container, decision inject.Decision, rem
 		}
 		u.message = fmt.Sprintf(handlerNotServed, remedy.Handler)
 	case remedy.DevicePlugin:
-		u.message = devicePlugin
+		c.Warn(p.Events, reasonNotGranted, devicePlugin)
+		return
 	case remedy.ControlOnly:
 		u.message = controlOnly
 	case remedy.NeedsClass:
 		u.message = fmt.Sprintf(classAlone, remedy.Namespace)
 	}
-	if decision.PodAsks || decision.ControlOnly || u.message == devicePlugin {
+	if decision.PodAsks || decision.ControlOnly {
 		c.Warn(p.Events, reasonNotGranted, u.message)
 	} else {
 		p.queue(u)

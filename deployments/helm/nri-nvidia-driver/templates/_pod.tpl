@@ -44,6 +44,10 @@ volumes:
     {{- include "nri-nvidia-driver.settings" . | trim | nindent 4 }}
 {{- end }}
 
+{{- define "nri-nvidia-driver.unprivileged" -}}
+{runAsUser: 65534, allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
+{{- end }}
+
 {{/* Tolerations. The last two match no taint: they keep Kubernetes from adding its own, with which a pod could go to a node that is down. */}}
 {{- define "nri-nvidia-driver.anyLiveNode" -}}
 [{operator: Exists, effect: NoSchedule}, {operator: Exists, key: CriticalAddonsOnly},

@@ -65,5 +65,5 @@ spec:
           args: [cleanup-nodes, "--installation={{ .Release.Namespace }}/{{ .Release.Name }}"]
           resources: {{ toJson .Values.resources }}
           terminationMessagePolicy: FallbackToLogsOnError
-          securityContext: {runAsUser: 65534, allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
+          securityContext: {{ include "nri-nvidia-driver.unprivileged" . }}
 {{- end }}

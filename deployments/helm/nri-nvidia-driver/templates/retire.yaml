@@ -29,5 +29,5 @@ spec:
           {{- include "nri-nvidia-driver.image" . | nindent 10 }}
           args: [idle]
           resources: {{ toJson .Values.resources }}
-          securityContext: {runAsUser: 65534, allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
+          securityContext: {{ include "nri-nvidia-driver.unprivileged" . }}
 {{- end }}

@@ -20,7 +20,7 @@ imagePullSecrets: {{ toJson . }}
 containers:
   - name: test
     {{- include "nri-nvidia-driver.image" . | nindent 4 }}
-    securityContext: {runAsUser: 65534, allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
+    securityContext: {{ include "nri-nvidia-driver.unprivileged" . }}
 {{- end }}
 
 {{- if not .Values.cleanup.nodes }}
