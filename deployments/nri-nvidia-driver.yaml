@@ -169,6 +169,7 @@ spec:
             - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
+            - {name: POD_SELECTOR, value: "app.kubernetes.io/name=nri-nvidia-driver,app.kubernetes.io/instance=nri-nvidia-driver"}
           args: [run, --nri-keep-connected]
           ports:
             - {name: http, containerPort: 9402}
@@ -249,6 +250,7 @@ spec:
             - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
+            - {name: POD_SELECTOR, value: "app.kubernetes.io/name=nri-nvidia-driver,app.kubernetes.io/instance=nri-nvidia-driver"}
           args: [cleanup]
       containers:
         - name: done
@@ -274,6 +276,7 @@ spec:
       - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [pods]}
   matchConditions:
     - {name: ours, expression: request.userInfo.username == 'system:serviceaccount:nri-nvidia-driver:nri-nvidia-driver'}
+    - {name: here, expression: request.namespace == 'nri-nvidia-driver'}
   validations:
     - expression: >-
         request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [oldObject.spec.?nodeName.orValue('')] &&

@@ -91,9 +91,7 @@ func Run(ctx context.Context, cfg *config.Config, process Process) error {
 	if cfg.NodeStatus {
 		monitor.SetNodeStatus(nil)
 		serving.Go(func() { onNode.run(ctx, api) })
-		if pod := ownPod(); pod.Namespace != "" {
-			serving.Go(func() { deleteFailedPods(ctx, api, pod.Namespace, onNode.name(), log) })
-		}
+		serving.Go(func() { deleteFailedPods(ctx, api, onNode.name(), log) })
 	}
 	calls := hookCalls{
 		outcome: loop.Outcome, limiter: nvml.Limiter{Host: node.Dir.Host, Lock: node.Dir.LockNVML, Timeout: cfg.Discover.NVMLTimeout},

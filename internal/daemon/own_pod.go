@@ -21,14 +21,19 @@ func ownPod() kube.Pod {
 // deleteFailedPods clears up after the node's last shutdown, in which the kubelet rejects every new pod. Kubernetes replaces those of
 // a DaemonSet with a surge at once, but deletes them ever more slowly, down to one in 15 minutes. Until then the node counts as not
 // ready, and "helm upgrade --wait" fails.
-func deleteFailedPods(ctx context.Context, api *kube.Client, namespace, node string, log logrus.FieldLogger) {
+func deleteFailedPods(ctx context.Context, api *kube.Client, node string, log logrus.FieldLogger) {
+	namespace, labels := ownPod().Namespace, os.Getenv("POD_SELECTOR")
+	if namespace == "" || labels == "" {
+		return
+	}
 	for failures := 1; ; failures++ {
-		err := api.DeleteFailedPods(ctx, namespace, node)
-		// A refusal may pass too: an API server that has just started has yet to load its policies.
-		if kube.IsRefusal(err) {
-			log.WithError(err).Warn("cannot delete our failed pods on this node, so the DaemonSet may count it as not ready; apply the chart's Role again")
+		err := api.DeleteFailedPods(ctx, namespace, labels, node)
+		if err == nil || ctx.Err() != nil {
+			return
 		}
-		if err == nil || !backoff.Sleep(ctx, deletionPause.After(failures)) {
+		// A refusal may pass too: an API server that has just started has yet to load its policies.
+		log.WithError(err).Warn("cannot delete our failed pods on this node yet; if it has any, delete them for the DaemonSet to be ready")
+		if !backoff.Sleep(ctx, deletionPause.After(failures)) {
 			return
 		}
 	}

@@ -129,7 +129,7 @@ func TestAPIServerThatDoesNotAnswerDelaysNoContainer(t *testing.T) {
 func TestChartGrantsTheLeastAndKeepsUsFromTheOOMKiller(t *testing.T) {
 	test(t, node.Config{}, func(c cluster) {
 		rights := func() (granted []string) {
-			listing := c.Kubectl("auth", "can-i", "--list", "--no-headers", "--as=system:serviceaccount:nri-nvidia-driver:nri-nvidia-driver").OK()
+			listing := c.Kubectl("auth", "can-i", "--list", "--no-headers", namespace, "--as=system:serviceaccount:nri-nvidia-driver:nri-nvidia-driver").OK()
 			for line := range strings.Lines(listing.Output) {
 				// The others are what every account has.
 				if !strings.HasPrefix(line, " ") && !strings.HasPrefix(line, "selfsubject") {
@@ -141,7 +141,8 @@ func TestChartGrantsTheLeastAndKeepsUsFromTheOOMKiller(t *testing.T) {
 		const always = "events [] [] [create patch], runtimeclasses.node.k8s.io [] [] [get], " +
 			"daemonsets.apps [] [nvidia-operator-validator] [get], daemonsets.apps [] [nvidia-driver-daemonset] [get], clusterpolicies.nvidia.com [] [] [list]"
 		for _, step := range []struct{ value, want string }{
-			{"logLevel=info", always + ", pods [] [] [get], nodes/status [] [] [patch], nodes [] [] [list watch patch], resourceslices.resource.k8s.io [] [] [list]"},
+			{"logLevel=info", always + ", pods [] [] [get deletecollection], nodes/status [] [] [patch], " +
+				"nodes [] [] [list watch patch], resourceslices.resource.k8s.io [] [] [list]"},
 			{"restartMissed=false,nodeStatus.enabled=false", always},
 			{"kubernetesAPI=false", ""},
 		} {

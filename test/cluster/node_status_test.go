@@ -146,7 +146,7 @@ func TestPolicyConfinesOurRightsToOurOwnKeysOnOurOwnNode(t *testing.T) {
 		c.awaitGPUReady("True Ready")
 		c.Helm("rollback", "nri-nvidia-driver", "2").OK()
 		c.nodeYAML().Lacks("GPUReady")
-		c.Helm("template", chart, "--kube-version=1.29.0").OK().Lacks("nodes/status", "AdmissionPolicy")
+		c.Helm("template", chart, "--kube-version=1.29.0").OK().Lacks("nodes/status", "deletecollection", "AdmissionPolicy")
 		c.Helm("template", chart, "--kube-version=1.29.0", "--set=nodeStatus.labels=true").Fails("1.30")
 	})
 }

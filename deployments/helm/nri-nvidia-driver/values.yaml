@@ -9,7 +9,7 @@ image:
 imagePullSecrets: []
 
 serviceAccount:
-  # With false, name one that exists. The chart still binds its role to it.
+  # With false, name one that exists and that nothing else uses. The chart still binds its roles and policies to it.
   create: true
   # Defaults to the DaemonSet's name.
   name: ""
@@ -28,8 +28,8 @@ devicePlugin:
   kubeletDir: ""
 
 nodeStatus:
-  # Keep the GPUReady condition on each GPU node. It takes kubernetesAPI, and Kubernetes 1.30 for the admission
-  # policy that confines our service account to its own Node. Below that it stays off.
+  # Keep the GPUReady condition on each GPU node, and delete the failed pods of ours that its shutdown leaves. It takes
+  # kubernetesAPI, and Kubernetes 1.30 for the admission policies that confine us to our own Node. Below that it stays off.
   enabled: true
   # NVIDIA's labels, such as nvidia.com/gpu.product: true, false, or auto, which follows devicePlugin.enabled.
   labels: auto

@@ -43,6 +43,7 @@
 - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
 - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
 - {name: POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
+- {name: POD_SELECTOR, value: "app.kubernetes.io/name={{ .Chart.Name }},app.kubernetes.io/instance={{ .Release.Name }}"}
 {{- else if include "nri-nvidia-driver.usesAPI" . }}
 - {name: NRI_NVIDIA_DRIVER_NODE_STATUS, value: "false"}
 {{- end }}

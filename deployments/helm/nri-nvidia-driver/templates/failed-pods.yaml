@@ -29,6 +29,7 @@ spec:
       - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [pods]}
   matchConditions:
     - {{ include "nri-nvidia-driver.isOurRequest" . }}
+    - {name: here, expression: request.namespace == '{{ .Release.Namespace }}'}
   validations:
     - expression: >-
         request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [oldObject.spec.?nodeName.orValue('')] &&
