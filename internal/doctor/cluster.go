@@ -97,7 +97,7 @@ func (f *findings) checkCondition(node *kube.Node) bool {
 	case status.Ready:
 		f.pass(name, detail)
 	default:
-		f.fail(name, detail, "for more, "+askNode)
+		f.fail(name, detail, "for the steps on its OS, "+askNode)
 	}
 	return condition.Status == "True"
 }

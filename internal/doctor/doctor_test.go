@@ -39,6 +39,8 @@ func TestFindingsHaveTheirCauseAndFixApart(t *testing.T) {
 		{whole(Files{"usr/lib64/libnvidia-new.so": ""}), []string{"warn files: /usr/lib64/libnvidia-new.so looks like", "mount it"}},
 		{whole(Files{"usr/bin/nvidia-smi": "-> gone"}), []string{"fail files: the driver lacks nvidia-smi or libcuda, and may still be"}},
 		{whole(Files{"proc/devices": ""}), []string{"fail uvm"}},
+		{whole(Files{"proc/devices": "", "etc/os-release": "ID=talos"}), []string{"fail uvm", "=> if the machine config lists it, reboot the node"}},
+		{whole(Files{"sys/module/nvidia/version": "1.2"}), []string{"fail files", "if they still differ, give the host a module and files of one version"}},
 		{whole(Files{hosttest.Information: ""}), []string{"fail gpus: the driver does not let us read", "=> look for NVRM"}},
 		{whole(Files{"etc/cdi/a.yaml": "kind: nvidia.com/gpu"}), []string{`warn cdi: "/etc/cdi/a.yaml" defines`}},
 		{whole(Files{"etc/os-release": "ID=talos", "etc/cdi/a.yaml": "kind: nvidia.com/gpu"}), []string{`warn cdi: "/etc/cdi/a.yaml" defines`}},

@@ -57,7 +57,10 @@ func (e *exam) checkModule(check string, name discover.ModuleName, status Status
 }
 
 func (e *exam) loadFix(module string) string {
-	if e.system.listsModules || (module == string(discover.ModuleUVM) && e.system.loadModules != "") {
+	if e.system.loadMore != "" {
+		return e.system.loadMore
+	}
+	if module == string(discover.ModuleUVM) && e.system.loadModules != "" {
 		return e.system.loadModules
 	}
 	return "run modprobe " + module + " on the host, and list it in /etc/modules-load.d/nvidia.conf"

@@ -14,8 +14,8 @@ type system struct {
 	enableNRI, loadModules, installVideo, loosenNodes, openShare, editRuntime, removeSpec, relaxSELinux string
 	// These are set where they are the only fix for their check.
 	installDriver, installHook, clearOperatorRoot string
-	// listsModules is set if loadModules is the way to load any module there.
-	listsModules bool
+	// loadMore is set where modprobe is not the way to load a further module of the driver.
+	loadMore string
 	// addFiles gets the host an optional part of the driver, and lacksGLX is set if its own driver is built without X.
 	addFiles string
 	lacksGLX bool
@@ -68,9 +68,9 @@ var systems = map[string]system{
 		addFiles:    "upgrade to a Bottlerocket release that has it",
 	},
 	"nixos": {
-		enableNRI:    `set virtualisation.containerd.settings.plugins."io.containerd.nri.v1.nri".disable = false; and run nixos-rebuild switch`,
-		loadModules:  `set services.xserver.videoDrivers = [ "nvidia" ]; and boot.kernelModules = [ "nvidia" "nvidia_uvm" "nvidia_drm" ]; then reboot`,
-		listsModules: true,
+		enableNRI:   `set virtualisation.containerd.settings.plugins."io.containerd.nri.v1.nri".disable = false; and run nixos-rebuild switch`,
+		loadModules: `set services.xserver.videoDrivers = [ "nvidia" ]; and boot.kernelModules = [ "nvidia" "nvidia_uvm" "nvidia_drm" ]; then reboot`,
+		loadMore:    `set boot.kernelModules = [ "nvidia" "nvidia_uvm" "nvidia_drm" ]; then reboot`,
 	},
 }
 

@@ -25,6 +25,10 @@ const (
 	reboot       = `reboot the node with "talosctl reboot"`
 	sideroDriver = "upgrade to a Talos image with Sidero's NVIDIA module and nvidia-container-toolkit extensions, both of one driver version"
 	relabel      = `upgrade to one in which both have the labels under "SELinux on Talos" in docs/install.md`
+	listModules  = `patch the machine config with:
+machine:
+  kernel:
+    modules: [{name: nvidia}, {name: nvidia_uvm}, {name: nvidia_modeset}, {name: nvidia_drm}]`
 )
 
 // talos has no shell, no packages, and no way to restart containerd. All is done through the image, the machine config or the chart.
@@ -35,11 +39,8 @@ func talos(root *rootfs.Root, osRelease string, inPod bool) system {
 	s := system{
 		enableNRI: `run "talosctl patch machineconfig --patch @talos-nri.yaml" with that file of our release, which reboots the node; ` +
 			"or use our system extension, or Talos 1.14, which both have NRI on",
-		loadModules: `add the NVIDIA kernel module and nvidia-container-toolkit extensions to the Talos image, and patch the machine config with:
-machine:
-  kernel:
-    modules: [{name: nvidia}, {name: nvidia_uvm}, {name: nvidia_modeset}, {name: nvidia_drm}]`,
-		listsModules:  true,
+		loadModules:   "add the NVIDIA kernel module and nvidia-container-toolkit extensions to the Talos image, and " + listModules,
+		loadMore:      "if the machine config lists it, " + reboot + "; if not, " + listModules,
 		installDriver: sideroDriver, installVideo: sideroDriver,
 		loosenNodes:  "take NVreg_DeviceFileMode and any udev rule for these nodes out of the machine config, and " + reboot,
 		openShare:    "change the extension or the pod that makes it, if they need that daemon",

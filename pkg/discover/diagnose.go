@@ -41,7 +41,7 @@ func (s *search) diagnose() *Error {
 	case len(s.otherVersions) > 0 && !s.loadable[nvmlName] && (upgraded || !hasOurs):
 		return &Error{
 			Cause: fmt.Sprintf("the loaded kernel module is version %s, but the driver files are %s", s.version, s.describeOtherVersions()),
-			Fix:   fmt.Sprintf("reboot the node to load the matching module, or install the files of %s again", s.version),
+			Fix:   "reboot the node to load the matching module; if they still differ, give the host a module and files of one version",
 		}
 	case len(s.rejected) > 0:
 		return &Error{

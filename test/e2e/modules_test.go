@@ -116,7 +116,7 @@ func TestNoModuleIsLoadedAfterAnUnloadOrWhenThatIsTurnedOff(t *testing.T) {
 		retry(n, node.Workload("cuda-check")).OK()
 		n.Kernel.SetUVM(0)
 		restart()
-		refused("has been unloaded, which we never undo")
+		refused("has been unloaded, which the plugin never undoes")
 		n.Kernel.Unload()
 		refused("kernel module is not loaded")
 		restart()

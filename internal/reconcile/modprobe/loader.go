@@ -27,7 +27,7 @@ import (
 const retryInterval = time.Minute
 
 var (
-	errUnloaded  = &problem.Error{Cause: "one of NVIDIA's modules has been unloaded, which we never undo", Fix: "load it on the host"}
+	errUnloaded  = &problem.Error{Cause: "one of NVIDIA's modules has been unloaded, which the plugin never undoes", Fix: "load it on the host, or reboot the node"}
 	errNoProgram = &problem.Error{Cause: "the host has no modprobe, or no such module for its kernel", Fix: "load it on the host"}
 )
 
