@@ -28,6 +28,7 @@ func (m *machine) cutPower() {
 	m.awaitBoot(before)
 }
 
+// outlivesPowerCuts can fail with UnexpectedAdmissionError: the kubelet waits for no device plugin, and one emulated CPU makes the race close.
 func (m *machine) outlivesPowerCuts() {
 	m.AwaitResource("gpu", 2)
 	gpu := m.startBarePod()
